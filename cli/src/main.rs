@@ -1,0 +1,3 @@
+//! The ggml-rs command-line tool.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Builds and runs graphs on any device of a ggml host.

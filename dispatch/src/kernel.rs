@@ -1,0 +1,111 @@
+//! Names for kernel instances, and the list of those that a build compiles.
+
+use std::fmt;
+
+use crate::{Architecture, mul_mat, rows, top_k};
+
+/// What a kernel needs from the instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Requirement {
+    /// Only what `platform.h` offers.
+    Portable,
+    /// Hopper's warpgroup matrix instructions and bulk copies.
+    Wgmma,
+}
+
+impl Requirement {
+    /// Whether code for `architecture` can contain such a kernel.
+    pub fn is_met_by(self, architecture: Architecture) -> bool {
+        match self {
+            Self::Portable => true,
+            Self::Wgmma => architecture == Architecture::Cuda(90),
+        }
+    }
+}
+
+/// One instance of a device function template.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// The header that defines the function, relative to a `device` folder.
+    pub header: &'static str,
+    /// The function, which takes its launch arguments by constant reference.
+    pub function: &'static str,
+    /// The template arguments, as C++.
+    pub template: Vec<String>,
+    /// The most threads that a launch may have in a block.
+    pub max_threads: u32,
+    /// How many such blocks must fit one processor, which caps the registers.
+    pub resident_blocks: u32,
+    /// What the kernel needs from the instruction set.
+    pub requirement: Requirement,
+}
+
+impl Kernel {
+    /// A portable kernel with no cap on registers beyond what its block size implies.
+    pub fn new(header: &'static str, function: &'static str, max_threads: u32) -> Self {
+        Self {
+            header,
+            function,
+            template: Vec::new(),
+            max_threads,
+            resident_blocks: 1,
+            requirement: Requirement::Portable,
+        }
+    }
+
+    /// Appends a template argument.
+    #[must_use]
+    pub fn with(mut self, argument: impl fmt::Display) -> Self {
+        self.template.push(argument.to_string());
+        self
+    }
+
+    /// The entry point's symbol.
+    pub fn symbol(&self) -> String {
+        let mut symbol = format!("rs_{}", self.function);
+        for argument in &self.template {
+            symbol.push('_');
+            symbol.push_str(argument);
+        }
+        symbol
+    }
+}
+
+/// The C++ name of the instance.
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.function)?;
+        if !self.template.is_empty() {
+            write!(f, "<{}>", self.template.join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+/// The size of a launch. Grids are one-dimensional, as only that dimension passes 65535 on every
+/// vendor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// Blocks in the grid.
+    pub blocks: u32,
+    /// Threads in a block.
+    pub threads: u32,
+    /// Shared memory of a block, in bytes.
+    pub shared_bytes: u32,
+}
+
+impl fmt::Display for Geometry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { blocks, threads, shared_bytes } = self;
+        write!(f, "{blocks} x {threads} threads, {shared_bytes} B shared")
+    }
+}
+
+/// Every kernel that a plan for `architecture` can name. Builds compile exactly these.
+pub fn catalogue(architecture: Architecture) -> Vec<Kernel> {
+    [mul_mat::kernels(), top_k::kernels(), rows::kernels()]
+        .into_iter()
+        .flatten()
+        .filter(|kernel| kernel.requirement.is_met_by(architecture))
+        .collect()
+}

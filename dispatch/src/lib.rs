@@ -1,0 +1,24 @@
+//! The dispatch policy that all vendors share.
+//!
+//! [`plan`] is a pure function from an [`Op`] and a device's [`Caps`] to a printable [`Plan`] or a
+//! [`Refusal`]. `supports_op` and graph compute both call it, so they cannot disagree. Every tile
+//! size, warp count and threshold lives in this crate; kernels receive them as parameters.
+
+#![forbid(unsafe_code)]
+
+mod caps;
+mod format;
+mod kernel;
+pub mod mul_mat;
+mod op;
+mod plan;
+pub mod rows;
+mod tensor;
+pub mod top_k;
+
+pub use caps::{Architecture, Caps};
+pub use format::Format;
+pub use kernel::{Geometry, Kernel, Requirement, catalogue};
+pub use op::*;
+pub use plan::{Evidence, Plan, Refusal, SCRATCH_LIMIT, Standing, plan};
+pub use tensor::Tensor;

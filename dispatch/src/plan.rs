@@ -1,0 +1,104 @@
+//! The policy's one entry point.
+
+use std::fmt;
+
+use crate::mul_mat::{self, MulMatPlan};
+use crate::rows::{self, RowsPlan};
+use crate::top_k::{self, TopKPlan};
+use crate::{Caps, Format, Op};
+
+/// The most scratch memory that any plan asks for, in bytes.
+pub const SCRATCH_LIMIT: u64 = 256 << 20;
+
+/// How an op will be computed.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Plan {
+    TopK(TopKPlan),
+    MulMat(MulMatPlan),
+    Rows(RowsPlan),
+}
+
+/// Why no kernel computes an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Refusal {
+    /// An operand, named by its role, has a format that the op's kernels do not handle.
+    #[error("{0} in {1}")]
+    Format(&'static str, Format),
+    /// Shapes, strides or parameters that the op's kernels do not handle.
+    #[error("{0}")]
+    Unsupported(&'static str),
+}
+
+/// Who should run a plan's op when the stock backend could too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Our kernel: it is faster here, or promises something that stock's does not.
+    Preferred,
+    /// Stock: our kernel is there for hosts and cases without it.
+    Fallback,
+}
+
+/// Where a policy entry comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// Timed by this project on the architecture.
+    Measured,
+    /// Timed by others.
+    Reported,
+    /// Reasoned from the hardware's limits.
+    Guessed,
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Measured => "measured",
+            Self::Reported => "reported",
+            Self::Guessed => "guessed",
+        })
+    }
+}
+
+/// Chooses the kernels for `op`, whose output has at least one element.
+///
+/// # Errors
+/// A [`Refusal`] if no kernel computes the op rightly on such a device.
+pub fn plan(op: &Op, caps: &Caps) -> Result<Plan, Refusal> {
+    match op {
+        Op::TopK(op) => top_k::plan(op, caps).map(Plan::TopK),
+        Op::MulMat(op) => mul_mat::plan(op, caps).map(Plan::MulMat),
+        _ => rows::plan(op, caps).map(Plan::Rows),
+    }
+}
+
+impl Plan {
+    /// Bytes of device memory that the kernels need while they run, at most [`SCRATCH_LIMIT`].
+    pub fn scratch_bytes(&self) -> u64 {
+        match self {
+            Self::TopK(plan) => plan.scratch_bytes(),
+            Self::MulMat(plan) => plan.scratch_bytes(),
+            Self::Rows(_) => 0,
+        }
+    }
+
+    /// Who should run the op when the stock backend could too.
+    pub fn standing(&self) -> Standing {
+        match self {
+            // Stock's choice among tied values varies from run to run.
+            Self::TopK(_) => Standing::Preferred,
+            Self::MulMat(plan) => plan.standing,
+            Self::Rows(plan) => plan.standing,
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TopK(plan) => plan.fmt(f),
+            Self::MulMat(plan) => plan.fmt(f),
+            Self::Rows(plan) => plan.fmt(f),
+        }
+    }
+}

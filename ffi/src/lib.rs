@@ -1,0 +1,1 @@
+//! The C ABI of ggml, as the running host lays it out.

@@ -1,0 +1,33 @@
+// The first include of every kernel: the platform, the launch structs and arithmetic helpers.
+#pragma once
+
+#include "args.h"
+#include "platform.h"
+
+template <typename T>
+DEVICE constexpr T lesser(T a, T b) {
+    return b < a ? b : a;
+}
+template <typename T>
+DEVICE constexpr T greater(T a, T b) {
+    return a < b ? b : a;
+}
+template <typename T>
+DEVICE constexpr T divide_up(T dividend, T divisor) {
+    return (dividend + divisor - 1) / divisor;
+}
+
+DEVICE u32 lane_index() {
+    return thread_index() % WARP_SIZE;
+}
+DEVICE u32 warp_index() {
+    return thread_index() / WARP_SIZE;
+}
+DEVICE u32 warp_count() {
+    return thread_count() / WARP_SIZE;
+}
+
+// The address of row `i1` of plane (`i2`, `i3`).
+DEVICE u64 row_address(const View& view, u64 i1, u64 i2, u64 i3) {
+    return view.address + i1 * view.strides[1] + i2 * view.strides[2] + i3 * view.strides[3];
+}

@@ -1,0 +1,103 @@
+// What every quantized format decodes to, and the loads that decoders share.
+//
+// A span is 64 consecutive weights of a row, in four groups of 16:
+//
+//     weight[16 * g + i] = scale[g] * (quant[16 * g + i] - Format::zero_point) - minimum[g]
+//
+// with each quant a signed byte. Integer kernels multiply the quants as they are; tensor-core
+// kernels widen them in registers. One lane decodes a whole span, so it unpacks each scale once.
+//
+// A format is a struct that derives from Blocks and defines
+//
+//     static Span decode(const u8* row, u32 span)
+//
+// A format with blocks of 32 reads two, so at the end of a row its caller supplies a second block.
+// A block of zero bytes decodes to finite weights in every format.
+//
+// The block layouts and codebooks are those of ggml (MIT licence, the ggml authors).
+#pragma once
+
+#include "common.h"
+
+constexpr int SPAN_WEIGHTS = 64;
+constexpr int GROUP_WEIGHTS = 16;
+constexpr int SPAN_GROUPS = SPAN_WEIGHTS / GROUP_WEIGHTS;
+
+struct Span {
+    u32 quants[SPAN_WEIGHTS / 4];
+    float scale[SPAN_GROUPS];
+    float minimum[SPAN_GROUPS];
+
+    // Sets the scale and minimum of the 32 weights of half 0 or 1.
+    DEVICE void set_half(int half, float half_scale, float half_minimum = 0.0f) {
+        scale[2 * half] = scale[2 * half + 1] = half_scale;
+        minimum[2 * half] = minimum[2 * half + 1] = half_minimum;
+    }
+};
+
+template <int N>
+struct Words {
+    u32 at[N];
+};
+
+// Loads N words from an address that is a multiple of `Alignment`. Below an alignment of 4 it reads
+// the aligned words that the bytes touch, and no others.
+template <int N, int Alignment>
+DEVICE Words<N> load_words(const u8* bytes) {
+    Words<N> words;
+    if constexpr (Alignment >= 4) {
+        constexpr int width = lesser(Alignment / 4, N & -N);
+#pragma unroll
+        for (int i = 0; i < N; i += width) {
+            const auto loaded = *reinterpret_cast<const Vector<u32, width>*>(bytes + 4 * i);
+#pragma unroll
+            for (int j = 0; j < width; ++j) {
+                words.at[i + j] = loaded.at[j];
+            }
+        }
+    } else {
+        const u32 skew = reinterpret_cast<uintptr_t>(bytes) % 4;
+        const u32* aligned = reinterpret_cast<const u32*>(bytes - skew);
+        u32 low = aligned[0];
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            const u32 high = i + 1 < N || skew != 0 ? aligned[i + 1] : 0;
+            words.at[i] = funnel_right(low, high, 8 * skew);
+            low = high;
+        }
+    }
+    return words;
+}
+
+DEVICE u32 load_u16(const u8* bytes) {
+    return *reinterpret_cast<const u16*>(bytes);
+}
+DEVICE float load_half(const u8* bytes) {
+    return half_to_float(load_u16(bytes));
+}
+
+// The facts about a format that kernels need, with the commonest answers.
+template <int Elements, int Bytes>
+struct Blocks {
+    static constexpr int block_elements = Elements;
+    static constexpr int block_bytes = Bytes;
+    // What the blocks of a packed tensor are aligned to.
+    static constexpr int alignment = (Bytes | 16) & -(Bytes | 16);
+
+    static constexpr int zero_point = 0;
+    // Whether a quant can be negative.
+    static constexpr bool has_signs = false;
+    static constexpr bool has_minimum = false;
+    // Whether the two groups of each 32 weights differ in scale or minimum.
+    static constexpr bool scales_by_group = false;
+};
+
+constexpr u32 LOW_NIBBLES = 0x0f0f0f0f;
+
+// Weight `index` of a span.
+template <typename Format>
+DEVICE float span_weight(const Span& span, int index) {
+    const int quant = static_cast<i8>(span.quants[index / 4] >> 8 * (index % 4));
+    const float scaled = span.scale[index / GROUP_WEIGHTS] * (quant - Format::zero_point);
+    return Format::has_minimum ? scaled - span.minimum[index / GROUP_WEIGHTS] : scaled;
+}

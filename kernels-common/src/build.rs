@@ -1,0 +1,72 @@
+//! Generates the sources that a vendor's compiler is given.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ggml_rs_dispatch::Kernel;
+
+/// The folder of portable headers, to be put on the include path.
+pub fn device_dir() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("device")
+}
+
+/// The text of `args.h`: the launch structs, as C++.
+///
+/// # Errors
+/// If the `args` module cannot be read or parsed.
+pub fn args_header() -> Result<String, Box<dyn Error>> {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/args/mod.rs");
+    let mut config = cbindgen::Config::default();
+    config.pragma_once = true;
+    config.no_includes = true;
+    config.sys_includes = vec!["stdint.h".into()];
+    config.documentation = false;
+    config.export.include = launch_structs(source.parent().expect("a file has a folder"))?;
+    let mut text = Vec::new();
+    cbindgen::Builder::new().with_config(config).with_src(source).generate()?.write(&mut text);
+    Ok(String::from_utf8(text)?)
+}
+
+/// The structs declared in `folder`. cbindgen emits only those that it is asked for by name.
+fn launch_structs(folder: &Path) -> std::io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let text = fs::read_to_string(entry?.path())?;
+        let declared = text.lines().filter_map(|line| line.strip_prefix("pub struct "));
+        names.extend(declared.map(|rest| rest.trim_end_matches(" {").to_owned()));
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// A translation unit: the instances of one header's kernels.
+#[derive(Debug)]
+pub struct Module {
+    /// A name that is safe in a file name.
+    pub name: String,
+    /// The C++ source.
+    pub source: String,
+    /// The entry points that it defines.
+    pub symbols: Vec<String>,
+}
+
+/// Groups kernels by header, so that a change recompiles, and a run loads, only what it touches.
+pub fn modules(kernels: &[Kernel]) -> Vec<Module> {
+    let mut modules = BTreeMap::new();
+    for kernel in kernels {
+        let module = modules.entry(kernel.header).or_insert_with(|| Module {
+            name: kernel.header.trim_end_matches(".h").replace('/', "_"),
+            source: format!("#include \"{}\"\n", kernel.header),
+            symbols: Vec::new(),
+        });
+        let Kernel { max_threads, resident_blocks, .. } = kernel;
+        let symbol = kernel.symbol();
+        writeln!(module.source, "KERNEL({symbol}, {max_threads}, {resident_blocks}, {kernel})")
+            .expect("a String accepts any text");
+        module.symbols.push(symbol);
+    }
+    modules.into_values().collect()
+}

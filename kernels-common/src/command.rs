@@ -1,0 +1,79 @@
+//! The work that a stream runs.
+
+use bytemuck::NoUninit;
+use ggml_rs_dispatch::{Geometry, Kernel};
+
+/// One step on a [`Stream`](crate::Stream). Steps take effect in order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// Runs a kernel.
+    Launch(Launch),
+    /// Copies from host memory to the device.
+    Upload(Transfer),
+    /// Copies from the device to host memory.
+    Download(Transfer),
+    /// Copies from the memory of this or another of the vendor's devices to this one's.
+    Copy(Transfer),
+    /// Sets device memory to one byte value.
+    Fill {
+        /// The first byte.
+        address: u64,
+        /// How many bytes.
+        bytes: u64,
+        /// Their new value.
+        value: u8,
+    },
+}
+
+/// A kernel with its geometry and arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    /// The entry point.
+    pub symbol: String,
+    /// The size of the launch.
+    pub geometry: Geometry,
+    /// The bytes of the kernel's one parameter, a struct from [`args`](crate::args).
+    pub arguments: Vec<u8>,
+}
+
+impl Command {
+    /// A launch of `kernel` with one of the structs in [`args`](crate::args).
+    pub fn launch(kernel: &Kernel, geometry: Geometry, arguments: &impl NoUninit) -> Self {
+        Self::Launch(Launch {
+            symbol: kernel.symbol(),
+            geometry,
+            arguments: bytemuck::bytes_of(arguments).to_vec(),
+        })
+    }
+}
+
+/// A copy of evenly spaced runs of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// The first byte read.
+    pub source: u64,
+    /// The first byte written.
+    pub destination: u64,
+    /// Bytes in each run.
+    pub bytes: u64,
+    /// The number of runs.
+    pub runs: u64,
+    /// Bytes between the starts of the runs read.
+    pub source_stride: u64,
+    /// Bytes between the starts of the runs written.
+    pub destination_stride: u64,
+}
+
+impl Transfer {
+    /// A copy of one run.
+    pub fn flat(source: u64, destination: u64, bytes: u64) -> Self {
+        Self {
+            source,
+            destination,
+            bytes,
+            runs: 1,
+            source_stride: bytes,
+            destination_stride: bytes,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What a vendor crate implements.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use ggml_rs_dispatch::Caps;
+
+use crate::Command;
+
+/// A failure of a vendor's driver.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// An allocation did not fit. The device still works.
+    #[error("out of memory")]
+    OutOfMemory,
+    /// There is no driver or no usable device. The text names the cause.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Any other failure.
+    #[error("{call} failed: {cause}")]
+    Driver {
+        /// What was asked of the driver.
+        call: String,
+        /// The driver's explanation.
+        cause: String,
+    },
+}
+
+/// One GPU vendor's entry point.
+#[derive(Clone, Copy)]
+pub struct Vendor {
+    /// The registry's name, and with an index the devices' names: `RS-CUDA`.
+    pub name: &'static str,
+    /// The registry name of ggml's own backend for the same cards.
+    pub stock_name: &'static str,
+    /// Lists the usable devices, promptly and without creating a context on any.
+    pub enumerate: fn() -> Result<Vec<Arc<dyn Device>>, Error>,
+}
+
+/// The fixed facts about a device.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    /// The product name.
+    pub description: String,
+    /// The lower-case PCI address, which identifies the card across backends.
+    pub pci_address: Option<String>,
+    /// Whether the device shares the host's memory.
+    pub integrated: bool,
+    /// What the dispatch policy needs.
+    pub caps: Caps,
+}
+
+/// A device's memory, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryUsage {
+    /// Not allocated by any process.
+    pub free: u64,
+    /// Installed.
+    pub total: u64,
+}
+
+/// Where an allocation lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// On the device.
+    Device,
+    /// In page-locked host memory, which the device copies without the CPU's help.
+    Pinned,
+}
+
+/// One GPU. Any thread may call it.
+pub trait Device: Send + Sync {
+    /// The fixed facts.
+    fn info(&self) -> &DeviceInfo;
+
+    /// Free and total memory.
+    fn memory_usage(&self) -> Result<MemoryUsage, Error>;
+
+    /// Allocates at least `bytes`. The start and the end are aligned to 256 bytes, so that kernels
+    /// may read the whole aligned 16 bytes around any byte of a tensor.
+    fn allocate(&self, memory: Memory, bytes: u64) -> Result<Box<dyn Allocation>, Error>;
+
+    /// Creates a stream that is ordered with others by events alone.
+    fn stream(&self) -> Result<Box<dyn Stream>, Error>;
+
+    /// Creates an event.
+    fn event(&self) -> Result<Box<dyn Event>, Error>;
+}
+
+/// Memory that is freed on drop. The owner first waits for the work that uses it.
+pub trait Allocation: Send + Sync {
+    /// The first byte: a device address, or a host address for pinned memory.
+    fn address(&self) -> u64;
+}
+
+/// A point in a stream that the host and other streams can wait for.
+pub trait Event: Send + Sync {
+    /// Blocks until the work before the latest [`Stream::signal`] is done.
+    fn wait(&self) -> Result<(), Error>;
+
+    /// The driver's handle, which is also the `context` of the stock backend's events.
+    fn handle(&self) -> *mut c_void;
+}
+
+/// Work captured from a stream, which only that vendor's streams can replay.
+pub trait Recording: Any + Send {}
+
+/// An ordered queue of work that runs while the host goes on.
+pub trait Stream: Send {
+    /// Queues `commands`.
+    ///
+    /// # Safety
+    /// Every address that they reach must stay valid, and host memory unchanged, until they have
+    /// run. Each launch must come from [`lower`](crate::lower).
+    unsafe fn submit(&mut self, commands: &[Command]) -> Result<(), Error>;
+
+    /// Blocks until all queued work is done.
+    fn wait(&mut self) -> Result<(), Error>;
+
+    /// Makes `event` stand for the work queued so far.
+    fn signal(&mut self, event: &dyn Event) -> Result<(), Error>;
+
+    /// Holds later work back until what `event` now stands for is done.
+    fn follow(&mut self, event: &dyn Event) -> Result<(), Error>;
+
+    /// From now on records work instead of running it, along with that of streams that follow
+    /// this one's events. Other threads may go on using the device.
+    fn begin_recording(&mut self) -> Result<(), Error>;
+
+    /// Ends the recording, even on failure. This stream must have followed all that joined it.
+    fn end_recording(&mut self) -> Result<Box<dyn Recording>, Error>;
+
+    /// Queues recorded work.
+    ///
+    /// # Safety
+    /// As for [`submit`](Self::submit), for the commands that were recorded.
+    unsafe fn replay(&mut self, recording: &dyn Recording) -> Result<(), Error>;
+}

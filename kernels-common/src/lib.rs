@@ -1,0 +1,18 @@
+//! The device interface and the portable kernels.
+//!
+//! A vendor crate implements [`Device`] and [`Stream`] and compiles the sources in `device/`.
+//! [`lower`] turns a plan into the [`Command`]s that a stream runs, so vendor crates never see a
+//! tensor, and a new op adds a kernel but no method.
+
+pub mod args;
+#[cfg(feature = "build")]
+pub mod build;
+mod command;
+mod device;
+mod lower;
+
+pub use command::{Command, Launch, Transfer};
+pub use device::{
+    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Recording, Stream, Vendor,
+};
+pub use lower::lower;

@@ -1,0 +1,262 @@
+// What portable kernels may ask of an NVIDIA GPU. Every vendor supplies these same names.
+//
+// Portable kernels use no other builtin, and take all shared memory from shared_memory().
+#pragma once
+
+#include "base.h"
+#include <math.h>
+
+#define DEVICE __device__ __forceinline__
+// A read-only table in device memory.
+#define DEVICE_TABLE static __device__ const
+
+#define KERNEL(symbol, max_threads, resident_blocks, ...)                                          \
+    extern "C" __global__ __launch_bounds__(max_threads, resident_blocks) void symbol(             \
+        const __grid_constant__ ArgumentsOf<decltype(&__VA_ARGS__)>::Type arguments) {             \
+        __VA_ARGS__(arguments);                                                                    \
+    }
+
+// ---- Position in the launch ----
+
+constexpr int WARP_SIZE = 32;
+using LaneMask = u32;
+
+DEVICE u32 thread_index() {
+    return threadIdx.x;
+}
+DEVICE u32 thread_count() {
+    return blockDim.x;
+}
+DEVICE u32 block_index() {
+    return blockIdx.x;
+}
+DEVICE u32 block_count() {
+    return gridDim.x;
+}
+
+// The block's shared memory, aligned to 1024 bytes.
+DEVICE u8* shared_memory() {
+    extern __shared__ __align__(1024) u8 block_memory[];
+    return block_memory;
+}
+
+// A device address from a launch struct, as a pointer.
+template <typename T>
+DEVICE T* global(u64 address) {
+    return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+// ---- Order between kernels ----
+//
+// A kernel may start while its predecessor still runs. Every thread must call await_inputs() before
+// it writes global memory, reads any that a kernel writes, or returns.
+
+DEVICE void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel start, up to its own await_inputs(), once every block has called this.
+DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// ---- Order within a kernel. Every lane of a warp takes part in the warp functions. ----
+
+DEVICE void block_barrier() {
+    __syncthreads();
+}
+DEVICE void warp_barrier() {
+    __syncwarp();
+}
+
+// Orders this thread's accesses to global memory as other blocks see them.
+DEVICE void device_fence() {
+    __threadfence();
+}
+
+// Reads what another block of the same launch wrote, past this processor's cache.
+DEVICE u32 load_coherent(const u32* source) {
+    return __ldcg(source);
+}
+
+template <typename T>
+DEVICE T shuffle(T value, int lane) {
+    return __shfl_sync(~0u, value, lane);
+}
+template <typename T>
+DEVICE T shuffle_xor(T value, int mask) {
+    return __shfl_xor_sync(~0u, value, mask);
+}
+// The lowest `distance` lanes keep their own value.
+template <typename T>
+DEVICE T shuffle_up(T value, int distance) {
+    return __shfl_up_sync(~0u, value, distance);
+}
+DEVICE LaneMask ballot(bool condition) {
+    return __ballot_sync(~0u, condition);
+}
+
+// The largest of the warp's values, in every lane.
+DEVICE u32 warp_max(u32 value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(~0u, value);
+#else
+    for (int mask = WARP_SIZE / 2; mask > 0; mask /= 2) {
+        value = max(value, shuffle_xor(value, mask));
+    }
+    return value;
+#endif
+}
+
+// The sum of the warp's values, in every lane.
+DEVICE u32 warp_sum(u32 value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(~0u, value);
+#else
+    for (int mask = WARP_SIZE / 2; mask > 0; mask /= 2) {
+        value += shuffle_xor(value, mask);
+    }
+    return value;
+#endif
+}
+
+// On shared or global memory. Each returns the old value.
+DEVICE u32 atomic_add(u32* target, u32 value) {
+    return atomicAdd(target, value);
+}
+DEVICE u32 atomic_max(u32* target, u32 value) {
+    return atomicMax(target, value);
+}
+DEVICE u32 atomic_min(u32* target, u32 value) {
+    return atomicMin(target, value);
+}
+
+// ---- Copies from global to shared memory that run in the background ----
+
+// Copies `bytes` (0 to 16) and fills the rest of the 16 with zeros. Both ends are 16-byte aligned.
+DEVICE void copy_async(u8* destination, u64 source, u32 bytes) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
+                     static_cast<u32>(__cvta_generic_to_shared(destination))),
+                 "l"(source), "r"(bytes)
+                 : "memory");
+#else
+    Vector<u32, 4> piece = {};
+    if (bytes > 0) {
+        piece = *global<const Vector<u32, 4>>(source);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        const int kept = min(max(static_cast<int>(bytes) - 4 * i, 0), 4);
+        piece.at[i] &= __funnelshift_lc(~0u, 0u, 8 * kept);
+    }
+    *reinterpret_cast<Vector<u32, 4>*>(destination) = piece;
+#endif
+}
+
+// Closes a group of this thread's copies, which may be empty.
+DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all but this thread's latest `Pending` groups.
+template <int Pending>
+DEVICE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+}
+
+// A hint to bring the 128 bytes around a valid address into the device-wide cache.
+DEVICE void prefetch(u64 address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// ---- Bits and bytes ----
+
+DEVICE int count_ones(u32 bits) {
+    return __popc(bits);
+}
+// 32 for zero.
+DEVICE int leading_zeros(u32 bits) {
+    return __clz(bits);
+}
+DEVICE u32 float_bits(float value) {
+    return __float_as_uint(value);
+}
+DEVICE float bits_float(u32 bits) {
+    return __uint_as_float(bits);
+}
+DEVICE u32 multiply_high(u32 a, u32 b) {
+    return __umulhi(a, b);
+}
+
+// Byte i of the result is the byte of high:low that nibble i of `selector` names, from 0 to 7.
+DEVICE u32 select_bytes(u32 low, u32 high, u32 selector) {
+    u32 result;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+    return result;
+}
+
+// The low word of high:low >> (bits % 32).
+DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
+    return __funnelshift_r(low, high, bits);
+}
+
+// `sum` plus the dot product of four signed bytes.
+DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
+    return __dp4a(static_cast<i32>(a), static_cast<i32>(b), sum);
+}
+
+// ---- Floating point. Conversions round to nearest even. ----
+
+DEVICE float half_to_float(u16 bits) {
+    float result;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));
+    return result;
+}
+DEVICE u16 float_to_half(float value) {
+    u16 result;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
+    return result;
+}
+DEVICE i32 round_to_int(float value) {
+    return __float2int_rn(value);
+}
+
+// Two FP16 values in a word, the first in the low half.
+DEVICE u32 pack_halves(float first, float second) {
+#if __CUDA_ARCH__ >= 800
+    u32 result;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(second), "f"(first));
+    return result;
+#else
+    return float_to_half(first) | static_cast<u32>(float_to_half(second)) << 16;
+#endif
+}
+DEVICE u32 subtract_halves(u32 a, u32 b) {
+    u32 result;
+    asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+    return result;
+}
+// a * b + c, rounded once.
+DEVICE u32 multiply_add_halves(u32 a, u32 b, u32 c) {
+    u32 result;
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
+
+// Within a few units in the last place.
+DEVICE float fast_exp(float value) {
+    return __expf(value);
+}
+// Within two units in the last place; zero when the divisor passes 2^126.
+DEVICE float fast_divide(float dividend, float divisor) {
+    return __fdividef(dividend, divisor);
+}

@@ -1,0 +1,1 @@
+//! Conformance tests through real ggml hosts.

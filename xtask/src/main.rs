@@ -1,0 +1,3 @@
+//! Sets up, builds, tests and packages ggml-rs.
+
+fn main() {}
