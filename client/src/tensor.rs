@@ -1,0 +1,151 @@
+//! Tensors: the ops that combine them, and access to their data.
+
+use std::ffi::c_int;
+
+use bytemuck::Pod;
+
+use crate::Context;
+use crate::api::{Api, Handle, TensorPtr};
+use crate::context::four_dimensions;
+
+/// A tensor of a [`Context`]. Ops only describe a result; a backend computes it.
+#[derive(Clone, Copy)]
+pub struct Tensor<'c> {
+    pub(crate) context: &'c Context,
+    pub(crate) raw: TensorPtr,
+}
+
+type BinaryOp = unsafe extern "C" fn(Handle, TensorPtr, TensorPtr) -> TensorPtr;
+
+impl Tensor<'_> {
+    fn api(self) -> &'static Api {
+        self.context.api
+    }
+
+    fn derive(self, op: impl FnOnce(Handle, TensorPtr) -> TensorPtr) -> Self {
+        Self { context: self.context, raw: op(self.context.raw, self.raw) }
+    }
+
+    fn binary(self, op: BinaryOp, other: Self) -> Self {
+        // SAFETY: both tensors belong to the context, and ggml checks their shapes.
+        self.derive(|context, this| unsafe { op(context, this, self.context.own(other)) })
+    }
+
+    /// These weights `[K, N]` times `activations` `[K, tokens]`, giving `[N, tokens]`.
+    pub fn mul_mat(self, activations: Self) -> Self {
+        self.binary(self.api().ggml_mul_mat, activations)
+    }
+
+    /// The experts `[K, N, experts]` that `ids` `[used, tokens]` picks, times `activations`.
+    pub fn mul_mat_id(self, activations: Self, ids: Self) -> Self {
+        let (activations, ids) = (self.context.own(activations), self.context.own(ids));
+        // SAFETY: all tensors belong to the context, and ggml checks their shapes.
+        self.derive(|context, this| unsafe {
+            (self.api().ggml_mul_mat_id)(context, this, activations, ids)
+        })
+    }
+
+    /// `silu(self) * up`.
+    pub fn swiglu(self, up: Self) -> Self {
+        self.binary(self.api().ggml_swiglu_split, up)
+    }
+
+    /// The sum with `addend`, which is repeated to this shape.
+    pub fn plus(self, addend: Self) -> Self {
+        self.binary(self.api().ggml_add, addend)
+    }
+
+    /// The indices of each row's `k` largest values, in any order.
+    pub fn top_k(self, k: usize) -> Self {
+        let k = c_int::try_from(k).expect("k fits an int");
+        // SAFETY: the tensor belongs to the context, and ggml checks `k`.
+        self.derive(|context, this| unsafe { (self.api().ggml_top_k)(context, this, k) })
+    }
+
+    /// The same memory with the first two axes exchanged.
+    pub fn transpose(self) -> Self {
+        // SAFETY: the tensor belongs to the context.
+        self.derive(|context, this| unsafe { (self.api().ggml_transpose)(context, this) })
+    }
+
+    /// The same elements in another shape.
+    pub fn reshape(self, shape: &[usize]) -> Self {
+        let [a, b, c, d] = four_dimensions(shape);
+        // SAFETY: the tensor belongs to the context, and ggml checks the element count.
+        self.derive(|context, this| unsafe {
+            (self.api().ggml_reshape_4d)(context, this, a, b, c, d)
+        })
+    }
+
+    /// Rows that lie `row_stride` bytes apart, the first at byte `offset`.
+    pub fn view(self, shape: &[usize], row_stride: usize, offset: usize) -> Self {
+        let [a, b, c, d] = four_dimensions(shape);
+        let plane = row_stride * b as usize;
+        // SAFETY: the tensor belongs to the context, and the view's extent is checked below.
+        let view = self.derive(|context, this| unsafe {
+            (self.api().ggml_view_4d)(
+                context,
+                this,
+                a,
+                b,
+                c,
+                d,
+                row_stride,
+                plane,
+                plane * c as usize,
+                offset,
+            )
+        });
+        assert!(offset + view.bytes() <= self.bytes(), "the view reaches past its tensor");
+        view
+    }
+
+    /// The bytes from its first element to the end of its last.
+    pub fn bytes(self) -> usize {
+        // SAFETY: the context keeps the tensor alive.
+        unsafe { (self.api().ggml_nbytes)(self.raw) }
+    }
+
+    /// Writes `data` at the start.
+    pub fn set<T: Pod>(self, data: &[T]) {
+        self.set_at(0, data);
+    }
+
+    /// Writes `data` from byte `offset`.
+    pub fn set_at<T: Pod>(self, offset: usize, data: &[T]) {
+        let set = self.api().ggml_backend_tensor_set;
+        // SAFETY: ggml checks the range, and has read `data` when it returns.
+        unsafe { set(self.raw, data.as_ptr().cast(), offset, size_of_val(data)) }
+    }
+
+    /// Reads all of it.
+    pub fn get<T: Pod>(self) -> Vec<T> {
+        self.get_at(0, self.bytes() / size_of::<T>())
+    }
+
+    /// Reads `count` values from byte `offset`.
+    pub fn get_at<T: Pod>(self, offset: usize, count: usize) -> Vec<T> {
+        let mut data = bytemuck::zeroed_vec::<T>(count);
+        let get = self.api().ggml_backend_tensor_get;
+        // SAFETY: ggml checks the range, and has filled `data` when it returns.
+        unsafe { get(self.raw, data.as_mut_ptr().cast(), offset, count * size_of::<T>()) };
+        data
+    }
+
+    /// Sets `count` bytes from byte `offset`.
+    pub fn memset(self, value: u8, offset: usize, count: usize) {
+        // SAFETY: ggml checks the range.
+        unsafe { (self.api().ggml_backend_tensor_memset)(self.raw, value, offset, count) }
+    }
+
+    /// Fills it with what no op leaves behind: NaN as a float, -1 as an index.
+    pub fn poison(self) {
+        self.memset(0xFF, 0, self.bytes());
+    }
+
+    /// Copies its data to a tensor of the same layout, on any device.
+    pub fn copy_to(self, target: Tensor) {
+        // SAFETY: both tensors are live, and ggml checks that the layouts match.
+        unsafe { (self.api().ggml_backend_tensor_copy)(self.raw, target.raw) }
+    }
+}
