@@ -1,1 +1,59 @@
 //! The ggml backend plugin.
+//!
+//! `abi` holds the functions that ggml calls, `card` what they share for each GPU, and `graph` the
+//! way from a ggml graph to work on a stream: ours, or through `stock` that of ggml's own backend.
+
+mod abi;
+mod card;
+mod counters;
+mod error;
+mod graph;
+mod logging;
+mod settings;
+mod stock;
+
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use ggml_rs_ffi::{Handle, Host, raw};
+#[cfg(feature = "cuda")]
+use ggml_rs_kernels_cuda::VENDOR;
+
+/// A build with no vendor has no devices, but needs no GPU compiler to be checked and tested.
+#[cfg(not(feature = "cuda"))]
+const VENDOR: ggml_rs_kernels_common::Vendor = ggml_rs_kernels_common::Vendor {
+    name: "RS",
+    stock_name: "",
+    enumerate: || Err(ggml_rs_kernels_common::Error::Unavailable("built with no vendor".into())),
+};
+
+/// The ggml that loaded us, if we can serve it.
+fn host() -> Option<&'static Host> {
+    static HOST: OnceLock<Option<Host>> = OnceLock::new();
+    let find = || {
+        logging::start();
+        Host::find().inspect_err(|error| tracing::error!("no devices: {error}")).ok()
+    };
+    HOST.get_or_init(find).as_ref()
+}
+
+/// Tells ggml whether to load the plugin: 0 on a host that we cannot serve.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_score() -> c_int {
+    error::contain(|| host().is_some().into()).unwrap_or(0)
+}
+
+/// Returns the plugin's registry, the same on every call, or null on a host that we cannot serve.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_init() -> *mut raw::Registry {
+    static REGISTRY: OnceLock<Handle<raw::Registry>> = OnceLock::new();
+    let register =
+        || Handle(host().map_or(ptr::null_mut(), |host| abi::registry::create(host, VENDOR)));
+    error::contain(|| REGISTRY.get_or_init(register).0).unwrap_or(ptr::null_mut())
+}
+
+/// Locks `mutex` even after a panic, which has been reported as a failure by then.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

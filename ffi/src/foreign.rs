@@ -1,0 +1,185 @@
+//! The devices and backends of another ggml registry, driven as the host would drive them.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ops::Range;
+use std::{mem, ptr};
+
+use crate::api::constant;
+use crate::library::REGISTRY;
+use crate::{AllocationDeps, Graph, Handle, Host, Node, raw};
+
+/// Another registry's device. Registries are never unloaded while their devices are in use.
+pub struct ForeignDevice {
+    host: &'static Host,
+    device: Handle<raw::Device>,
+    index: usize,
+}
+
+impl Host {
+    /// The devices of the registry called `name`, if the host has one.
+    pub fn foreign_devices(&'static self, name: &CStr) -> Vec<ForeignDevice> {
+        type ByName = unsafe extern "C" fn(*const c_char) -> *mut raw::Registry;
+        // A program that uses libggml-base alone has no list of registries.
+        let Some(by_name) = self.library.symbol(REGISTRY) else { return Vec::new() };
+        // SAFETY: that is the function's signature, and the indices are in range.
+        unsafe {
+            let registry = mem::transmute::<*mut c_void, ByName>(by_name.as_ptr())(name.as_ptr());
+            if registry.is_null() {
+                return Vec::new();
+            }
+            (0..(self.api.backend_reg_dev_count)(registry))
+                .map(|index| {
+                    let device = Handle((self.api.backend_reg_dev_get)(registry, index));
+                    ForeignDevice { host: self, device, index }
+                })
+                .collect()
+        }
+    }
+}
+
+impl ForeignDevice {
+    /// The device's position in its registry.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The device's name.
+    pub fn name(&self) -> &str {
+        // SAFETY: the device is live, and owns its name.
+        unsafe { constant((self.host.api.backend_dev_name)(self.device.0)) }
+    }
+
+    /// The device's PCI address. Asking may create a context on the card.
+    pub fn id(&self) -> Option<&str> {
+        // SAFETY: zero is a valid value of every field. The device is live, and owns its id.
+        unsafe {
+            let mut props: raw::DeviceProps = mem::zeroed();
+            (self.host.api.backend_dev_get_props)(self.device.0, &mut props);
+            (!props.device_id.is_null()).then(|| constant(props.device_id))
+        }
+    }
+
+    /// Whether the device computes `node`.
+    pub fn supports(&self, node: Node<'_>) -> bool {
+        // SAFETY: the device and the node are live.
+        unsafe { (self.host.api.backend_dev_supports_op)(self.device.0, node.as_ptr()) }
+    }
+
+    /// Whether the device thinks `node` worth an upload of its weights.
+    pub fn offloads(&self, node: Node<'_>) -> bool {
+        // SAFETY: the device and the node are live.
+        unsafe { (self.host.api.backend_dev_offload_op)(self.device.0, node.as_ptr()) }
+    }
+
+    /// The bytes that the device's kernels may touch from the start of `node`.
+    pub fn allocation_bytes(&self, node: Node<'_>) -> usize {
+        let api = &self.host.api;
+        // SAFETY: the device and the node are live.
+        unsafe {
+            (api.backend_buft_get_alloc_size)(
+                (api.backend_dev_buffer_type)(self.device.0),
+                node.as_ptr(),
+            )
+        }
+    }
+
+    /// Creates a backend, with a stream of its own.
+    pub fn open(&self) -> Option<ForeignBackend> {
+        // SAFETY: the device is live, and the parameters may be null.
+        let backend = unsafe { (self.host.api.backend_dev_init)(self.device.0, ptr::null()) };
+        (!backend.is_null()).then(|| ForeignBackend {
+            host: self.host,
+            device: self.device.0,
+            backend,
+            // SAFETY: zero is a valid value of every field, and makes an empty GGML_OP_NONE node.
+            marker: Box::new(unsafe { mem::zeroed() }),
+            nodes: Vec::new(),
+        })
+    }
+}
+
+/// A backend of a [`ForeignDevice`].
+pub struct ForeignBackend {
+    host: &'static Host,
+    device: *mut raw::Device,
+    backend: *mut raw::Backend,
+    marker: Box<raw::Tensor>,
+    nodes: Vec<*mut raw::Tensor>,
+}
+
+// SAFETY: a ggml backend may move between threads, and `nodes` is only read during one call.
+unsafe impl Send for ForeignBackend {}
+
+impl ForeignBackend {
+    /// Queues the nodes of `graph` in `range`, in such a way that the backend launches them
+    /// directly.
+    ///
+    /// ggml's CUDA backend keeps a graph of its own for each first node, and captures it when two
+    /// calls in a row are alike. That would abort inside a recording of ours. So each slice starts
+    /// with one and the same idle node, which differs on every call.
+    ///
+    /// # Safety
+    /// The backend supports the nodes and can reach their memory until they have run.
+    pub unsafe fn compute(&mut self, graph: &Graph<'_>, range: Range<usize>) -> raw::Status {
+        self.marker.op_params[0] = self.marker.op_params[0].wrapping_add(1);
+        self.nodes.clear();
+        self.nodes.push(&raw mut *self.marker);
+        self.nodes.extend(range.map(|index| graph.node(index).as_ptr()));
+        // The use counts and their hash set stay, since the backend's fusions consult them.
+        let mut slice = raw::Graph {
+            size: 0,
+            n_nodes: self.nodes.len() as i32,
+            n_leafs: 0,
+            nodes: self.nodes.as_mut_ptr(),
+            grads: ptr::null_mut(),
+            grad_accs: ptr::null_mut(),
+            leafs: ptr::null_mut(),
+            uid: 0,
+            ..graph.raw
+        };
+        // SAFETY: the caller vouches for the nodes, and a backend keeps no pointer to the slice.
+        unsafe { (self.host.api.backend_graph_compute_async)(self.backend, &mut slice) }
+    }
+
+    /// Makes `event` stand for the work queued so far.
+    ///
+    /// # Safety
+    /// `event` is live, and is what the backend's own events hold as their context.
+    pub unsafe fn signal(&mut self, event: *mut c_void) {
+        let mut event = raw::Event { device: self.device, context: event };
+        // SAFETY: the caller's promise.
+        unsafe { (self.host.api.backend_event_record)(&mut event, self.backend) }
+    }
+
+    /// Holds later work back until what `event` now stands for is done.
+    ///
+    /// # Safety
+    /// As for [`signal`](Self::signal).
+    pub unsafe fn follow(&mut self, event: *mut c_void) {
+        let mut event = raw::Event { device: self.device, context: event };
+        // SAFETY: the caller's promise.
+        unsafe { (self.host.api.backend_event_wait)(self.backend, &mut event) }
+    }
+
+    /// Lets the backend reorder `graph` and ask for longer lifetimes. No host function does this.
+    pub fn optimize(&mut self, graph: &Graph<'_>, deps: &AllocationDeps) {
+        type Optimize =
+            unsafe extern "C" fn(*mut raw::Backend, *mut raw::Graph, *mut raw::OptimizeParams);
+        let slots = self.host.layout().backend;
+        let Some(slot) = slots.iter().position(|&slot| slot == "graph_optimize") else { return };
+        let (mut graph, mut params) = (graph.raw, deps.0);
+        // SAFETY: the table follows the GUID. A backend that takes two arguments ignores the third.
+        unsafe {
+            if let Some(optimize) = self.backend.cast::<Option<Optimize>>().add(1 + slot).read() {
+                optimize(self.backend, &mut graph, &mut params);
+            }
+        }
+    }
+}
+
+impl Drop for ForeignBackend {
+    fn drop(&mut self) {
+        // SAFETY: the backend is ours to free, once.
+        unsafe { (self.host.api.backend_free)(self.backend) }
+    }
+}

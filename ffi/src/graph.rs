@@ -1,0 +1,118 @@
+//! The host's graphs.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use crate::{Host, Node, raw};
+
+/// A list of nodes in the order of their computation.
+#[derive(Clone, Copy)]
+pub struct Graph<'a> {
+    host: &'a Host,
+    pub(crate) raw: raw::Graph,
+}
+
+impl<'a> Graph<'a> {
+    /// Wraps `graph`.
+    ///
+    /// # Safety
+    /// It is a graph of `host` that stays live during `'a`, with nodes as [`Node::new`] asks.
+    pub unsafe fn new(host: &'a Host, graph: *const raw::Graph) -> Self {
+        // SAFETY: the caller's promise.
+        Self { host, raw: unsafe { *graph } }
+    }
+
+    /// The number of nodes.
+    pub fn len(&self) -> usize {
+        self.raw.n_nodes as usize
+    }
+
+    /// Whether there are no nodes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The node at `index`.
+    ///
+    /// # Panics
+    /// If there is none.
+    pub fn node(&self, index: usize) -> Node<'a> {
+        assert!(index < self.len());
+        // SAFETY: the index is in range, and the promise made to `new` covers the nodes.
+        unsafe { Node::new(self.host, *self.raw.nodes.add(index)) }
+    }
+
+    /// A number that the scheduler changes whenever it changes the graph, if it gave one.
+    pub fn uid(&self) -> Option<u64> {
+        Some(self.raw.uid).filter(|&uid| uid != 0)
+    }
+
+    /// Whether the nodes at `indices` may be computed as one that writes only the last of them.
+    /// This ignores where their memory lies.
+    pub fn can_fuse(&self, indices: &[usize]) -> bool {
+        let ops: Vec<u32> = indices.iter().map(|&index| self.node(index).op_number()).collect();
+        let indices: Vec<c_int> = indices.iter().map(|&index| index as c_int).collect();
+        let Some(last) = indices.last().filter(|_| self.counts_uses()) else { return false };
+        let (check, count) = (self.host.api.can_fuse_subgraph_ext, indices.len() as c_int);
+        // SAFETY: both lists have `count` entries, and the indices are in range.
+        unsafe { check(&self.raw, indices.as_ptr(), count, ops.as_ptr(), last, 1) }
+    }
+
+    fn counts_uses(&self) -> bool {
+        !self.raw.use_counts.is_null() && self.raw.visited_hash_set.size > 0
+    }
+
+    /// How many operands in the whole graph, of which this may be a part, are `node`.
+    pub fn uses(&self, node: Node<'_>) -> i32 {
+        if !self.counts_uses() {
+            return 0;
+        }
+        // ggml's set is open-addressed, and hashes an address by dropping its low four bits.
+        let set = self.raw.visited_hash_set;
+        let home = (node.as_ptr().addr() >> 4) % set.size;
+        // SAFETY: each array has `set.size` entries, and a key is read only if its bit is set.
+        unsafe {
+            (home..set.size)
+                .chain(0..home)
+                .take_while(|slot| *set.used.add(slot / 32) >> (slot % 32) & 1 == 1)
+                .find(|&slot| *set.keys.add(slot) == node.as_ptr())
+                .map_or(0, |slot| *self.raw.use_counts.add(slot))
+        }
+    }
+
+    /// Replaces `signature` with one that only graphs that do the same work share.
+    pub fn sign(&self, signature: &mut Vec<u64>) {
+        signature.clear();
+        for node in (0..self.len()).map(|index| self.node(index)) {
+            // Uses outside this part of the graph decide what may be fused.
+            signature.push(self.uses(node) as u64);
+            node.sign(signature);
+        }
+    }
+}
+
+/// Asks the host's allocator to keep tensors longer than the graph needs them.
+pub struct AllocationDeps(pub(crate) raw::OptimizeParams);
+
+impl AllocationDeps {
+    /// Wraps the third argument of `graph_optimize`. On a host that passes none, requests are
+    /// ignored.
+    ///
+    /// # Safety
+    /// `params` is that argument, and the result is dropped before the call returns.
+    pub unsafe fn new(host: &Host, params: *const raw::OptimizeParams) -> Self {
+        extern "C" fn ignore(_: *mut c_void, _: *mut raw::Tensor, _: *mut raw::Tensor) {}
+        if host.layout().optimize_params && !params.is_null() {
+            // SAFETY: this host passes the argument.
+            Self(unsafe { *params })
+        } else {
+            Self(raw::OptimizeParams { add_alloc_dep: ignore, user_data: ptr::null_mut() })
+        }
+    }
+
+    /// Keeps the memory of `tensor` from being reused until `until` has been computed.
+    pub fn keep(&self, tensor: Node<'_>, until: Node<'_>) {
+        // SAFETY: the callback is valid during `graph_optimize`, and only notes the pair.
+        unsafe { (self.0.add_alloc_dep)(self.0.user_data, tensor.as_ptr(), until.as_ptr()) }
+    }
+}

@@ -1,0 +1,81 @@
+//! Finding ggml among the objects that this process has loaded.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::{self, NonNull};
+
+use crate::HostError;
+
+/// A symbol of the core library, libggml-base.
+const CORE: &CStr = c"ggml_backend_buffer_init";
+/// A symbol of the list of backends, libggml.
+pub(crate) const REGISTRY: &CStr = c"ggml_backend_reg_by_name";
+
+/// A loaded object, whose symbols include those of its dependencies.
+pub struct Library(NonNull<c_void>);
+
+// SAFETY: the loader's handles may be used from any thread.
+unsafe impl Send for Library {}
+// SAFETY: as above.
+unsafe impl Sync for Library {}
+
+impl Library {
+    /// Loads the library at `path`.
+    ///
+    /// # Safety
+    /// Its initialisers run, and any symbol with a ggml name must be ggml's.
+    pub unsafe fn open(path: &CStr) -> Option<Self> {
+        // SAFETY: the caller vouches for the library.
+        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) }).map(Self)
+    }
+
+    /// The object that holds this process's ggml. The global scope is not enough, since Python's
+    /// ctypes keeps its libraries out of it.
+    pub(crate) fn loaded_ggml() -> Result<Self, HostError> {
+        let mut found: Vec<Self> = loaded_paths()
+            .iter()
+            .filter_map(|path| Self::reopen(path))
+            .filter(|library| library.symbol(CORE).is_some())
+            .collect();
+        if found.windows(2).any(|pair| pair[0].symbol(CORE) != pair[1].symbol(CORE)) {
+            return Err(HostError::Ambiguous);
+        }
+        found.sort_by_key(|library| library.symbol(REGISTRY).is_none());
+        found.into_iter().next().ok_or(HostError::NotFound)
+    }
+
+    fn reopen(path: &CStr) -> Option<Self> {
+        // The program itself is listed with an empty path and opened with none.
+        let path = if path.is_empty() { ptr::null() } else { path.as_ptr() };
+        // SAFETY: with RTLD_NOLOAD nothing is loaded and no initialiser runs.
+        NonNull::new(unsafe { libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) }).map(Self)
+    }
+
+    /// The address of the symbol `name`.
+    pub fn symbol(&self, name: &CStr) -> Option<NonNull<c_void>> {
+        // SAFETY: the handle is open.
+        NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) })
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and is closed once.
+        unsafe { libc::dlclose(self.0.as_ptr()) };
+    }
+}
+
+fn loaded_paths() -> Vec<CString> {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `paths` is the vector below.
+        unsafe {
+            if !(*info).dlpi_name.is_null() {
+                (*paths.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into());
+            }
+        }
+        0
+    }
+    let mut paths: Vec<CString> = Vec::new();
+    // SAFETY: `paths` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
+    paths
+}

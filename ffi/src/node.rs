@@ -1,0 +1,203 @@
+//! The one place where raw tensors are read and become checked descriptions.
+
+use std::ffi::{CStr, c_int};
+use std::ptr;
+
+use ggml_rs_dispatch::{Refusal, Tensor};
+
+use crate::api::constant;
+use crate::{Host, OpKind, raw};
+
+/// One of the host's tensors. Nodes are equal when they are the same tensor.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    host: &'a Host,
+    raw: &'a raw::Tensor,
+}
+
+impl PartialEq for Node<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.raw, other.raw)
+    }
+}
+
+impl<'a> Node<'a> {
+    /// Wraps `tensor`.
+    ///
+    /// # Safety
+    /// It is a tensor of `host`. It, the tensors that it refers to and their buffers stay live and
+    /// unchanged during `'a`.
+    pub unsafe fn new(host: &'a Host, tensor: *const raw::Tensor) -> Self {
+        // SAFETY: the caller's promise.
+        Self { host, raw: unsafe { &*tensor } }
+    }
+
+    fn related(self, tensor: *const raw::Tensor) -> Option<Self> {
+        // SAFETY: the promise made to `new` covers the tensors that this one refers to.
+        (!tensor.is_null()).then(|| unsafe { Self::new(self.host, tensor) })
+    }
+
+    /// The tensor, to pass back to the host.
+    pub fn as_ptr(self) -> *mut raw::Tensor {
+        ptr::from_ref(self.raw).cast_mut()
+    }
+
+    /// The op that computes the tensor.
+    pub fn kind(self) -> OpKind {
+        self.host.op_kind(self.raw.op)
+    }
+
+    pub(crate) fn op_number(self) -> u32 {
+        self.raw.op
+    }
+
+    /// The host's name for the op, or for its variant if it has them: `MUL_MAT`, `SWIGLU`.
+    pub fn op_name(self) -> &'static str {
+        // SAFETY: the tensor is the host's, and op names are constants.
+        unsafe { constant((self.host.api.op_desc)(self.raw)) }
+    }
+
+    /// The host's name for the variant of a GLU node.
+    pub fn glu_variant(self) -> Option<&'static str> {
+        // SAFETY: the host wrote the variant's number, and its name is a constant.
+        (self.kind() == OpKind::Glu).then(|| unsafe {
+            constant((self.host.api.glu_op_name)(self.raw.op_params[0].cast_unsigned()))
+        })
+    }
+
+    /// The tensor's own name.
+    pub fn name(self) -> &'a str {
+        CStr::from_bytes_until_nul(&self.raw.name).ok().and_then(|n| n.to_str().ok()).unwrap_or("?")
+    }
+
+    /// The op's parameters.
+    pub fn parameters(self) -> &'a [i32; 16] {
+        &self.raw.op_params
+    }
+
+    /// A parameter that holds a float.
+    pub fn float_parameter(self, index: usize) -> f32 {
+        f32::from_bits(self.raw.op_params[index].cast_unsigned())
+    }
+
+    /// The operand at `index`.
+    pub fn source(self, index: usize) -> Option<Self> {
+        self.related(self.raw.src[index])
+    }
+
+    /// All operands.
+    pub fn sources(self) -> impl Iterator<Item = Self> {
+        self.raw.src.iter().filter_map(move |&source| self.related(source))
+    }
+
+    /// The tensor that owns this one's memory.
+    pub fn root(self) -> Self {
+        self.related(self.raw.view_src).unwrap_or(self)
+    }
+
+    /// Elements along each dimension.
+    pub fn shape(self) -> [i64; 4] {
+        self.raw.ne
+    }
+
+    /// Whether the tensor has no elements.
+    pub fn is_empty(self) -> bool {
+        self.raw.ne.contains(&0)
+    }
+
+    /// Whether the node only names memory: a leaf or a view.
+    pub fn is_passive(self) -> bool {
+        use OpKind::{None, Permute, Reshape, Transpose, View};
+        matches!(self.kind(), None | Reshape | View | Permute | Transpose)
+    }
+
+    /// Whether the graph wants the node computed, as it does unless another branch was selected.
+    pub fn is_wanted(self) -> bool {
+        self.raw.flags & raw::FLAG_COMPUTE != 0
+    }
+
+    /// Whether the elements share scales in blocks, in any format that the host knows.
+    pub fn is_quantized(self) -> bool {
+        // SAFETY: the type is that of one of the host's tensors.
+        unsafe { (self.host.api.is_quantized)(self.raw.r#type) }
+    }
+
+    /// The address of the first byte; 0 before allocation.
+    pub fn address(self) -> u64 {
+        self.raw.data as u64
+    }
+
+    /// The bytes from the first to the last.
+    pub fn bytes(self) -> usize {
+        // SAFETY: the tensor is the host's.
+        unsafe { (self.host.api.nbytes)(self.raw) }
+    }
+
+    fn buffer(self) -> Option<*mut raw::Buffer> {
+        Some(self.root().raw.buffer).filter(|buffer| !buffer.is_null())
+    }
+
+    /// The type of the buffer that holds the tensor.
+    pub fn buffer_type(self) -> Option<*mut raw::BufferType> {
+        // SAFETY: the promise made to `new` covers the buffer.
+        self.buffer().map(|buffer| unsafe { (self.host.api.backend_buffer_get_type)(buffer) })
+    }
+
+    /// The `USAGE_` constant of the buffer that holds the tensor.
+    pub fn usage(self) -> Option<c_int> {
+        // SAFETY: the promise made to `new` covers the buffer.
+        self.buffer().map(|buffer| unsafe { (self.host.api.backend_buffer_get_usage)(buffer) })
+    }
+
+    /// Whether the tensor is a weight that no graph writes. Training writes those marked PARAM.
+    pub fn is_constant(self) -> bool {
+        self.usage() == Some(raw::USAGE_WEIGHTS) && self.root().raw.flags & raw::FLAG_PARAM == 0
+    }
+
+    /// Describes the tensor, such that its element count and extent fit in 63 bits.
+    pub fn describe(self) -> Result<Tensor, Refusal> {
+        // SAFETY: the type is that of one of the host's tensors.
+        let format = unsafe { self.host.format(self.raw.r#type) }
+            .ok_or(Refusal::Unsupported("an unknown format"))?;
+        let address =
+            if self.raw.data.is_null() { self.raw.view_offs as u64 } else { self.address() };
+        let shape = self.raw.ne.map(i64::cast_unsigned);
+        let strides = self.raw.nb.map(|stride| stride as u64);
+
+        let elements = shape.iter().try_fold(1u64, |product, &n| product.checked_mul(n.max(1)));
+        let end = (0..4).try_fold(address, |end, d| {
+            end.checked_add(shape[d].saturating_sub(1).checked_mul(strides[d])?)
+        });
+        if [elements, end].iter().any(|n| n.is_none_or(|n| n > i64::MAX as u64)) {
+            return Err(Refusal::Unsupported("a shape or stride out of range"));
+        }
+        if !shape[0].is_multiple_of(format.block_elements()) {
+            return Err(Refusal::Unsupported("a row that ends inside a block"));
+        }
+        Ok(Tensor { format, shape, strides, address })
+    }
+
+    /// Appends all that decides how this node is computed. No signature is a prefix of another.
+    pub(crate) fn sign(self, signature: &mut Vec<u64>) {
+        let pair = |low: i32, high: i32| u64::from(low as u32) | u64::from(high as u32) << 32;
+        self.sign_memory(signature);
+        signature.extend(self.raw.op_params.as_chunks().0.iter().map(|&[a, b]| pair(a, b)));
+        for (index, &source) in self.raw.src.iter().enumerate() {
+            if let Some(source) = self.related(source) {
+                let usage = source.usage().unwrap_or(-1);
+                signature.push(pair(index as i32, usage));
+                source.sign_memory(signature);
+            }
+        }
+        signature.push(u64::MAX);
+    }
+
+    fn sign_memory(self, signature: &mut Vec<u64>) {
+        let raw = self.raw;
+        let kind =
+            u64::from(raw.r#type) << 48 | u64::from(raw.op) << 32 | u64::from(raw.flags as u32);
+        signature.extend([self.as_ptr() as u64, raw.view_src as u64, self.address(), kind]);
+        signature.extend(raw.ne.map(i64::cast_unsigned));
+        signature.extend(raw.nb.map(|stride| stride as u64));
+    }
+}

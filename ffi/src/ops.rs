@@ -1,0 +1,63 @@
+//! Op numbers, which each host assigns anew.
+
+use crate::HostError;
+use crate::api::{Api, constant};
+
+macro_rules! kinds {
+    ($($kind:ident = $name:literal,)*) => {
+        /// The ggml ops that the plugin tells apart.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum OpKind {
+            $(#[doc = concat!("`GGML_OP_", $name, "`")] $kind,)*
+            /// Any other op.
+            Other,
+        }
+
+        const NAMES: &[(OpKind, &str)] = &[$((OpKind::$kind, $name)),*];
+    };
+}
+
+kinds! {
+    None = "NONE",
+    Reshape = "RESHAPE",
+    View = "VIEW",
+    Permute = "PERMUTE",
+    Transpose = "TRANSPOSE",
+    Add = "ADD",
+    Mul = "MUL",
+    Scale = "SCALE",
+    Dup = "DUP",
+    Cpy = "CPY",
+    Cont = "CONT",
+    GetRows = "GET_ROWS",
+    SetRows = "SET_ROWS",
+    Rope = "ROPE",
+    MulMat = "MUL_MAT",
+    MulMatId = "MUL_MAT_ID",
+    TopK = "TOP_K",
+    Glu = "GLU",
+}
+
+/// The kind of each of the host's op numbers, up to the last that we know.
+///
+/// The host neither tells how many ops it has nor checks the number whose name we ask for. GLU
+/// comes after all the others above and the host has it, as it exports `ggml_glu_op_name`, so
+/// stopping there keeps us inside its table.
+pub(crate) fn number_ops(api: &Api) -> Result<Vec<OpKind>, HostError> {
+    const MOST_OPS: u32 = 256;
+    let mut kinds = Vec::new();
+    for number in 0..MOST_OPS {
+        // SAFETY: see above.
+        let name = unsafe { constant((api.op_name)(number)) };
+        let kind =
+            NAMES.iter().find(|known| known.1 == name).map_or(OpKind::Other, |known| known.0);
+        kinds.push(kind);
+        if kind == OpKind::Glu {
+            break;
+        }
+    }
+    match NAMES.iter().find(|(kind, _)| !kinds.contains(kind)) {
+        Some((_, name)) => Err(HostError::MissingOp(name)),
+        None => Ok(kinds),
+    }
+}

@@ -1,0 +1,217 @@
+//! An engine as a ggml backend. Its operations return once they are queued.
+
+use std::ffi::{c_char, c_void};
+use std::sync::Mutex;
+
+use ggml_rs_ffi::{AllocationDeps, BackendInterface, Graph, Object, raw};
+use ggml_rs_kernels_common::Command;
+
+use super::device::Gpu;
+use super::event;
+use super::registry::gpus;
+use super::transfer::{self, Runs};
+use crate::error::Error;
+use crate::graph::Engine;
+use crate::lock;
+use crate::stock::{Delegate, Stock};
+
+static GUID: [u8; 16] = *b"ggml-rs backend\0";
+
+struct Backend {
+    gpu: &'static Gpu,
+    engine: Mutex<Engine>,
+}
+
+pub(super) fn create(gpu: &'static Gpu) -> Result<*mut raw::Backend, Error> {
+    let stock = gpu.card.stock().map(|device| Box::new(Stock::new(device)) as Box<dyn Delegate>);
+    let engine = Mutex::new(Engine::new(&gpu.card, stock)?);
+    Ok(gpu.card.host.new_backend(&INTERFACE, &GUID, gpu.device.0, Backend { gpu, engine }))
+}
+
+impl Backend {
+    /// # Safety
+    /// `backend` came from [`create`] and is not freed during `'a`.
+    unsafe fn of<'a>(backend: *mut raw::Backend) -> &'a Self {
+        // SAFETY: the caller's promise.
+        unsafe { Object::state(backend) }
+    }
+
+    /// Runs `work` for a call that cannot report a failure.
+    fn with(&self, what: &str, work: impl FnOnce(&mut Engine) -> Result<(), Error>) {
+        self.gpu.card.attempt_or_defer(what, || work(&mut lock(&self.engine)));
+    }
+
+    /// # Safety
+    /// The memory that `command` reaches stays valid until it has run.
+    unsafe fn submit(&self, what: &str, command: Command) {
+        // SAFETY: the caller's promise.
+        self.with(what, |engine| Ok(unsafe { engine.stream().submit(&[command]) }?));
+    }
+}
+
+const INTERFACE: BackendInterface = BackendInterface {
+    get_name: Some(get_name),
+    free: Some(free),
+    set_tensor_async: Some(set_tensor_async),
+    get_tensor_async: Some(get_tensor_async),
+    set_tensor_2d_async: Some(set_tensor_2d_async),
+    get_tensor_2d_async: Some(get_tensor_2d_async),
+    cpy_tensor_async: Some(cpy_tensor_async),
+    synchronize: Some(synchronize),
+    graph_compute: Some(graph_compute),
+    event_record: Some(event_record),
+    event_wait: Some(event_wait),
+    graph_optimize: Some(graph_optimize),
+};
+
+unsafe extern "C" fn get_name(backend: *mut raw::Backend) -> *const c_char {
+    // SAFETY: ggml's contract.
+    unsafe { Backend::of(backend) }.gpu.card.name().as_ptr()
+}
+
+unsafe extern "C" fn free(backend: *mut raw::Backend) {
+    // SAFETY: ggml's contract.
+    let card = unsafe { &Backend::of(backend).gpu.card };
+    card.attempt_or_defer("freeing a backend", || {
+        // SAFETY: ggml frees a backend once.
+        unsafe { Object::<Backend>::destroy(backend) };
+        card.report();
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn set_tensor_async(
+    backend: *mut raw::Backend,
+    tensor: *mut raw::Tensor,
+    data: *const c_void,
+    offset: usize,
+    bytes: usize,
+) {
+    // SAFETY: ggml's contract.
+    unsafe { set_tensor_2d_async(backend, tensor, data, offset, bytes, 1, bytes, bytes) }
+}
+
+unsafe extern "C" fn get_tensor_async(
+    backend: *mut raw::Backend,
+    tensor: *const raw::Tensor,
+    data: *mut c_void,
+    offset: usize,
+    bytes: usize,
+) {
+    // SAFETY: ggml's contract.
+    unsafe { get_tensor_2d_async(backend, tensor, data, offset, bytes, 1, bytes, bytes) }
+}
+
+unsafe extern "C" fn set_tensor_2d_async(
+    backend: *mut raw::Backend,
+    tensor: *mut raw::Tensor,
+    data: *const c_void,
+    offset: usize,
+    bytes: usize,
+    count: usize,
+    tensor_stride: usize,
+    host_stride: usize,
+) {
+    let runs = Runs { offset, bytes, count, tensor_stride, host_stride };
+    // SAFETY: ggml's contract, by which `data` lasts until the backend is synchronised.
+    unsafe {
+        let backend = Backend::of(backend);
+        backend.submit("writing a tensor", runs.upload(backend.gpu.node(tensor), data));
+    }
+}
+
+unsafe extern "C" fn get_tensor_2d_async(
+    backend: *mut raw::Backend,
+    tensor: *const raw::Tensor,
+    data: *mut c_void,
+    offset: usize,
+    bytes: usize,
+    count: usize,
+    tensor_stride: usize,
+    host_stride: usize,
+) {
+    let runs = Runs { offset, bytes, count, tensor_stride, host_stride };
+    // SAFETY: ggml's contract, by which `data` lasts until the backend is synchronised.
+    unsafe {
+        let backend = Backend::of(backend);
+        backend.submit("reading a tensor", runs.download(backend.gpu.node(tensor), data));
+    }
+}
+
+unsafe extern "C" fn cpy_tensor_async(
+    from: *mut raw::Backend,
+    to: *mut raw::Backend,
+    source: *const raw::Tensor,
+    destination: *mut raw::Tensor,
+) -> bool {
+    // SAFETY: ggml's contract. Only `to` is certain to be ours.
+    let (receiver, device, copy) = unsafe {
+        let receiver = Backend::of(to);
+        let gpu = receiver.gpu;
+        let copy = transfer::copy(gpu.node(source), gpu.node(destination));
+        (receiver, gpu.card.host.backend_device(from), copy)
+    };
+    let Some(copy) = copy.filter(|_| gpus().iter().any(|gpu| gpu.device.0 == device)) else {
+        return false;
+    };
+    if from == to {
+        // SAFETY: ggml's contract.
+        unsafe { receiver.submit("copying a tensor", copy) };
+        return true;
+    }
+    // SAFETY: the backend of one of our devices is ours.
+    let sender = unsafe { Backend::of(from) };
+    receiver.with("copying a tensor", |receiver| {
+        let sender = &mut *lock(&sender.engine);
+        receiver.follow(sender)?;
+        // SAFETY: ggml's contract.
+        unsafe { receiver.stream().submit(&[copy]) }?;
+        // The sender's next graph may overwrite the source.
+        sender.follow(receiver)
+    });
+    true
+}
+
+unsafe extern "C" fn synchronize(backend: *mut raw::Backend) {
+    // SAFETY: ggml's contract.
+    unsafe { Backend::of(backend) }
+        .with("waiting for work", |engine| Ok(engine.stream().wait()?));
+}
+
+unsafe extern "C" fn graph_compute(
+    backend: *mut raw::Backend,
+    graph: *mut raw::Graph,
+) -> raw::Status {
+    // SAFETY: ggml's contract.
+    let backend = unsafe { Backend::of(backend) };
+    let card = &backend.gpu.card;
+    // SAFETY: ggml's contract, by which the graph is allocated in buffers that we support.
+    let compute = || unsafe { lock(&backend.engine).compute(&Graph::new(card.host, graph)) };
+    card.attempt("computing a graph", compute).map_or_else(|e| e.status(), |()| raw::STATUS_SUCCESS)
+}
+
+unsafe extern "C" fn event_record(backend: *mut raw::Backend, event: *mut raw::Event) {
+    // SAFETY: ggml's contract, by which a backend gets the events of its own kind.
+    let (backend, event) = unsafe { (Backend::of(backend), event::of(event)) };
+    backend.with("recording an event", |engine| Ok(engine.stream().signal(event)?));
+}
+
+unsafe extern "C" fn event_wait(backend: *mut raw::Backend, event: *mut raw::Event) {
+    // SAFETY: as for `event_record`.
+    let (backend, event) = unsafe { (Backend::of(backend), event::of(event)) };
+    backend.with("following an event", |engine| Ok(engine.stream().follow(event)?));
+}
+
+unsafe extern "C" fn graph_optimize(
+    backend: *mut raw::Backend,
+    graph: *mut raw::Graph,
+    params: *mut raw::OptimizeParams,
+) {
+    // SAFETY: ggml's contract. `params` is read only on hosts that pass it.
+    let (backend, graph, deps) = unsafe {
+        let backend = Backend::of(backend);
+        let host = backend.gpu.card.host;
+        (backend, Graph::new(host, graph), AllocationDeps::new(host, params))
+    };
+    backend.with("preparing a graph", |engine| engine.optimize(&graph, &deps));
+}

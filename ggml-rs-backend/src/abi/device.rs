@@ -1,0 +1,154 @@
+//! A card as a ggml device.
+
+use std::ffi::{CString, c_char, c_int};
+use std::ptr;
+use std::sync::OnceLock;
+
+use ggml_rs_ffi::{DeviceInterface, Handle, Node, Object, raw};
+
+use super::{backend, buffer, event, pinned};
+use crate::card::{Card, c_string};
+
+/// A card and the objects by which ggml knows it, all of which last as long as the process.
+pub(super) struct Gpu {
+    pub card: Card,
+    pub device: Handle<raw::Device>,
+    pub buffer_type: Handle<raw::BufferType>,
+    pub pinned_type: Handle<raw::BufferType>,
+    pub pinned_name: CString,
+    description: CString,
+    pci_address: Option<CString>,
+}
+
+/// The state of a device and of its buffer types, which are made before their [`Gpu`].
+type Link = &'static OnceLock<Gpu>;
+
+impl Gpu {
+    pub fn create(card: Card, registry: *mut raw::Registry) -> &'static Self {
+        let link: Link = Box::leak(Box::default());
+        let device = card.host.new_device(&INTERFACE, registry, link);
+        link.get_or_init(|| Self {
+            device: Handle(device),
+            buffer_type: Handle(card.host.new_buffer_type(&buffer::TYPE, device, link)),
+            pinned_type: Handle(card.host.new_buffer_type(&pinned::TYPE, device, link)),
+            pinned_name: c_string(&format!("{card}_Host")),
+            description: c_string(&card.device.info().description),
+            pci_address: card.device.info().pci_address.as_deref().map(c_string),
+            card,
+        })
+    }
+
+    /// # Safety
+    /// `object` is one of our devices or buffer types.
+    pub unsafe fn of<Raw>(object: *mut Raw) -> &'static Self {
+        // SAFETY: the caller's promise. The link is set before ggml sees the object.
+        unsafe { Object::<Link>::state(object) }.wait()
+    }
+
+    /// # Safety
+    /// As for [`Node::new`].
+    pub unsafe fn node<'a>(&self, tensor: *const raw::Tensor) -> Node<'a> {
+        // SAFETY: the caller's promise.
+        unsafe { Node::new(self.card.host, tensor) }
+    }
+}
+
+const INTERFACE: DeviceInterface = DeviceInterface {
+    get_name: Some(get_name),
+    get_description: Some(get_description),
+    get_memory: Some(get_memory),
+    get_type: Some(get_type),
+    get_props: Some(get_props),
+    init_backend: Some(init_backend),
+    get_buffer_type: Some(get_buffer_type),
+    get_host_buffer_type: Some(get_host_buffer_type),
+    supports_op: Some(supports_op),
+    supports_buft: Some(supports_buft),
+    offload_op: Some(offload_op),
+    event_new: Some(event::new),
+    event_free: Some(event::free),
+    event_synchronize: Some(event::synchronize),
+};
+
+unsafe extern "C" fn get_name(device: *mut raw::Device) -> *const c_char {
+    // SAFETY: ggml's contract.
+    unsafe { Gpu::of(device) }.card.name().as_ptr()
+}
+
+unsafe extern "C" fn get_description(device: *mut raw::Device) -> *const c_char {
+    // SAFETY: ggml's contract.
+    unsafe { Gpu::of(device) }.description.as_ptr()
+}
+
+unsafe extern "C" fn get_memory(device: *mut raw::Device, free: *mut usize, total: *mut usize) {
+    // SAFETY: ggml's contract.
+    let card = unsafe { &Gpu::of(device).card };
+    let usage = card.attempt("measuring memory", || Ok(card.device.memory_usage()?));
+    let bytes = usage.map_or((0, 0), |usage| (usage.free as usize, usage.total as usize));
+    // SAFETY: ggml's contract.
+    unsafe { (*free, *total) = bytes };
+}
+
+unsafe extern "C" fn get_type(device: *mut raw::Device) -> c_int {
+    // SAFETY: ggml's contract.
+    let integrated = unsafe { Gpu::of(device) }.card.device.info().integrated;
+    if integrated { raw::DEVICE_TYPE_IGPU } else { raw::DEVICE_TYPE_GPU }
+}
+
+unsafe extern "C" fn get_props(device: *mut raw::Device, props: *mut raw::DeviceProps) {
+    let (mut memory_free, mut memory_total) = (0, 0);
+    // SAFETY: ggml's contract.
+    unsafe {
+        let gpu = Gpu::of(device);
+        get_memory(device, &mut memory_free, &mut memory_total);
+        props.write(raw::DeviceProps {
+            name: get_name(device),
+            description: get_description(device),
+            memory_free,
+            memory_total,
+            r#type: get_type(device),
+            device_id: gpu.pci_address.as_ref().map_or(ptr::null(), |address| address.as_ptr()),
+            caps: raw::DeviceCaps {
+                r#async: true,
+                host_buffer: true,
+                buffer_from_host_ptr: false,
+                events: true,
+                // With shared memory, a mapped file would hold the weights a second time.
+                mmap_support: !gpu.card.device.info().integrated,
+            },
+        });
+    }
+}
+
+unsafe extern "C" fn init_backend(device: *mut raw::Device, _: *const c_char) -> *mut raw::Backend {
+    // SAFETY: ggml's contract.
+    let gpu = unsafe { Gpu::of(device) };
+    gpu.card.attempt("creating a backend", || backend::create(gpu)).unwrap_or(ptr::null_mut())
+}
+
+unsafe extern "C" fn get_buffer_type(device: *mut raw::Device) -> *mut raw::BufferType {
+    // SAFETY: ggml's contract.
+    unsafe { Gpu::of(device) }.buffer_type.0
+}
+
+unsafe extern "C" fn get_host_buffer_type(device: *mut raw::Device) -> *mut raw::BufferType {
+    // SAFETY: ggml's contract.
+    unsafe { Gpu::of(device) }.pinned_type.0
+}
+
+unsafe extern "C" fn supports_op(device: *mut raw::Device, tensor: *const raw::Tensor) -> bool {
+    // SAFETY: ggml's contract.
+    let (card, node) = unsafe { (&Gpu::of(device).card, Gpu::of(device).node(tensor)) };
+    card.attempt("checking an op", || Ok(card.supports(node))).unwrap_or(false)
+}
+
+unsafe extern "C" fn supports_buft(device: *mut raw::Device, other: *mut raw::BufferType) -> bool {
+    // SAFETY: ggml's contract.
+    unsafe { Gpu::of(device) }.buffer_type.0 == other
+}
+
+unsafe extern "C" fn offload_op(device: *mut raw::Device, tensor: *const raw::Tensor) -> bool {
+    // SAFETY: ggml's contract.
+    let (card, node) = unsafe { (&Gpu::of(device).card, Gpu::of(device).node(tensor)) };
+    card.attempt("checking an op", || Ok(card.offloads(node))).unwrap_or(false)
+}

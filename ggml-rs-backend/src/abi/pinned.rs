@@ -1,0 +1,75 @@
+//! Buffers in page-locked host memory: ggml's own CPU buffers, over memory that we allocate.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_void};
+use std::ptr;
+use std::sync::Mutex;
+
+use ggml_rs_ffi::{BufferTypeInterface, raw};
+use ggml_rs_kernels_common::{Allocation, Memory};
+
+use super::device::Gpu;
+use super::registry::gpus;
+use crate::{error, lock};
+
+/// A cache line, which is as much as the CPU backend asks for.
+const ALIGNMENT: usize = 64;
+
+/// The live allocations by address, since a CPU buffer's context has room for nothing else.
+static ALLOCATIONS: Mutex<BTreeMap<u64, Box<dyn Allocation>>> = Mutex::new(BTreeMap::new());
+
+pub(super) const TYPE: BufferTypeInterface = BufferTypeInterface {
+    get_name: Some(get_name),
+    alloc_buffer: Some(alloc_buffer),
+    get_alignment: Some(get_alignment),
+    get_alloc_size: None,
+    is_host: Some(is_host),
+};
+
+unsafe extern "C" fn get_name(buffer_type: *mut raw::BufferType) -> *const c_char {
+    // SAFETY: ggml's contract.
+    unsafe { Gpu::of(buffer_type) }.pinned_name.as_ptr()
+}
+
+unsafe extern "C" fn alloc_buffer(
+    buffer_type: *mut raw::BufferType,
+    bytes: usize,
+) -> *mut raw::Buffer {
+    // SAFETY: ggml's contract.
+    let card = unsafe { &Gpu::of(buffer_type).card };
+    let allocate = || match card.device.allocate(Memory::Pinned, bytes as u64) {
+        Ok(memory) => {
+            let address = memory.address();
+            lock(&ALLOCATIONS).insert(address, memory);
+            // SAFETY: the memory is aligned, and stays in the map until `free_buffer`.
+            Ok(unsafe {
+                card.host.new_host_buffer(buffer_type, address as *mut c_void, bytes, free_buffer)
+            })
+        }
+        // Pageable memory is slower to copy but just as right.
+        Err(error) => {
+            tracing::warn!(
+                "{card}: using pageable memory, as {bytes} bytes cannot be pinned: {error}"
+            );
+            Ok(card.host.new_cpu_buffer(bytes))
+        }
+    };
+    card.attempt("allocating host memory", allocate).unwrap_or(ptr::null_mut())
+}
+
+unsafe extern "C" fn free_buffer(buffer: *mut raw::Buffer) {
+    let _ = error::contain(|| {
+        // SAFETY: ggml's contract.
+        let address = unsafe { gpus()[0].card.host.buffer_context(buffer) } as u64;
+        let memory = lock(&ALLOCATIONS).remove(&address);
+        drop(memory);
+    });
+}
+
+extern "C" fn get_alignment(_: *mut raw::BufferType) -> usize {
+    ALIGNMENT
+}
+
+extern "C" fn is_host(_: *mut raw::BufferType) -> bool {
+    true
+}

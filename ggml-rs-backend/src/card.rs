@@ -1,0 +1,173 @@
+//! What all the buffers and backends of one GPU share.
+
+use std::ffi::{CStr, CString};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{fmt, mem, thread};
+
+use ggml_rs_ffi::{ForeignDevice, Host, Node, OpKind};
+use ggml_rs_kernels_common::{Command, Device, Stream, Vendor};
+
+use crate::counters::{self, Counters, Fate};
+use crate::error::{self, Error};
+use crate::graph::Planner;
+use crate::settings::Settings;
+use crate::{lock, stock};
+
+/// The fewest tokens for which a product repays the upload of its weights, as ggml reckons it.
+const OFFLOAD_TOKENS: i64 = 32;
+
+pub struct Card {
+    pub host: &'static Host,
+    pub device: Arc<dyn Device>,
+    pub settings: Settings,
+    pub counters: Mutex<Counters>,
+    name: CString,
+    index: usize,
+    stock_name: &'static str,
+    stock: OnceLock<Option<ForeignDevice>>,
+    /// Idle streams for synchronous transfers, so that threads do not wait for each other's.
+    streams: Mutex<Vec<Box<dyn Stream>>>,
+    failed: AtomicBool,
+    freed_buffers: AtomicU64,
+}
+
+impl Card {
+    pub fn new(
+        host: &'static Host,
+        vendor: Vendor,
+        index: usize,
+        device: Arc<dyn Device>,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            host,
+            device,
+            settings,
+            counters: Mutex::default(),
+            name: c_string(&format!("{}{index}", vendor.name)),
+            index,
+            stock_name: vendor.stock_name,
+            stock: OnceLock::new(),
+            streams: Mutex::default(),
+            failed: AtomicBool::new(false),
+            freed_buffers: AtomicU64::new(0),
+        }
+    }
+
+    pub fn name(&self) -> &CStr {
+        &self.name
+    }
+
+    /// The stock device to delegate to. It is looked up late, since its backend may be loaded after
+    /// us, and only once, since the sizes of tensors depend on the answer.
+    pub fn stock(&self) -> Option<&ForeignDevice> {
+        let find = || {
+            let address =
+                self.device.info().pci_address.as_ref().filter(|_| self.settings.delegate);
+            let stock =
+                address.and_then(|at| stock::find(self.host, self.stock_name, at, self.index));
+            match &stock {
+                Some(stock) => tracing::info!("{self} delegates to {}", stock.name()),
+                None => tracing::info!("{self} runs its own kernels only"),
+            }
+            stock
+        };
+        self.stock.get_or_init(find).as_ref()
+    }
+
+    /// Whether a graph that holds `node` can be computed here.
+    pub fn supports(&self, node: Node<'_>) -> bool {
+        let stock_supports =
+            |node: Node<'_>| self.stock().is_some_and(|stock| stock.supports(node));
+        let planner = Planner { caps: &self.device.info().caps, stock_supports: &stock_supports };
+        let refusal = planner.admit(node).err();
+        if let Some(refusal) = refusal.filter(|_| counters::wanted()) {
+            lock(&self.counters).count(node, Fate::Refused(refusal));
+        }
+        refusal.is_none()
+    }
+
+    /// Whether `node` should run here although its weights are in host memory.
+    pub fn offloads(&self, node: Node<'_>) -> bool {
+        match self.stock() {
+            Some(stock) => stock.offloads(node),
+            None => node.kind() == OpKind::MulMat && node.shape()[1] >= OFFLOAD_TOKENS,
+        }
+    }
+
+    /// The bytes to reserve for `node`. Stock's kernels need row padding and attention scratch.
+    pub fn allocation_bytes(&self, node: Node<'_>) -> usize {
+        self.stock().map_or_else(|| node.bytes(), |stock| stock.allocation_bytes(node))
+    }
+
+    /// Runs a transfer or a fill, and waits for it.
+    ///
+    /// # Safety
+    /// The memory that `command` reaches is valid.
+    pub unsafe fn run_now(&self, command: Command) -> Result<(), Error> {
+        let idle = lock(&self.streams).pop();
+        let mut stream = idle.map_or_else(|| self.device.stream(), Ok)?;
+        // SAFETY: the caller's promise, which need only last until the wait below returns.
+        unsafe { stream.submit(&[command]) }.and(stream.wait())?;
+        lock(&self.streams).push(stream);
+        Ok(())
+    }
+
+    /// Runs `work` for a call from ggml, logging a failure or a panic.
+    pub fn attempt<T>(
+        &self,
+        what: impl fmt::Display,
+        work: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        error::contain(work).flatten().inspect_err(|error| {
+            // Logging itself panics on a thread that is exiting.
+            let _ = error::contain(|| tracing::error!("{self}: {what}: {error}"));
+        })
+    }
+
+    /// As [`attempt`](Self::attempt), for a call that cannot report: the next compute fails.
+    pub fn attempt_or_defer(&self, what: &str, work: impl FnOnce() -> Result<(), Error>) {
+        if self.attempt(what, work).is_err() {
+            self.failed.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Reports, once, that a call which could not say so has failed.
+    pub fn take_deferred(&self) -> Result<(), Error> {
+        if self.failed.swap(false, Ordering::Relaxed) { Err(Error::Earlier) } else { Ok(()) }
+    }
+
+    pub fn note_freed_buffer(&self) {
+        self.freed_buffers.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// A number that changes whenever device memory is freed.
+    pub fn freed_buffers(&self) -> u64 {
+        self.freed_buffers.load(Ordering::Relaxed)
+    }
+
+    /// Logs and resets the counters.
+    pub fn report(&self) {
+        let counters = mem::take(&mut *lock(&self.counters));
+        if counters.is_empty() {
+            return;
+        }
+        let line = format!("{self} nodes: {counters}");
+        // At exit this thread's local storage is gone, and the subscriber needs some.
+        if let Ok(thread) = thread::Builder::new().spawn(move || tracing::info!("{line}")) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl fmt::Display for Card {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name.to_string_lossy())
+    }
+}
+
+/// `text` for the host. Our names hold no nul, and the driver's came from C strings.
+pub fn c_string(text: &str) -> CString {
+    CString::new(text).unwrap_or_default()
+}

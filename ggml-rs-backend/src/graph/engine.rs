@@ -1,0 +1,206 @@
+//! Runs graphs on one stream of ours and one of stock's.
+
+use std::sync::PoisonError;
+
+use ggml_rs_ffi::{AllocationDeps, Graph, Node};
+use ggml_rs_kernels_common::{Allocation, Event, Memory, Recording, Stream};
+
+use super::cache::{Cache, Others};
+use super::fusion;
+use super::partition::Planner;
+use super::program::{self, Mode, Program, Step};
+use crate::card::Card;
+use crate::counters::{self, Counters};
+use crate::error::{self, Error};
+use crate::lock;
+use crate::stock::{Delegate, RECORDINGS};
+
+/// The state of one ggml backend.
+pub struct Engine {
+    programs: Cache<Program>,
+    runner: Runner,
+    /// The card's count of freed buffers when `programs` was last known to be valid.
+    freed_buffers: u64,
+}
+
+struct Runner {
+    card: &'static Card,
+    stream: Box<dyn Stream>,
+    stock: Option<Box<dyn Delegate>>,
+    /// Marks our work for another stream to follow.
+    fork: Box<dyn Event>,
+    /// Marks stock's work for our stream to follow.
+    join: Box<dyn Event>,
+    scratch: Option<Box<dyn Allocation>>,
+    scratch_bytes: u64,
+}
+
+impl Engine {
+    pub fn new(card: &'static Card, stock: Option<Box<dyn Delegate>>) -> Result<Self, Error> {
+        let runner = Runner {
+            card,
+            stream: card.device.stream()?,
+            stock,
+            fork: card.device.event()?,
+            join: card.device.event()?,
+            scratch: None,
+            scratch_bytes: 0,
+        };
+        Ok(Self { programs: Cache::new(), runner, freed_buffers: card.freed_buffers() })
+    }
+
+    /// Our stream. Between calls it is behind all of stock's work, so it stands for both.
+    pub fn stream(&mut self) -> &mut dyn Stream {
+        &mut *self.runner.stream
+    }
+
+    /// Holds our later work back until the work that `other` has queued is done.
+    pub fn follow(&mut self, other: &mut Self) -> Result<(), Error> {
+        other.runner.stream.signal(&*other.runner.fork)?;
+        Ok(self.runner.stream.follow(&*other.runner.fork)?)
+    }
+
+    /// Prepares `graph`, before it is allocated, for stock's fusions and ours.
+    pub fn optimize(&mut self, graph: &Graph<'_>, deps: &AllocationDeps) -> Result<(), Error> {
+        // Stock goes first, because it may reorder nodes.
+        if let Some(stock) = self.runner.stock.as_mut().filter(|_| !graph.is_empty()) {
+            stock.optimize(graph, deps)?;
+        }
+        fusion::protect_operands(graph, deps);
+        Ok(())
+    }
+
+    /// Queues the work of `graph`.
+    ///
+    /// # Safety
+    /// Its tensors are allocated on this card, and stay so until the work is done.
+    pub unsafe fn compute(&mut self, graph: &Graph<'_>) -> Result<(), Error> {
+        let card = self.runner.card;
+        card.take_deferred()?;
+        if graph.is_empty() {
+            return Ok(());
+        }
+        // A recorded copy is tied to its allocation, even if another now has the same address.
+        let freed_buffers = card.freed_buffers();
+        if self.freed_buffers != freed_buffers {
+            self.freed_buffers = freed_buffers;
+            self.programs.clear();
+        }
+        let program = match self.programs.get_or_make(graph, || self.runner.prepare(graph)) {
+            Ok(program) => program,
+            Err(error) => {
+                // The scratch memory that the programs use may be gone.
+                self.programs.clear();
+                return Err(error);
+            }
+        };
+        // SAFETY: the program was made for this graph, for which the caller vouches.
+        unsafe { self.runner.run(program, graph) }?;
+        if counters::wanted() {
+            let replayed = matches!(program.mode, Mode::Replay(_));
+            lock(&card.counters).add_run(&program.counters, replayed);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // Queued work may use the scratch memory and stock's pool. This fails as the process exits.
+        let _ = self.runner.stream.wait();
+    }
+}
+
+impl Runner {
+    fn prepare(&mut self, graph: &Graph<'_>) -> Result<(Program, Others), Error> {
+        let stock_supports = |node: Node<'_>| self.stock.as_ref().is_some_and(|s| s.supports(node));
+        let planner =
+            Planner { caps: &self.card.device.info().caps, stock_supports: &stock_supports };
+        let (mut counters, counting) = (Counters::default(), counters::wanted());
+        let units = planner.partition(graph, &mut |node, fate| {
+            if counting {
+                counters.count(node, fate);
+            }
+        })?;
+
+        let others = self.reserve_scratch(program::scratch_bytes(&units))?;
+        let steps = program::steps(units, self.scratch.as_ref().map_or(0, |s| s.address()));
+        let records = self.card.settings.replay && program::can_record(&steps, graph);
+        let mode = if records { Mode::Rehearse } else { Mode::Direct };
+        Ok((Program { steps, mode, counters }, others))
+    }
+
+    /// Growth moves the scratch memory, and so invalidates the programs that hold its address.
+    fn reserve_scratch(&mut self, bytes: u64) -> Result<Others, Error> {
+        if bytes <= self.scratch_bytes {
+            return Ok(Others::Valid);
+        }
+        self.stream.wait()?;
+        (self.scratch, self.scratch_bytes) = (None, 0);
+        let bytes = bytes.next_power_of_two();
+        self.scratch = Some(self.card.device.allocate(Memory::Device, bytes)?);
+        self.scratch_bytes = bytes;
+        Ok(Others::Invalid)
+    }
+
+    /// # Safety
+    /// `program` was made for `graph`, whose tensors are as [`Engine::compute`] asks.
+    unsafe fn run(&mut self, program: &mut Program, graph: &Graph<'_>) -> Result<(), Error> {
+        match program.mode {
+            Mode::Rehearse => program.mode = Mode::Record,
+            // SAFETY: the caller's promise.
+            Mode::Record => match unsafe { self.record(&program.steps, graph) } {
+                Ok(recording) => program.mode = Mode::Replay(recording),
+                Err(error) => {
+                    tracing::warn!("{}: running a graph without replay: {error}", self.card);
+                    program.mode = Mode::Direct;
+                }
+            },
+            Mode::Replay(_) | Mode::Direct => {}
+        }
+        // SAFETY: the caller's promise, which covers a recording of the same steps.
+        unsafe {
+            match &program.mode {
+                Mode::Replay(recording) => Ok(self.stream.replay(&**recording)?),
+                _ => self.queue(&program.steps, graph),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn record(
+        &mut self,
+        steps: &[Step],
+        graph: &Graph<'_>,
+    ) -> Result<Box<dyn Recording>, Error> {
+        let _recording = RECORDINGS.read().unwrap_or_else(PoisonError::into_inner);
+        self.stream.begin_recording()?;
+        // SAFETY: the caller's promise.
+        let queued = error::contain(|| unsafe { self.queue(steps, graph) }).flatten();
+        let recording = self.stream.end_recording();
+        queued.and(recording.map_err(Error::from))
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn queue(&mut self, steps: &[Step], graph: &Graph<'_>) -> Result<(), Error> {
+        for step in steps {
+            match step {
+                // SAFETY: the commands were lowered for the graph's tensors and our scratch memory.
+                Step::Ours(commands) => unsafe { self.stream.submit(commands) }?,
+                Step::Stock(range) => {
+                    let stock = self.stock.as_mut().ok_or(Error::NoStockBackend)?;
+                    self.stream.signal(&*self.fork)?;
+                    // SAFETY: stock accepted these nodes, and the events are the card's.
+                    let queued =
+                        unsafe { stock.compute(graph, range.clone(), &*self.fork, &*self.join) };
+                    // Even after a failure: a recording cannot end while stock's stream is astray.
+                    self.stream.follow(&*self.join)?;
+                    queued?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

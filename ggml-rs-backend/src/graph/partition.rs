@@ -1,0 +1,131 @@
+//! Gives each node to our kernels or to the stock backend.
+
+use std::ops::Range;
+
+use ggml_rs_dispatch::{Caps, Op, Plan, Refusal, Standing, plan};
+use ggml_rs_ffi::{Graph, Node, OpKind};
+
+use super::fusion::patterns;
+use super::translate::{has_work, translate, writes_nothing};
+use crate::counters::Fate;
+use crate::error::Error;
+
+const STOCK_PREFERRED: Refusal = Refusal::Unsupported("stock preferred");
+const STOCK_FUSES: Refusal = Refusal::Unsupported("stock may fuse it");
+
+/// Work for one of the two streams.
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "units are lowered as soon as they are made")]
+pub enum Unit {
+    /// One op of ours: a node, or several fused.
+    Ours(Op, Plan),
+    /// A slice of the graph for stock. It includes the views among and after its nodes, which are
+    /// part of some of stock's fusions.
+    Stock(Range<usize>),
+}
+
+/// The facts from which nodes are assigned.
+pub struct Planner<'a> {
+    pub caps: &'a Caps,
+    /// Always false where there is no stock backend.
+    pub stock_supports: &'a dyn Fn(Node<'_>) -> bool,
+}
+
+/// Our plan for the nodes at `members`.
+struct Claim {
+    members: Vec<usize>,
+    op: Op,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    /// Whether [`partition`](Self::partition) will find a place for `node`.
+    pub fn admit(&self, node: Node<'_>) -> Result<(), Refusal> {
+        if node.is_passive() || self.may_delegate(node) {
+            return Ok(());
+        }
+        let op = translate(node)?;
+        if writes_nothing(node) { Ok(()) } else { plan(&op, self.caps).map(drop) }
+    }
+
+    /// Stock's TOP_K breaks ties differently from run to run, which ours promises not to.
+    fn may_delegate(&self, node: Node<'_>) -> bool {
+        node.kind() != OpKind::TopK && (self.stock_supports)(node)
+    }
+
+    /// Splits `graph` into units, telling `note` the fate of each node that has work.
+    pub fn partition(
+        &self,
+        graph: &Graph<'_>,
+        note: &mut dyn FnMut(Node<'_>, Fate),
+    ) -> Result<Vec<Unit>, Error> {
+        let mut units = Vec::new();
+        let mut slice_start = None;
+        let mut next = 0;
+        while let Some(index) = (next..graph.len()).find(|&index| has_work(graph.node(index))) {
+            let node = graph.node(index);
+            let may_delegate = self.may_delegate(node);
+            match self.claim(graph, index, slice_start, may_delegate) {
+                Ok(Claim { members, op, plan }) => {
+                    let fate = if members.len() > 1 { Fate::Fused } else { Fate::Ours };
+                    members.iter().for_each(|&member| note(graph.node(member), fate));
+                    tracing::debug!(
+                        "{} \"{}\" and {} more: {plan}",
+                        node.op_name(),
+                        node.name(),
+                        members.len() - 1
+                    );
+                    units.extend(slice_start.take().map(|start| Unit::Stock(start..index)));
+                    units.push(Unit::Ours(op, plan));
+                    next = members[members.len() - 1] + 1;
+                }
+                Err(reason) if may_delegate => {
+                    note(node, Fate::Delegated(reason));
+                    tracing::debug!("{} \"{}\": delegated: {reason}", node.op_name(), node.name());
+                    slice_start.get_or_insert(index);
+                    next = index + 1;
+                }
+                Err(refusal) => {
+                    let (op, name) = (node.op_name(), node.name().to_owned());
+                    return Err(Error::Refused { op, name, refusal });
+                }
+            }
+        }
+        units.extend(slice_start.map(|start| Unit::Stock(start..graph.len())));
+        Ok(units)
+    }
+
+    /// The longest run from node `index` that we should compute, or why there is none.
+    fn claim(
+        &self,
+        graph: &Graph<'_>,
+        index: usize,
+        slice_start: Option<usize>,
+        may_delegate: bool,
+    ) -> Result<Claim, Refusal> {
+        let consider = |members, op| {
+            let plan = plan(&op, self.caps)?;
+            if may_delegate && plan.standing() == Standing::Fallback {
+                return Err(STOCK_PREFERRED);
+            }
+            Ok(Claim { members, op, plan })
+        };
+        let fused = patterns(graph, index)
+            .find_map(|pattern| consider(pattern.members(), Op::MulMat(pattern.fuse(graph)?)).ok());
+        if let Some(claim) = fused {
+            return Ok(claim);
+        }
+        let op = translate(graph.node(index))?;
+        if may_delegate && slice_start.is_some_and(|start| is_epilogue(graph, start..index)) {
+            return Err(STOCK_FUSES);
+        }
+        consider(vec![index], op)
+    }
+}
+
+/// Whether the node after `slice` is a gate, bias or scale on one of the slice's results.
+fn is_epilogue(graph: &Graph<'_>, slice: Range<usize>) -> bool {
+    let node = graph.node(slice.end);
+    matches!(node.kind(), OpKind::Glu | OpKind::Add | OpKind::Mul)
+        && slice.rev().any(|index| node.sources().any(|source| source == graph.node(index)))
+}

@@ -1,0 +1,75 @@
+//! A graph made ready to run.
+
+use std::ops::Range;
+
+use ggml_rs_ffi::Graph;
+use ggml_rs_kernels_common::{Command, Recording, lower};
+
+use super::partition::Unit;
+use super::translate::has_work;
+use crate::counters::Counters;
+use crate::stock::may_synchronise;
+
+/// What one stream does before the other takes over.
+pub enum Step {
+    Ours(Vec<Command>),
+    Stock(Range<usize>),
+}
+
+/// How a program runs next time.
+pub enum Mode {
+    /// Directly, once. That lets both backends load kernels and grow pools outside a recording,
+    /// and spares graphs that never come again the cost of one.
+    Rehearse,
+    /// Into a recording, and then from it.
+    Record,
+    Replay(Box<dyn Recording>),
+    /// Directly, always.
+    Direct,
+}
+
+pub struct Program {
+    pub steps: Vec<Step>,
+    pub mode: Mode,
+    /// The nodes of one run.
+    pub counters: Counters,
+}
+
+/// The scratch memory that `units` need. They run one after another, so they share it.
+pub fn scratch_bytes(units: &[Unit]) -> u64 {
+    let bytes = |unit: &Unit| match unit {
+        Unit::Ours(_, plan) => plan.scratch_bytes(),
+        Unit::Stock(_) => 0,
+    };
+    units.iter().map(bytes).max().unwrap_or(0)
+}
+
+/// Lowers `units` for the scratch memory at `scratch`.
+pub fn steps(units: Vec<Unit>, scratch: u64) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for unit in units {
+        match (unit, steps.last_mut()) {
+            (Unit::Stock(range), _) => steps.push(Step::Stock(range)),
+            (Unit::Ours(op, plan), Some(Step::Ours(commands))) => {
+                lower(&op, &plan, scratch, commands)
+            }
+            (Unit::Ours(op, plan), _) => {
+                let mut commands = Vec::new();
+                lower(&op, &plan, scratch, &mut commands);
+                steps.push(Step::Ours(commands));
+            }
+        }
+    }
+    steps
+}
+
+/// Whether there is work in `steps`, and all of it can be recorded.
+pub fn can_record(steps: &[Step], graph: &Graph<'_>) -> bool {
+    let synchronises = |step: &Step| match step {
+        Step::Ours(_) => false,
+        Step::Stock(range) => {
+            range.clone().map(|i| graph.node(i)).any(|node| has_work(node) && may_synchronise(node))
+        }
+    };
+    !steps.is_empty() && !steps.iter().any(synchronises)
+}

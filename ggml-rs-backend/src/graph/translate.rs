@@ -1,0 +1,127 @@
+//! One ggml node as an [`Op`].
+
+use ggml_rs_dispatch::{
+    Activation, Binary, Convert, GetRows, Glu, MulMat, Op, Operator, Precision, Refusal, Rope,
+    Scale, SetRows, Tensor, TopK,
+};
+use ggml_rs_ffi::{Node, OpKind, raw};
+
+pub const NO_KERNEL: Refusal = Refusal::Unsupported("no kernel");
+
+/// Whether computing `node` would change any memory.
+pub fn has_work(node: Node<'_>) -> bool {
+    !node.is_passive() && node.is_wanted() && !writes_nothing(node)
+}
+
+/// Whether `node` writes no element. The result of SET_ROWS is the whole table that it writes to.
+pub fn writes_nothing(node: Node<'_>) -> bool {
+    node.is_empty() || node.kind() == OpKind::SetRows && node.source(0).is_some_and(Node::is_empty)
+}
+
+pub fn translate(node: Node<'_>) -> Result<Op, Refusal> {
+    let input = || operand(node, 0);
+    let output = || node.describe();
+    let binary = |operator| {
+        Ok(Op::Binary(Binary {
+            operator,
+            left: input()?,
+            right: operand(node, 1)?,
+            output: output()?,
+        }))
+    };
+    Ok(match node.kind() {
+        OpKind::TopK => Op::TopK(TopK { input: input()?, output: output()? }),
+        OpKind::MulMat => Op::MulMat(product(node)?),
+        OpKind::Glu => Op::Glu(glu(node)?),
+        OpKind::Add => binary(Operator::Add)?,
+        OpKind::Mul => binary(Operator::Mul)?,
+        OpKind::Scale => Op::Scale(Scale {
+            input: input()?,
+            output: output()?,
+            factor: node.float_parameter(0),
+            bias: node.float_parameter(1),
+        }),
+        // A CPY node is a view of its second operand, with that operand's strides.
+        OpKind::Cpy | OpKind::Cont | OpKind::Dup => {
+            Op::Convert(Convert { input: input()?, output: output()? })
+        }
+        OpKind::GetRows => {
+            Op::GetRows(GetRows { table: input()?, indices: operand(node, 1)?, output: output()? })
+        }
+        OpKind::SetRows => {
+            Op::SetRows(SetRows { rows: input()?, indices: operand(node, 1)?, output: output()? })
+        }
+        OpKind::Rope => Op::Rope(Rope {
+            input: input()?,
+            positions: operand(node, 1)?,
+            frequency_factors: node.source(2).map(Node::describe).transpose()?,
+            output: output()?,
+            parameters: *node.parameters(),
+        }),
+        _ => return Err(NO_KERNEL),
+    })
+}
+
+fn operand(node: Node<'_>, index: usize) -> Result<Tensor, Refusal> {
+    node.source(index).ok_or(Refusal::Unsupported("a missing operand"))?.describe()
+}
+
+/// A MUL_MAT node. Its first parameter, the least accumulator, is always met: sums are F32.
+pub fn product(node: Node<'_>) -> Result<MulMat, Refusal> {
+    let &[_, hint, _, input_precision, ..] = node.parameters();
+    let precision = match input_precision {
+        0 | raw::PREC_Q8 | raw::PREC_Q4 => Precision::Any,
+        raw::PREC_F16 => Precision::F16,
+        raw::PREC_BF16 => Precision::BF16,
+        raw::PREC_F32 => Precision::F32,
+        _ => return Err(Refusal::Unsupported("an unknown precision")),
+    };
+    if node.source(2).is_some() {
+        return Err(Refusal::Unsupported("a third operand"));
+    }
+    Ok(MulMat {
+        precision,
+        constant_weights: node.source(0).is_some_and(Node::is_constant),
+        hadamard: hint == raw::HINT_SRC0_IS_HADAMARD,
+        ..MulMat::new(operand(node, 0)?, operand(node, 1)?, node.describe()?)
+    })
+}
+
+/// How a GLU node combines gate and up.
+pub fn activation(node: Node<'_>) -> Result<Activation, Refusal> {
+    let (alpha, limit) = (node.float_parameter(2), node.float_parameter(3));
+    match node.glu_variant() {
+        Some("SWIGLU") => Ok(Activation::SwiGlu),
+        Some("SWIGLU_CLAMP") => Ok(Activation::SwiGluClamp { limit }),
+        Some("SWIGLU_OAI") => Ok(Activation::SwiGluOai { alpha, limit }),
+        Some("GEGLU") => Ok(Activation::GeGlu),
+        _ => Err(NO_KERNEL),
+    }
+}
+
+fn glu(node: Node<'_>) -> Result<Glu, Refusal> {
+    let activation = activation(node)?;
+    let (first, output) = (operand(node, 0)?, node.describe()?);
+    let (gate, up) = match node.source(1) {
+        Some(up) => (first, up.describe()?),
+        None => {
+            let (low, high) = halves(first)?;
+            let swapped = node.parameters()[1] != 0;
+            if swapped { (high, low) } else { (low, high) }
+        }
+    };
+    if gate.shape != output.shape || up.shape != output.shape {
+        return Err(Refusal::Unsupported("operands of different shapes"));
+    }
+    Ok(Glu { gate, up, output, activation })
+}
+
+/// The first and second half of each row. ggml drops the last element of an odd row.
+fn halves(whole: Tensor) -> Result<(Tensor, Tensor), Refusal> {
+    if whole.format.is_quantized() {
+        return Err(Refusal::Format("gate", whole.format));
+    }
+    let mut low = whole;
+    low.shape[0] /= 2;
+    Ok((low, Tensor { address: low.address + low.shape[0] * low.strides[0], ..low }))
+}
