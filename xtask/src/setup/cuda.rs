@@ -1,0 +1,43 @@
+//! The CUDA toolkit, from NVIDIA's own wheels.
+
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use xshell::cmd;
+
+use super::pip;
+use super::system::{CXX, require};
+use crate::cache::setting;
+use crate::project::{Project, show};
+
+const COMPILER: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*";
+/// Where the wheels put the toolkit.
+const TOOLKIT: &str = "nvidia/cu13";
+
+/// Puts nvcc where kernels-cuda's build script looks, unless the user has named their own.
+pub fn ensure_compiler(project: &Project) -> Result<()> {
+    require(&project.sh, &[CXX])?;
+    if setting("GGML_RS_NVCC").is_none() {
+        pip::packages(project, "cuda-13.0", &[COMPILER])?;
+    }
+    Ok(())
+}
+
+/// The root of a toolkit that can build ggml's own CUDA backend, laid out as CMake expects.
+pub fn full_toolkit(project: &Project) -> Result<PathBuf> {
+    let specs = [COMPILER, "nvidia-cublas==13.0.*", "nvidia-nvml-dev==13.0.*"];
+    let folder = project.cache.entry("cuda-13.0-full", &specs.join(" "), |folder, _| {
+        pip::install(project, folder, &specs)?;
+        // Wheels hold no links, so the names that the linker looks for are missing.
+        let root = folder.join(TOOLKIT);
+        symlink("lib", root.join("lib64"))?;
+        for library in ["libcudart.so", "libcublas.so", "libcublasLt.so"] {
+            symlink(format!("{library}.13"), root.join("lib").join(library))?;
+        }
+        // Nor do they hold the driver's stub. An empty one is enough to record the dependency.
+        let stub = project.sh.create_dir(root.join("lib/stubs"))?.join("libcuda.so");
+        show(cmd!(project.sh, "g++ -shared -x c /dev/null -Wl,-soname,libcuda.so.1 -o {stub}"))
+    })?;
+    Ok(folder.join(TOOLKIT))
+}

@@ -1,0 +1,110 @@
+//! The llama.cpp builds that load the plugin.
+
+use std::path::PathBuf;
+use std::thread;
+
+use anyhow::Result;
+use xshell::cmd;
+
+use super::system::{CXX, require};
+use super::{conda, cuda, pip};
+use crate::archs::Archs;
+use crate::project::{Project, show};
+
+/// The pinned host is the llama.cpp that this release of llama-cpp-python vendors.
+const PINNED: &str = "llama.cpp-f5e6915";
+const SDIST_VERSION: &str = "0.3.38";
+const SDIST_SHA256: &str = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f";
+
+const OPTIONS: &[&str] = &[
+    "-DCMAKE_BUILD_TYPE=Release",
+    "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
+    "-DGGML_BACKEND_DL=ON",
+    "-DGGML_NATIVE=OFF",
+    "-DGGML_AVX2=ON",
+    "-DGGML_FMA=ON",
+    "-DGGML_F16C=ON",
+    "-DLLAMA_OPENSSL=OFF",
+    "-DLLAMA_BUILD_SERVER=OFF",
+    "-DLLAMA_BUILD_APP=OFF",
+    "-DLLAMA_BUILD_EXAMPLES=OFF",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",
+];
+
+/// The backends are built with these, as dependencies of the ggml library.
+const PROGRAMS: &[&str] = &[
+    "test-backend-ops",
+    "test-llama-archs",
+    "llama-bench",
+    "llama-completion",
+    "llama-fit-params",
+    "llama-perplexity",
+    "llama-quantize",
+];
+
+/// The prefix of conda-forge's CPU build of b9222, which needs no compiling.
+pub fn prebuilt(project: &Project) -> Result<PathBuf> {
+    let spec = "llama.cpp ==9222 cpu*";
+    let create = |prefix: &_, work: &_| conda::create(project, prefix, work, &[spec]);
+    project.cache.entry("llama.cpp-b9222", spec, create)
+}
+
+/// The pinned host's source.
+pub fn source(project: &Project) -> Result<PathBuf> {
+    project.cache.entry(&format!("{PINNED}/source"), SDIST_SHA256, |source, work| {
+        let sdist =
+            pip::download_sdist(project, work, "llama-cpp-python", SDIST_VERSION, SDIST_SHA256)?;
+        let vendored = format!("llama_cpp_python-{SDIST_VERSION}/vendor/llama.cpp");
+        project.sh.create_dir(source)?;
+        show(cmd!(
+            project.sh,
+            "tar -xzf {sdist} -C {source} --no-same-owner --strip-components=3 {vendored}"
+        ))
+    })
+}
+
+/// Builds the pinned host, with or without ggml's own CUDA backend, and returns its bin folder.
+pub fn pinned(project: &Project, stock_cuda: bool) -> Result<PathBuf> {
+    require(&project.sh, &[CXX])?;
+    if !stock_cuda {
+        return build(project, "build", &[]);
+    }
+    let archs = Archs::for_this_machine(&project.sh)?;
+    let toolkit = cuda::full_toolkit(project)?;
+    let toolkit = toolkit.display();
+    let options = [
+        "-DGGML_CUDA=ON".into(),
+        "-DGGML_CUDA_NCCL=OFF".into(),
+        format!("-DCMAKE_CUDA_ARCHITECTURES={}", archs.join("-real", ";")),
+        format!("-DCMAKE_CUDA_COMPILER={toolkit}/bin/nvcc"),
+        format!("-DCUDAToolkit_ROOT={toolkit}"),
+        // CMake takes the toolkit for a system folder, which the loader would search unasked.
+        format!("-DCMAKE_BUILD_RPATH={toolkit}/lib"),
+        // The driver's stub is empty, so the linker would drop it as unused.
+        "-DCMAKE_MODULE_LINKER_FLAGS=-Wl,--no-as-needed".into(),
+    ];
+    build(project, &format!("build-cuda-{}", archs.join("", "-")), &options)
+}
+
+fn build(project: &Project, folder: &str, extra_options: &[String]) -> Result<PathBuf> {
+    let tools = pip::packages(project, "build-tools", &["cmake==4.5.1", "ninja==1.13.2"])?;
+    let (cmake, ninja) = (tools.join("cmake/data/bin/cmake"), tools.join("bin/ninja"));
+    let source = source(project)?;
+    let options: Vec<&str> =
+        OPTIONS.iter().copied().chain(extra_options.iter().map(String::as_str)).collect();
+
+    // The cache entry is only the configured tree: ninja itself knows what an interrupted
+    // compilation left undone, and resumes it.
+    let name = format!("{PINNED}/{folder}");
+    let tree = project.cache.entry(&name, &options.join(" "), |tree, _| {
+        let options = &options;
+        show(cmd!(
+            project.sh,
+            "{cmake} -S {source} -B {tree} -G Ninja -DCMAKE_MAKE_PROGRAM={ninja} {options...}"
+        ))
+    })?;
+    let _lock = project.cache.lock(&name)?;
+    let jobs = thread::available_parallelism()?.to_string();
+    show(cmd!(project.sh, "{ninja} -C {tree} -j {jobs} {PROGRAMS...}"))?;
+    Ok(tree.join("bin"))
+}

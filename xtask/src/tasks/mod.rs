@@ -1,0 +1,7 @@
+//! One module for each command.
+
+pub mod demo;
+pub mod dist;
+pub mod exec;
+pub mod lint;
+pub mod test;
