@@ -47,8 +47,8 @@ impl Host {
     /// Recognises the ggml in `library`.
     pub fn recognise(library: Library) -> Result<Self, HostError> {
         let api = Api::load(&library)?;
-        let found = Fingerprint::measure(&library, &api);
-        let Some(layout) = LAYOUTS.iter().find(|layout| layout.fingerprint() == found) else {
+        let found = Fingerprint::measure(&api);
+        let Some(layout) = LAYOUTS.iter().find(|layout| layout.matches(&library, &found)) else {
             // SAFETY: the version is a constant string.
             let version = unsafe { constant((api.version)()) }.to_owned();
             return Err(HostError::UnknownLayout { version, found });

@@ -14,7 +14,7 @@ pub struct Layout {
     pub name: &'static str,
     /// `GGML_BACKEND_API_VERSION`
     pub api_version: i32,
-    /// The entries of [`MARKERS`] that the host exports.
+    /// Functions that arrived together with parts of this layout, and that the host must export.
     pub markers: &'static [&'static CStr],
     /// Whether `graph_optimize` is known to receive a third argument.
     pub optimize_params: bool,
@@ -25,9 +25,8 @@ pub struct Layout {
     pub buffer: &'static [&'static str],
 }
 
-/// Functions that arrived together with a change of layout.
-const MARKERS: &[&CStr] = &[COPIES_2D, GRAPH_UID, ALLOC_N, COPIES_N];
 const COPIES_2D: &CStr = c"ggml_backend_tensor_set_2d";
+/// Later hosts keep the `uid` of a graph but hide this function.
 const GRAPH_UID: &CStr = c"ggml_graph_next_uid";
 const ALLOC_N: &CStr = c"ggml_backend_buft_alloc_buffer_n";
 const COPIES_N: &CStr = c"ggml_backend_tensor_set_n";
@@ -53,7 +52,7 @@ pub const LAYOUTS: &[Layout] = &[
     Layout {
         name: "ggml 1.0.0",
         api_version: 3,
-        markers: &[COPIES_2D, GRAPH_UID, ALLOC_N, COPIES_N],
+        markers: &[COPIES_2D, ALLOC_N, COPIES_N],
         optimize_params: true,
         registry: REGISTRY,
         device: DEVICE,
@@ -94,14 +93,18 @@ pub struct Fingerprint {
     buffer_slots: usize,
     tensor_overhead: usize,
     tensor_name_offset: usize,
-    markers: Vec<&'static CStr>,
 }
 
 /// The `ggml_object` that precedes each tensor in a context.
 const OBJECT_BYTES: usize = 32;
 
 impl Layout {
-    pub(crate) fn fingerprint(&self) -> Fingerprint {
+    /// Whether this is the layout of `library`, whose fingerprint is `found`.
+    pub(crate) fn matches(&self, library: &Library, found: &Fingerprint) -> bool {
+        self.fingerprint() == *found && self.markers.iter().all(|m| library.symbol(m).is_some())
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
         Fingerprint {
             device_slots: self.device.len(),
             backend_slots: self.backend.len(),
@@ -109,7 +112,6 @@ impl Layout {
             buffer_slots: self.buffer.len(),
             tensor_overhead: OBJECT_BYTES + size_of::<raw::Tensor>(),
             tensor_name_offset: mem::offset_of!(raw::Tensor, name),
-            markers: self.markers.to_vec(),
         }
     }
 }
@@ -117,7 +119,7 @@ impl Layout {
 impl Fingerprint {
     /// Each getter below returns the field that follows a function table. Given words that hold
     /// their own indices in place of the struct, it returns the table's length.
-    pub(crate) fn measure(library: &Library, api: &Api) -> Self {
+    pub(crate) fn measure(api: &Api) -> Self {
         let mut indices: [usize; 128] = array::from_fn(|index| index);
         let words = indices.as_mut_ptr();
         // SAFETY: each getter only reads, or points at, one field of a struct smaller than `words`.
@@ -130,7 +132,6 @@ impl Fingerprint {
                 buffer_slots: (api.backend_buffer_get_type)(words.cast()).addr(),
                 tensor_overhead: (api.tensor_overhead)(),
                 tensor_name_offset: (api.get_name)(words.cast()).addr().wrapping_sub(words.addr()),
-                markers: MARKERS.iter().copied().filter(|m| library.symbol(m).is_some()).collect(),
             }
         }
     }
@@ -140,15 +141,14 @@ impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} device, {} backend, {} buffer type and {} buffer slots, {}-byte tensors named at \
-             {}, markers {:?}",
+            "{} device, {} backend, {} buffer type and {} buffer slots, and {}-byte tensors with \
+             the name at {}",
             self.device_slots,
             self.backend_slots,
             self.buffer_type_slots,
             self.buffer_slots,
             self.tensor_overhead.wrapping_sub(OBJECT_BYTES),
             self.tensor_name_offset,
-            self.markers
         )
     }
 }

@@ -26,6 +26,7 @@ kinds! {
     Add = "ADD",
     Mul = "MUL",
     Scale = "SCALE",
+    Fill = "FILL",
     Dup = "DUP",
     Cpy = "CPY",
     Cont = "CONT",

@@ -1,8 +1,8 @@
 //! One ggml node as an [`Op`].
 
 use ggml_rs_dispatch::{
-    Activation, Binary, Convert, GetRows, Glu, MulMat, Op, Operator, Precision, Refusal, Rope,
-    Scale, SetRows, Tensor, TopK,
+    Activation, Binary, Convert, Fill, GetRows, Glu, MulMat, Op, Operator, Precision, Refusal,
+    Rope, Scale, SetRows, Tensor, TopK,
 };
 use ggml_rs_ffi::{Node, OpKind, raw};
 
@@ -41,6 +41,7 @@ pub fn translate(node: Node<'_>) -> Result<Op, Refusal> {
             factor: node.float_parameter(0),
             bias: node.float_parameter(1),
         }),
+        OpKind::Fill => Op::Fill(Fill { output: output()?, value: node.float_parameter(0) }),
         // A CPY node is a view of its second operand, with that operand's strides.
         OpKind::Cpy | OpKind::Cont | OpKind::Dup => {
             Op::Convert(Convert { input: input()?, output: output()? })
