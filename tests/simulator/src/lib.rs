@@ -1,1 +1,8 @@
-//! A test-only GPU driver that runs the kernel source on the CPU.
+//! A test-only GPU driver that runs the kernel source on the CPU. See `docs/testing.md`.
+//!
+//! [`engine`] and [`memory`] know no vendor. `cuda` exports the CUDA driver's functions on top of
+//! them.
+
+mod cuda;
+pub mod engine;
+pub mod memory;

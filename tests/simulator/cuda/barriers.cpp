@@ -1,0 +1,86 @@
+// mbarrier and cp.async.bulk. A copy's destination is poisoned from the issue until a thread has
+// waited for the end of its phase.
+#include "sm90.h"
+#include <string.h>
+#include <vector>
+
+namespace {
+
+// What the eight bytes of a barrier hold.
+struct Barrier {
+    u16 tag;
+    u16 arrivals;
+    u16 missing;
+    u16 phase;
+};
+constexpr u16 INITIALISED = 0xba22;
+
+struct BulkCopy {
+    u8* destination;
+    u64 source;
+    u32 bytes;
+    const u64* barrier;
+    u16 phase;
+};
+
+std::vector<BulkCopy> in_flight;
+
+void check_landed() {
+    if (!in_flight.empty()) {
+        sim::fail("the block ended with a bulk copy that no thread waited for");
+    }
+}
+
+sim::BlockObserver observer([] { in_flight.clear(); }, check_landed);
+
+Barrier& state_of(u64* barrier) {
+    sim::check_shared("barrier", barrier, 8, 8);
+    Barrier& state = *reinterpret_cast<Barrier*>(barrier);
+    if (state.tag != INITIALISED) {
+        sim::fail("the barrier at offset %u is not initialised", shared_address(barrier));
+    }
+    return state;
+}
+
+} // namespace
+
+void barrier_init(u64* barrier, u32 arrivals) {
+    sim::check_shared("barrier", barrier, 8, 8);
+    *reinterpret_cast<Barrier*>(barrier) = {INITIALISED, u16(arrivals), u16(arrivals), 0};
+}
+
+void barrier_arrive(u64* barrier) {
+    Barrier& state = state_of(barrier);
+    if (--state.missing == 0) {
+        state.missing = state.arrivals;
+        ++state.phase;
+        sim::wake(barrier);
+    }
+}
+
+void barrier_wait(u64* barrier, u32 parity) {
+    if (parity > 1) {
+        sim::fail("barrier_wait with parity %u", parity);
+    }
+    const Barrier& state = state_of(barrier);
+    while (state.phase % 2 == parity) {
+        sim::sleep_on(barrier, "barrier_wait");
+    }
+    std::erase_if(in_flight, [&](const BulkCopy& copy) {
+        const bool lands = copy.barrier == barrier && copy.phase != state.phase;
+        if (lands) {
+            memcpy(copy.destination, global<const u8>(copy.source), copy.bytes);
+        }
+        return lands;
+    });
+}
+
+void bulk_copy(u8* destination, u64 source, u32 bytes, u64* barrier) {
+    sim::check_shared("bulk_copy", destination, bytes, 16);
+    if (source % 16 != 0 || bytes % 16 != 0) {
+        sim::fail("misaligned bulk_copy of %u bytes from %#lx", bytes, source);
+    }
+    memset(destination, sim::POISON, bytes);
+    in_flight.push_back({destination, source, bytes, barrier, state_of(barrier).phase});
+    barrier_arrive(barrier);
+}

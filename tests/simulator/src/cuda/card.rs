@@ -1,0 +1,131 @@
+//! The one simulated card.
+
+use std::env;
+use std::ffi::{c_char, c_int};
+
+use cudarc::driver::sys::CUdevice;
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+use cudarc::driver::sys::CUresult::{self, *};
+use ggml_rs_dispatch::{Architecture, Caps};
+
+use super::status::report;
+use super::{Out, Outcome, fail, put};
+
+/// So few that persistent grids loop even on small inputs.
+const PROCESSORS: u32 = 4;
+const DEFAULT_MEMORY_MIB: u64 = 8192;
+
+pub(super) struct Card {
+    pub(super) caps: Caps,
+    pub(super) memory_bytes: usize,
+    /// Picks the order of blocks, warps and lanes in the next launch.
+    pub(super) seed: u64,
+}
+
+impl Card {
+    pub(super) fn from_environment() -> Outcome<Self> {
+        let hides = |list: String| list.split(',').next().is_none_or(|first| first.trim() != "0");
+        if env::var("CUDA_VISIBLE_DEVICES").is_ok_and(hides) {
+            return fail(CUDA_ERROR_NO_DEVICE, "CUDA_VISIBLE_DEVICES hides the simulated card");
+        }
+        let caps = match setting("GGML_RS_SIMULATOR_ARCH", 90)? {
+            90 => Caps::H100,
+            75 => Caps::T4,
+            other => {
+                let cause = format!("GGML_RS_SIMULATOR_ARCH is {other}; it takes 90 or 75");
+                return fail(CUDA_ERROR_INVALID_VALUE, cause);
+            }
+        };
+        let mebibytes = setting("GGML_RS_SIMULATOR_MEMORY", DEFAULT_MEMORY_MIB)?;
+        Ok(Self {
+            caps: Caps { processors: PROCESSORS, ..caps },
+            memory_bytes: mebibytes.saturating_mul(1 << 20) as usize,
+            seed: setting("GGML_RS_SIMULATOR_SEED", 0)?,
+        })
+    }
+
+    pub(super) fn capability(&self) -> u32 {
+        let Architecture::Cuda(capability) = self.caps.architecture;
+        capability
+    }
+
+    fn attribute(&self, attribute: CUdevice_attribute) -> Outcome<u32> {
+        Ok(match attribute {
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => self.capability() / 10,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => self.capability() % 10,
+            CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => self.caps.processors,
+            CU_DEVICE_ATTRIBUTE_WARP_SIZE => self.caps.warp_size,
+            CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK => self.caps.max_threads,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => self.caps.shared_bytes,
+            CU_DEVICE_ATTRIBUTE_INTEGRATED => 0,
+            _ => return fail(CUDA_ERROR_NOT_SUPPORTED, format!("{attribute:?} is not simulated")),
+        })
+    }
+}
+
+/// A number from the environment, or `default` if the variable is unset or blank.
+fn setting(name: &str, default: u64) -> Outcome<u64> {
+    match env::var(name).unwrap_or_default().trim() {
+        "" => Ok(default),
+        text => text.parse().or_else(|_| {
+            fail(CUDA_ERROR_INVALID_VALUE, format!("{name} is `{text}`; it takes a whole number"))
+        }),
+    }
+}
+
+pub(super) fn check_device(device: CUdevice) -> Outcome {
+    if device == 0 { Ok(()) } else { fail(CUDA_ERROR_INVALID_DEVICE, "there is one card") }
+}
+
+/// # Safety
+/// `buffer` has room for `length` bytes.
+unsafe fn put_text(buffer: *mut c_char, length: c_int, text: &str) -> Outcome {
+    if usize::try_from(length).is_ok_and(|length| length > text.len()) {
+        // SAFETY: the text and its terminator fit.
+        unsafe {
+            buffer.copy_from(text.as_ptr().cast(), text.len());
+            buffer.add(text.len()).write(0);
+        }
+        return Ok(());
+    }
+    fail(CUDA_ERROR_INVALID_VALUE, "the buffer is too short")
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDriverGetVersion(version: Out<c_int>) -> CUresult {
+    report(put(version, 13_000))
+}
+
+exports! {
+    fn cuDeviceGetCount(_, count: Out<c_int>) {
+        put(count, 1)
+    }
+
+    fn cuDeviceGet(_, device: Out<CUdevice>, ordinal: c_int) {
+        check_device(ordinal)?;
+        put(device, ordinal)
+    }
+
+    fn cuDeviceGetAttribute(driver, value: Out<u32>, which: CUdevice_attribute, device: CUdevice) {
+        check_device(device)?;
+        put(value, driver.card.attribute(which)?)
+    }
+
+    fn cuDeviceGetName(driver, buffer: *mut c_char, length: c_int, device: CUdevice) {
+        check_device(device)?;
+        let name = format!("Simulated {} on the CPU", driver.card.caps.architecture);
+        // SAFETY: the caller gives the buffer's length.
+        unsafe { put_text(buffer, length, &name) }
+    }
+
+    fn cuDeviceGetPCIBusId(_, buffer: *mut c_char, length: c_int, device: CUdevice) {
+        check_device(device)?;
+        // SAFETY: the caller gives the buffer's length.
+        unsafe { put_text(buffer, length, "0000:FE:00.0") }
+    }
+
+    fn cuDeviceTotalMem_v2(driver, bytes: Out<usize>, device: CUdevice) {
+        check_device(device)?;
+        put(bytes, driver.card.memory_bytes)
+    }
+}

@@ -1,0 +1,165 @@
+//! Allocations, copies and fills.
+
+use std::collections::BTreeMap;
+use std::ptr;
+
+use cudarc::driver::sys::CUresult::*;
+use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype, CUstream};
+
+use super::context::check_context;
+use super::streams::Work;
+use super::{Out, Outcome, fail, put};
+use crate::memory::Guarded;
+
+const ALIGNMENT: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Device,
+    Pinned,
+}
+
+/// By first address.
+#[derive(Default)]
+pub(super) struct Allocations(BTreeMap<usize, (Place, Guarded)>);
+
+impl Allocations {
+    fn used(&self, place: Place) -> usize {
+        self.0.values().filter(|(p, _)| *p == place).map(|(_, block)| block.range().len()).sum()
+    }
+
+    fn allocate(&mut self, place: Place, bytes: usize, capacity: usize) -> Outcome<usize> {
+        check_context()?;
+        if bytes == 0 {
+            return fail(CUDA_ERROR_INVALID_VALUE, "an allocation of no bytes");
+        }
+        let fits = bytes <= capacity - self.used(place);
+        let Some(block) = fits.then(|| Guarded::new(bytes, ALIGNMENT)).flatten() else {
+            return fail(CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
+        };
+        let address = block.range().start;
+        self.0.insert(address, (place, block));
+        Ok(address)
+    }
+
+    fn free(&mut self, place: Place, address: usize) -> Outcome {
+        check_context()?;
+        if self.0.get(&address).is_none_or(|(p, _)| *p != place) {
+            return fail(CUDA_ERROR_INVALID_VALUE, format!("{address:#x} is no such allocation"));
+        }
+        self.0.remove(&address);
+        Ok(())
+    }
+
+    /// Whether the bytes are in an allocation. It is an error for them to run out of one.
+    fn holds(&self, address: usize, bytes: usize) -> Outcome<bool> {
+        let nearest = self.0.range(..=address).next_back().map(|(_, (_, block))| block.range());
+        let Some(range) = nearest.filter(|range| address <= range.end) else { return Ok(false) };
+        if bytes > range.end - address {
+            let cause = format!("{bytes} bytes at {address:#x} pass the end of {range:#x?}");
+            return fail(CUDA_ERROR_INVALID_VALUE, cause);
+        }
+        Ok(true)
+    }
+}
+
+/// Evenly spaced runs of bytes to copy. Each end is an address and a stride.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer {
+    source: (usize, usize),
+    destination: (usize, usize),
+    bytes: usize,
+    runs: usize,
+}
+
+impl Transfer {
+    pub(super) fn run(&self, memory: &Allocations) -> Outcome {
+        if self.bytes == 0 || self.runs == 0 {
+            return Ok(());
+        }
+        let holds =
+            |(address, stride)| memory.holds(address, (self.runs - 1) * stride + self.bytes);
+        if !(holds(self.source)? | holds(self.destination)?) {
+            return fail(CUDA_ERROR_INVALID_VALUE, "neither end of a copy is in an allocation");
+        }
+        for run in 0..self.runs {
+            let at = |(address, stride): (usize, usize)| (address + run * stride) as *mut u8;
+            // SAFETY: each end is in an allocation, or is host memory that the caller vouches for.
+            unsafe { ptr::copy(at(self.source), at(self.destination), self.bytes) };
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Fill {
+    address: usize,
+    bytes: usize,
+    value: u8,
+}
+
+impl Fill {
+    pub(super) fn run(&self, memory: &Allocations) -> Outcome {
+        if self.bytes == 0 {
+            return Ok(());
+        }
+        if !memory.holds(self.address, self.bytes)? {
+            return fail(CUDA_ERROR_INVALID_VALUE, "a fill outside every allocation");
+        }
+        // SAFETY: the bytes are in an allocation.
+        unsafe { ptr::write_bytes(self.address as *mut u8, self.value, self.bytes) };
+        Ok(())
+    }
+}
+
+exports! {
+    fn cuMemGetInfo_v2(driver, free: Out<usize>, total: Out<usize>) {
+        check_context()?;
+        put(free, driver.card.memory_bytes - driver.memory.used(Place::Device))?;
+        put(total, driver.card.memory_bytes)
+    }
+
+    fn cuMemAlloc_v2(driver, address: Out<usize>, bytes: usize) {
+        put(address, driver.memory.allocate(Place::Device, bytes, driver.card.memory_bytes)?)
+    }
+
+    fn cuMemHostAlloc(driver, address: Out<usize>, bytes: usize, _flags: u32) {
+        put(address, driver.memory.allocate(Place::Pinned, bytes, driver.card.memory_bytes)?)
+    }
+
+    fn cuMemFree_v2(driver, address: usize) {
+        driver.memory.free(Place::Device, address)
+    }
+
+    fn cuMemFreeHost(driver, address: usize) {
+        driver.memory.free(Place::Pinned, address)
+    }
+
+    fn cuMemcpyAsync(driver, to: usize, from: usize, bytes: usize, stream: CUstream) {
+        let transfer = Transfer { source: (from, 0), destination: (to, 0), bytes, runs: 1 };
+        driver.submit(stream, Work::Copy(transfer))
+    }
+
+    fn cuMemcpy2DAsync_v2(driver, copy: &CUDA_MEMCPY2D, stream: CUstream) {
+        let unified = [CUmemorytype::CU_MEMORYTYPE_UNIFIED; 2];
+        if [copy.srcMemoryType, copy.dstMemoryType] != unified {
+            return fail(CUDA_ERROR_NOT_SUPPORTED, "only unified addresses are simulated");
+        }
+        let is_pitch = |pitch| (copy.WidthInBytes..=i32::MAX as usize).contains(&pitch);
+        if !is_pitch(copy.srcPitch) || !is_pitch(copy.dstPitch) {
+            return fail(CUDA_ERROR_INVALID_VALUE, "a pitch is out of range");
+        }
+        let end = |address, x, y, pitch| (address as usize + x + y * pitch, pitch);
+        let transfer = Transfer {
+            source: end(copy.srcDevice, copy.srcXInBytes, copy.srcY, copy.srcPitch),
+            destination: end(copy.dstDevice, copy.dstXInBytes, copy.dstY, copy.dstPitch),
+            bytes: copy.WidthInBytes,
+            runs: copy.Height,
+        };
+        driver.submit(stream, Work::Copy(transfer))
+    }
+
+    fn cuMemsetD8Async(driver, address: usize, value: u8, bytes: usize, stream: CUstream) {
+        driver.submit(stream, Work::Fill(Fill { address, bytes, value }))
+    }
+}

@@ -1,0 +1,104 @@
+//! The CUDA driver's functions, as far as `kernels-cuda` uses them.
+//!
+//! Work runs when it is submitted, unless its stream is capturing. So a kernel's fault is the
+//! launch's own error, and later calls are unaffected.
+
+#![allow(non_snake_case)]
+
+/// Exports driver functions. Each body has the locked [`Driver`] and returns an [`Outcome`].
+macro_rules! exports {
+    ($(fn $name:ident($driver:tt $(, $argument:tt: $type:ty)* $(,)?) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> cudarc::driver::sys::CUresult {
+            $crate::cuda::enter(|$driver| $body)
+        }
+    )*};
+}
+
+mod card;
+mod context;
+mod kernels;
+mod memory;
+mod status;
+mod streams;
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use cudarc::driver::sys::CUresult::{self, *};
+
+use card::Card;
+use status::{Outcome, fail};
+
+/// Everything that exists between calls.
+struct Driver {
+    card: Card,
+    memory: memory::Allocations,
+    functions: Handles<kernels::Function>,
+    queues: streams::Queues,
+}
+
+/// `None` until `cuInit` succeeds.
+static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
+
+fn enter(body: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
+    status::report(match &mut *DRIVER.lock().unwrap_or_else(PoisonError::into_inner) {
+        Some(driver) => body(driver),
+        None => fail(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded"),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(_flags: u32) -> CUresult {
+    let mut driver = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
+    status::report(Card::from_environment().map(|card| {
+        driver.get_or_insert_with(|| Driver {
+            card,
+            memory: Default::default(),
+            functions: Default::default(),
+            queues: Default::default(),
+        });
+    }))
+}
+
+/// Objects by handle. Handles are never reused, so that a stale one is an error.
+struct Handles<T> {
+    objects: BTreeMap<usize, T>,
+    latest: usize,
+}
+
+impl<T> Default for Handles<T> {
+    fn default() -> Self {
+        // Small numbers name the default streams.
+        Self { objects: BTreeMap::new(), latest: 16 }
+    }
+}
+
+impl<T> Handles<T> {
+    fn insert<H>(&mut self, object: T) -> *mut H {
+        self.latest += 1;
+        self.objects.insert(self.latest, object);
+        self.latest as *mut H
+    }
+
+    fn get<H>(&mut self, handle: *mut H) -> Outcome<&mut T> {
+        self.objects.get_mut(&handle.addr()).map_or_else(Self::invalid, Ok)
+    }
+
+    fn remove<H>(&mut self, handle: *mut H) -> Outcome<T> {
+        self.objects.remove(&handle.addr()).map_or_else(Self::invalid, Ok)
+    }
+
+    fn invalid<R>() -> Outcome<R> {
+        fail(CUDA_ERROR_INVALID_HANDLE, format!("no such {}", std::any::type_name::<T>()))
+    }
+}
+
+/// Where a caller wants a result. A null pointer is `None`.
+type Out<'a, T> = Option<&'a mut std::mem::MaybeUninit<T>>;
+
+fn put<T>(out: Out<T>, value: T) -> Outcome {
+    let Some(out) = out else { return fail(CUDA_ERROR_INVALID_VALUE, "a null result pointer") };
+    out.write(value);
+    Ok(())
+}

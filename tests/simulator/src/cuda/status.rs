@@ -1,0 +1,44 @@
+//! Errors, and their text.
+
+use std::cell::Cell;
+use std::ffi::{CStr, CString, c_char};
+
+use cudarc::driver::sys::CUresult::{self, CUDA_SUCCESS};
+
+use super::{Out, put};
+
+pub(super) struct Failure {
+    status: CUresult,
+    cause: String,
+}
+
+pub(super) type Outcome<T = ()> = Result<T, Failure>;
+
+pub(super) fn fail<T>(status: CUresult, cause: impl Into<String>) -> Outcome<T> {
+    Err(Failure { status, cause: cause.into() })
+}
+
+thread_local! {
+    static LATEST: Cell<Option<(CUresult, &'static CStr)>> = const { Cell::new(None) };
+}
+
+/// The driver's error strings are static, so callers may keep them.
+fn leak(text: String) -> &'static CStr {
+    Box::leak(CString::new(text).unwrap_or_default().into_boxed_c_str())
+}
+
+/// The status for an outcome. The cause is kept for `cuGetErrorString`.
+pub(super) fn report(outcome: Outcome) -> CUresult {
+    let Err(Failure { status, cause }) = outcome else { return CUDA_SUCCESS };
+    LATEST.set(Some((status, leak(format!("{status:?}: {cause}")))));
+    status
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorString(status: CUresult, text: Out<*const c_char>) -> CUresult {
+    let description = match LATEST.get() {
+        Some((latest, description)) if latest == status => description,
+        _ => leak(format!("{status:?}")),
+    };
+    report(put(text, description.as_ptr()))
+}

@@ -1,0 +1,213 @@
+//! Streams, events and captured graphs.
+
+use std::collections::BTreeMap;
+
+use cudarc::driver::sys::CUresult::*;
+use cudarc::driver::sys::{CUevent, CUgraph, CUgraphExec, CUstream};
+
+use super::context::check_context;
+use super::kernels::Launch;
+use super::memory::{Fill, Transfer};
+use super::{Driver, Handles, Out, Outcome, fail, put};
+
+#[derive(Clone)]
+pub(super) enum Work {
+    Launch(Launch),
+    Copy(Transfer),
+    Fill(Fill),
+}
+
+/// A place in a capture, where a stream or an event stands.
+#[derive(Clone)]
+struct Position {
+    /// The handle of the stream on which the capture began.
+    origin: usize,
+    /// Which capture of that stream.
+    serial: u64,
+    /// For each stream, how much of the capture's work precedes this place.
+    follows: BTreeMap<usize, usize>,
+}
+
+struct Capture {
+    serial: u64,
+    /// In the order submitted, which respects every dependency, with the stream of each.
+    work: Vec<(usize, Work)>,
+    invalidated: bool,
+}
+
+struct Stream(Option<Position>);
+struct Event(Option<Position>);
+struct Graph(Vec<Work>);
+
+#[derive(Default)]
+pub(super) struct Queues {
+    streams: Handles<Stream>,
+    events: Handles<Event>,
+    graphs: Handles<Graph>,
+    executables: Handles<Graph>,
+    /// The open captures, by origin.
+    captures: BTreeMap<usize, Capture>,
+    capture_count: u64,
+}
+
+impl Queues {
+    fn capture_at(&mut self, position: &Position) -> Option<&mut Capture> {
+        self.captures.get_mut(&position.origin).filter(|c| c.serial == position.serial)
+    }
+
+    /// Where `stream` stands in an open capture.
+    fn position(&mut self, stream: CUstream) -> Outcome<Option<Position>> {
+        check_context()?;
+        let position = self.streams.get(stream)?.0.clone();
+        Ok(position.filter(|position| self.capture_at(position).is_some()))
+    }
+
+    /// Fails, and spoils the capture, if a host would wait for work that is only being recorded.
+    fn forbid_capture(&mut self, position: Option<Position>) -> Outcome {
+        let Some(position) = position else { return Ok(()) };
+        if let Some(capture) = self.capture_at(&position) {
+            capture.invalidated = true;
+        }
+        fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted on captured work")
+    }
+
+    fn follow(&mut self, stream: CUstream, event: CUevent) -> Outcome {
+        let own = self.position(stream)?;
+        let Some(mut joined) = self.events.get(event)?.0.clone() else {
+            // Only the captured work's own events may order it.
+            return match own {
+                None => Ok(()),
+                Some(_) => self.forbid_capture(own),
+            };
+        };
+        if self.capture_at(&joined).is_none() {
+            return fail(CUDA_ERROR_INVALID_VALUE, "the event belongs to a capture that has ended");
+        }
+        if let Some(own) = own {
+            if own.serial != joined.serial {
+                return fail(CUDA_ERROR_STREAM_CAPTURE_MERGE, "the event is of another capture");
+            }
+            for (stream, count) in own.follows {
+                let known = joined.follows.entry(stream).or_default();
+                *known = count.max(*known);
+            }
+        }
+        self.streams.get(stream)?.0 = Some(joined);
+        Ok(())
+    }
+
+    fn end_capture(&mut self, stream: CUstream) -> Outcome<Graph> {
+        let (Some(end), Some(capture)) =
+            (self.position(stream)?, self.captures.remove(&stream.addr()))
+        else {
+            return fail(CUDA_ERROR_ILLEGAL_STATE, "no capture began on this stream");
+        };
+        if capture.invalidated {
+            return fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier call spoiled it");
+        }
+        let is_joined = |(index, (stream, _)): (usize, &(usize, Work))| {
+            end.follows.get(stream).is_some_and(|&count| index < count)
+        };
+        if !capture.work.iter().enumerate().all(is_joined) {
+            return fail(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "another stream's work is not joined");
+        }
+        Ok(Graph(capture.work.into_iter().map(|(_, work)| work).collect()))
+    }
+}
+
+impl Driver {
+    /// Records `work` if the stream is capturing, and otherwise runs it.
+    pub(super) fn submit(&mut self, stream: CUstream, work: Work) -> Outcome {
+        let Some(mut position) = self.queues.position(stream)? else { return self.run(&work) };
+        let capture = self.queues.capture_at(&position).expect("the capture is open");
+        capture.work.push((stream.addr(), work));
+        position.follows.insert(stream.addr(), capture.work.len());
+        self.queues.streams.get(stream)?.0 = Some(position);
+        Ok(())
+    }
+
+    fn run(&mut self, work: &Work) -> Outcome {
+        match work {
+            Work::Launch(launch) => launch.run(&mut self.card),
+            Work::Copy(transfer) => transfer.run(&self.memory),
+            Work::Fill(fill) => fill.run(&self.memory),
+        }
+    }
+}
+
+exports! {
+    fn cuStreamCreate(driver, stream: Out<CUstream>, _flags: u32) {
+        check_context()?;
+        put(stream, driver.queues.streams.insert(Stream(None)))
+    }
+
+    fn cuStreamDestroy_v2(driver, stream: CUstream) {
+        driver.queues.captures.remove(&stream.addr());
+        driver.queues.streams.remove(stream).map(drop)
+    }
+
+    fn cuStreamSynchronize(driver, stream: CUstream) {
+        let position = driver.queues.position(stream)?;
+        driver.queues.forbid_capture(position)
+    }
+
+    fn cuStreamWaitEvent(driver, stream: CUstream, event: CUevent, _flags: u32) {
+        driver.queues.follow(stream, event)
+    }
+
+    fn cuEventCreate(driver, event: Out<CUevent>, _flags: u32) {
+        check_context()?;
+        put(event, driver.queues.events.insert(Event(None)))
+    }
+
+    fn cuEventDestroy_v2(driver, event: CUevent) {
+        driver.queues.events.remove(event).map(drop)
+    }
+
+    fn cuEventRecord(driver, event: CUevent, stream: CUstream) {
+        driver.queues.events.get(event)?.0 = driver.queues.position(stream)?;
+        Ok(())
+    }
+
+    fn cuEventSynchronize(driver, event: CUevent) {
+        let position = driver.queues.events.get(event)?.0.clone();
+        driver.queues.forbid_capture(position)
+    }
+
+    fn cuStreamBeginCapture_v2(driver, stream: CUstream, _mode: u32) {
+        let queues = &mut driver.queues;
+        if queues.position(stream)?.is_some() {
+            return fail(CUDA_ERROR_ILLEGAL_STATE, "the stream is already capturing");
+        }
+        queues.capture_count += 1;
+        let (origin, serial) = (stream.addr(), queues.capture_count);
+        queues.captures.insert(origin, Capture { serial, work: Vec::new(), invalidated: false });
+        queues.streams.get(stream)?.0 = Some(Position { origin, serial, follows: BTreeMap::new() });
+        Ok(())
+    }
+
+    fn cuStreamEndCapture(driver, stream: CUstream, out: Out<CUgraph>) {
+        let graph = driver.queues.end_capture(stream)?;
+        put(out, driver.queues.graphs.insert(graph))
+    }
+
+    fn cuGraphDestroy(driver, graph: CUgraph) {
+        driver.queues.graphs.remove(graph).map(drop)
+    }
+
+    fn cuGraphInstantiateWithFlags(driver, out: Out<CUgraphExec>, graph: CUgraph, _flags: u64) {
+        let work = driver.queues.graphs.get(graph)?.0.clone();
+        put(out, driver.queues.executables.insert(Graph(work)))
+    }
+
+    fn cuGraphExecDestroy(driver, executable: CUgraphExec) {
+        driver.queues.executables.remove(executable).map(drop)
+    }
+
+    fn cuGraphLaunch(driver, executable: CUgraphExec, stream: CUstream) {
+        let position = driver.queues.position(stream)?;
+        driver.queues.forbid_capture(position)?;
+        let work = driver.queues.executables.get(executable)?.0.clone();
+        work.iter().try_for_each(|work| driver.run(work))
+    }
+}

@@ -1,0 +1,89 @@
+//! Runs ops on the simulator through the same policy, lowering and driver binding as the plugin.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::sync::{Arc, LazyLock};
+use std::{env, mem};
+
+use bytemuck::Pod;
+use ggml_rs_dispatch::{Caps, Format, Op, Plan, Tensor, plan};
+use ggml_rs_kernels_common::{Allocation, Command, Device, Memory, Stream, Transfer, lower};
+
+static DEVICE: LazyLock<Arc<dyn Device>> = LazyLock::new(|| {
+    if env::var_os("GGML_RS_TEST_REAL_GPU").is_none_or(|value| value.is_empty() || value == "0") {
+        // Cargo builds the library beside the test. Its soname makes it the process's driver.
+        let path = env::current_exe().unwrap().with_file_name("libggml_rs_simulator.so");
+        // SAFETY: the library's initialisers touch only its own state.
+        mem::forget(unsafe { libloading::Library::new(path) }.expect("loading the simulator"));
+    }
+    (ggml_rs_kernels_cuda::VENDOR.enumerate)().expect("listing the cards").remove(0)
+});
+
+/// A stream on the simulated card, and the memory that a test has allocated.
+pub struct Gpu {
+    pub device: Arc<dyn Device>,
+    pub stream: Box<dyn Stream>,
+    /// What [`run`](Self::run) plans for. A test may put a lesser card's here.
+    pub caps: Caps,
+    allocations: Vec<Box<dyn Allocation>>,
+}
+
+impl Gpu {
+    pub fn new() -> Self {
+        let device = Arc::clone(&DEVICE);
+        let (stream, caps) = (device.stream().unwrap(), device.info().caps.clone());
+        Self { device, stream, caps, allocations: Vec::new() }
+    }
+
+    /// The address of new, poisoned memory, which lasts as long as `self`.
+    pub fn allocate(&mut self, bytes: u64) -> u64 {
+        let allocation = self.device.allocate(Memory::Device, bytes).unwrap();
+        let address = allocation.address();
+        self.allocations.push(allocation);
+        address
+    }
+
+    /// A new packed tensor, poisoned.
+    pub fn empty(&mut self, format: Format, shape: [u64; 4]) -> Tensor {
+        let bytes = Tensor::packed(format, shape, 0).extent().end;
+        Tensor::packed(format, shape, self.allocate(bytes))
+    }
+
+    /// A new packed tensor that holds `data`.
+    pub fn tensor<T: Pod>(&mut self, format: Format, shape: [u64; 4], data: &[T]) -> Tensor {
+        let tensor = self.empty(format, shape);
+        assert_eq!(size_of_val(data) as u64, tensor.extent().end - tensor.address);
+        self.write(tensor.address, data);
+        tensor
+    }
+
+    pub fn write<T: Pod>(&mut self, address: u64, data: &[T]) {
+        let transfer = Transfer::flat(data.as_ptr() as u64, address, size_of_val(data) as u64);
+        self.submit(&[Command::Upload(transfer)]);
+    }
+
+    /// Everything from the tensor's first byte to its last.
+    pub fn read<T: Pod>(&mut self, tensor: &Tensor) -> Vec<T> {
+        let bytes = tensor.extent().end - tensor.address;
+        let mut data = vec![T::zeroed(); (bytes as usize).div_ceil(size_of::<T>())];
+        let transfer = Transfer::flat(tensor.address, data.as_mut_ptr() as u64, bytes);
+        self.submit(&[Command::Download(transfer)]);
+        data
+    }
+
+    /// Plans, lowers and runs `op`, with poisoned scratch memory. Panics on a refusal or a fault.
+    pub fn run(&mut self, op: &Op) -> Plan {
+        let plan = plan(op, &self.caps).unwrap_or_else(|why| panic!("refused ({why}): {op:?}"));
+        let scratch = self.device.allocate(Memory::Device, plan.scratch_bytes()).unwrap();
+        let mut commands = Vec::new();
+        lower(op, &plan, scratch.address(), &mut commands);
+        self.submit(&commands);
+        plan
+    }
+
+    fn submit(&mut self, commands: &[Command]) {
+        // SAFETY: the callers keep the memory alive until this has waited.
+        let submitted = unsafe { self.stream.submit(commands) };
+        submitted.and_then(|()| self.stream.wait()).unwrap_or_else(|error| panic!("{error}"));
+    }
+}

@@ -1,0 +1,93 @@
+//! The CUDA binding against the simulated driver: memory, copies, limits and recordings.
+
+mod common;
+
+use common::Gpu;
+use ggml_rs_dispatch::{Architecture, Format, Geometry, catalogue};
+use ggml_rs_kernels_common::{Command, Error, Memory, Transfer};
+
+fn submit(gpu: &mut Gpu, command: Command) -> Result<(), Error> {
+    // SAFETY: every command here names memory that `gpu` owns, or is rejected before it runs.
+    unsafe { gpu.stream.submit(&[command]) }
+}
+
+#[test]
+fn running_out_of_memory_is_reported_and_survived() {
+    let gpu = Gpu::new();
+    let total = gpu.device.memory_usage().unwrap().total;
+    for bytes in [total + 1, u64::MAX] {
+        assert_eq!(gpu.device.allocate(Memory::Device, bytes).err(), Some(Error::OutOfMemory));
+    }
+    assert_eq!(gpu.device.allocate(Memory::Device, 1000).unwrap().address() % 256, 0);
+}
+
+#[test]
+fn a_strided_copy_leaves_the_gaps_poisoned() {
+    let mut gpu = Gpu::new();
+    let input = gpu.tensor(Format::I32, [4, 1, 1, 1], &[1, 2, 3, 4]);
+    let output = gpu.empty(Format::I32, [6, 1, 1, 1]);
+    let flat = Transfer::flat(input.address, output.address, 8);
+    submit(&mut gpu, Command::Copy(Transfer { runs: 2, destination_stride: 12, ..flat })).unwrap();
+    assert_eq!(gpu.read::<i32>(&output), [1, 2, -1, 3, 4, -1]);
+}
+
+#[test]
+fn a_fill_past_an_allocation_is_rejected() {
+    let mut gpu = Gpu::new();
+    let address = gpu.allocate(256);
+    let error = submit(&mut gpu, Command::Fill { address, bytes: 257, value: 0 }).unwrap_err();
+    assert!(error.to_string().contains("pass the end"), "{error}");
+}
+
+#[test]
+fn launch_limits_are_enforced() {
+    let mut gpu = Gpu::new();
+    let kernel = &catalogue(Architecture::Cuda(75))[0];
+    let fine = Geometry { blocks: 1, threads: kernel.max_threads, shared_bytes: 0 };
+    for geometry in [
+        Geometry { blocks: 0, ..fine },
+        Geometry { threads: kernel.max_threads + 1, ..fine },
+        Geometry { shared_bytes: gpu.caps.shared_bytes + 1, ..fine },
+    ] {
+        let error = submit(&mut gpu, Command::launch(kernel, geometry, &[0u8; 4096])).unwrap_err();
+        assert!(error.to_string().contains("the limit is"), "{error}");
+    }
+}
+
+#[test]
+fn a_recording_holds_the_work_of_joined_streams_and_runs_only_when_replayed() {
+    let (mut gpu, mut other) = (Gpu::new(), Gpu::new());
+    let first = gpu.tensor(Format::I32, [1, 1, 1, 1], &[0]);
+    let second = gpu.tensor(Format::I32, [1, 1, 1, 1], &[0]);
+    let event = gpu.device.event().unwrap();
+
+    for join in [false, true] {
+        gpu.stream.begin_recording().unwrap();
+        submit(&mut gpu, Command::Fill { address: first.address, bytes: 1, value: 7 }).unwrap();
+        gpu.stream.signal(&*event).unwrap();
+        other.stream.follow(&*event).unwrap();
+        submit(&mut other, Command::Copy(Transfer::flat(first.address, second.address, 4)))
+            .unwrap();
+        if join {
+            other.stream.signal(&*event).unwrap();
+            gpu.stream.follow(&*event).unwrap();
+        }
+        let recording = gpu.stream.end_recording();
+        assert_eq!(recording.is_ok(), join);
+        assert_eq!(gpu.read::<i32>(&second), [0]);
+        if let Ok(recording) = recording {
+            // SAFETY: `gpu` owns both tensors.
+            unsafe { gpu.stream.replay(&*recording) }.unwrap();
+        }
+    }
+    assert_eq!(gpu.read::<i32>(&second), [7]);
+}
+
+#[test]
+fn waiting_while_recording_spoils_the_recording_but_not_the_stream() {
+    let mut gpu = Gpu::new();
+    gpu.stream.begin_recording().unwrap();
+    assert!(gpu.stream.wait().is_err());
+    assert!(gpu.stream.end_recording().is_err());
+    assert_eq!(gpu.stream.wait(), Ok(()));
+}

@@ -1,0 +1,127 @@
+//! The simulator finds the mistakes that it is meant to, in the kernels of `fixtures/faults.h`.
+
+use ggml_rs_dispatch::Geometry;
+use ggml_rs_simulator::engine::Kernel;
+use ggml_rs_simulator::memory::Guarded;
+use half::f16;
+
+#[derive(Clone, Copy)]
+enum Mistake {
+    None,
+    NoBarrier,
+    NoWait,
+    NoAwaitInputs,
+    ReadPastInput,
+    WritePastShared,
+    MisalignedLoad,
+    LaneSkipsShuffle,
+    NoArrival,
+}
+
+/// Runs one block and returns the first `words` of its output.
+fn run(
+    symbol: &str,
+    (threads, shared_bytes): (u32, u32),
+    input: &[u8],
+    words: usize,
+    mistake: Mistake,
+    seed: u64,
+) -> Result<Vec<u32>, String> {
+    let buffers = [input.len(), 4 * words].map(|bytes| Guarded::new(bytes, 16).unwrap());
+    let [source, output] = buffers.each_ref().map(|buffer| buffer.range().start);
+    let arguments = [source as u64, output as u64, mistake as u64];
+    let geometry = Geometry { blocks: 1, threads, shared_bytes };
+    let kernel = Kernel::find(symbol).unwrap();
+    // SAFETY: both buffers are guarded, of these sizes, and used by nothing else.
+    unsafe {
+        input.as_ptr().copy_to(source as *mut u8, input.len());
+        kernel.run(geometry, 32, bytemuck::bytes_of(&arguments), seed)?;
+        Ok(std::slice::from_raw_parts(output as *const u32, words).to_vec())
+    }
+}
+
+/// Whether the result is right.
+fn reverse(threads: u32, mistake: Mistake, seed: u64) -> Result<bool, String> {
+    let input: Vec<u32> = (0..4 * threads).collect();
+    let bytes = bytemuck::cast_slice(&input);
+    let output = run("rs_reverse", (threads, 16 * threads), bytes, input.len(), mistake, seed)?;
+    Ok(output.iter().eq(input.iter().rev()))
+}
+
+/// Whether the result is right.
+fn product(mistake: Mistake, swizzle: bool) -> Result<bool, String> {
+    let a = |row: usize, k: usize| ((7 * row + 3 * k) % 11) as f32 - 5.0;
+    let b = |n: usize, k: usize| ((5 * n + k * k) % 13) as f32 - 6.0;
+    let stored_b = |n, at: usize| b(n, if swizzle { at ^ (n % 8 * 8) } else { at });
+    let input: Vec<u16> = (0..64 * 64)
+        .map(|i| a(i / 64, i % 64))
+        .chain((0..16 * 64).map(|i| stored_b(i / 64, i % 64)))
+        .map(|value| f16::from_f32(value).to_bits())
+        .collect();
+    let output = run("rs_product", (128, 2056), bytemuck::cast_slice(&input), 1024, mistake, 0)?;
+    let expected = (0..1024).map(|i| (0..64).map(|k| a(i / 16, k) * b(i % 16, k)).sum::<f32>());
+    Ok(output.into_iter().map(f32::from_bits).eq(expected))
+}
+
+#[track_caller]
+fn assert_fault(outcome: Result<bool, String>, words: &str) {
+    let message = outcome.expect_err("the mistake went unnoticed");
+    assert!(message.contains(words), "{message}");
+}
+
+#[test]
+fn right_kernels_give_right_results_in_any_order() {
+    for seed in 0..20 {
+        assert_eq!(reverse(256, Mistake::None, seed), Ok(true));
+    }
+    assert_eq!(product(Mistake::None, true), Ok(true));
+}
+
+#[test]
+fn a_removed_barrier_spoils_the_result_in_any_order() {
+    for seed in 0..20 {
+        assert_eq!(reverse(256, Mistake::NoBarrier, seed), Ok(false));
+    }
+}
+
+#[test]
+fn background_work_lands_only_at_its_wait() {
+    assert_eq!(reverse(256, Mistake::NoWait, 0), Ok(false));
+    assert_eq!(product(Mistake::NoWait, true), Ok(false));
+}
+
+#[test]
+fn a_wrong_tile_layout_spoils_the_result() {
+    assert_eq!(product(Mistake::None, false), Ok(false));
+}
+
+#[test]
+fn a_read_past_an_allocation_is_a_fault() {
+    assert_fault(reverse(256, Mistake::ReadPastInput, 0), "thread 255: out-of-bounds access");
+}
+
+#[test]
+fn a_write_past_shared_memory_is_a_fault() {
+    // The first reaches the guard page, and the second only the slack before it.
+    assert_fault(reverse(256, Mistake::WritePastShared, 0), "out-of-bounds access");
+    assert_fault(reverse(96, Mistake::WritePastShared, 0), "out-of-bounds write");
+}
+
+#[test]
+fn a_misaligned_vector_is_a_fault() {
+    assert_fault(reverse(256, Mistake::MisalignedLoad, 0), "misaligned access");
+}
+
+#[test]
+fn a_thread_must_await_its_inputs() {
+    assert_fault(reverse(256, Mistake::NoAwaitInputs, 0), "without calling await_inputs()");
+}
+
+#[test]
+fn a_deadlock_names_who_waits_for_what() {
+    assert_fault(
+        reverse(64, Mistake::LaneSkipsShuffle, 0),
+        "deadlock; threads 0-4 wait at a shuffle; threads 5-5 have returned",
+    );
+    assert_fault(product(Mistake::NoArrival, true), "threads 0-127 wait at barrier_wait");
+}
