@@ -19,13 +19,14 @@ unsafe impl Send for Library {}
 unsafe impl Sync for Library {}
 
 impl Library {
-    /// Loads the library at `path`.
+    /// Loads the library at `path` for good: ggml aborts if it is unloaded and loaded again.
     ///
     /// # Safety
     /// Its initialisers run, and any symbol with a ggml name must be ggml's.
     pub unsafe fn open(path: &CStr) -> Option<Self> {
         // SAFETY: the caller vouches for the library.
-        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) }).map(Self)
+        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_NODELETE) })
+            .map(Self)
     }
 
     /// The object that holds this process's ggml. The global scope is not enough, since Python's
