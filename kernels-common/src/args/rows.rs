@@ -1,1 +1,197 @@
-//! Placeholder.
+//! Arguments of the small ops' kernels, in which a thread handles one item: a run of neighbouring
+//! elements of a row.
+
+use bytemuck::{NoUninit, Pod, Zeroable};
+use ggml_rs_dispatch::{Format, Tensor};
+
+use super::{GluArgs, View};
+
+/// The length of a dimension, prepared for dividing numbers below 2^31 by multiplication
+/// (Granlund and Montgomery, 1994).
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Extent {
+    /// The divisor.
+    pub length: u32,
+    /// Its reciprocal, without the leading bit.
+    pub multiplier: u32,
+    /// Its logarithm, rounded up.
+    pub shift: u32,
+}
+
+impl Extent {
+    fn new(length: u64) -> Self {
+        let power = length.next_power_of_two();
+        let multiplier = ((power - length) << 32) / length + 1;
+        Self { length: length as u32, multiplier: multiplier as u32, shift: power.ilog2() }
+    }
+}
+
+/// A shape, counted in items.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+pub struct ItemShape {
+    /// Along each dimension.
+    pub extents: [Extent; 4],
+    /// In all.
+    pub count: u32,
+    /// Blocks in an item; the same as elements, unless the format is quantized.
+    pub blocks: u32,
+}
+
+impl ItemShape {
+    pub(crate) fn new(format: Format, [columns, i1, i2, i3]: [u64; 4], width: u64) -> Self {
+        let shape = [columns / width, i1, i2, i3];
+        Self {
+            extents: shape.map(Extent::new),
+            count: shape.iter().product::<u64>() as u32,
+            blocks: width.div_ceil(format.block_elements()) as u32,
+        }
+    }
+
+    pub(crate) fn of(tensor: &Tensor, width: u64) -> Self {
+        Self::new(tensor.format, tensor.shape, width)
+    }
+}
+
+/// A format that a kernel learns at run time.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(u64)]
+pub enum ElementFormat {
+    /// F32
+    Single,
+    /// F16
+    Half,
+    /// BF16
+    Brain,
+    /// F8_E4M3
+    Quarter,
+    /// One that the kernel knows already, or only copies.
+    Other,
+}
+
+/// A tensor and its format.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+pub struct Elements {
+    /// Where they are.
+    pub view: View,
+    /// How they are stored.
+    pub format: ElementFormat,
+}
+
+impl From<&Tensor> for Elements {
+    fn from(tensor: &Tensor) -> Self {
+        let format = match tensor.format {
+            Format::F32 => ElementFormat::Single,
+            Format::F16 => ElementFormat::Half,
+            Format::BF16 => ElementFormat::Brain,
+            Format::F8_E4M3 => ElementFormat::Quarter,
+            _ => ElementFormat::Other,
+        };
+        Self { view: tensor.into(), format }
+    }
+}
+
+/// Arguments of `glu`.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct GatedUnitArgs {
+    pub gate: View,
+    pub up: View,
+    pub output: View,
+    pub shape: ItemShape,
+    pub glu: GluArgs,
+}
+
+/// The arithmetic of `binary`.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(u64)]
+#[allow(missing_docs)]
+pub enum BinaryKind {
+    Add,
+    Multiply,
+}
+
+/// Arguments of `binary` and `binary_vectors`.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct BinaryArgs {
+    pub left: Elements,
+    pub right: Elements,
+    pub output: Elements,
+    pub shape: ItemShape,
+    pub right_shape: ItemShape,
+    pub kind: BinaryKind,
+}
+
+/// Arguments of `scale`, and of `fill`, which writes the bias alone.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct ScaleArgs {
+    pub input: Elements,
+    pub output: Elements,
+    pub shape: ItemShape,
+    pub factor: f32,
+    pub bias: f32,
+}
+
+/// One end of a transfer.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+pub struct TransferEnd {
+    /// The tensor.
+    pub elements: Elements,
+    /// The shape in whose order it is visited.
+    pub shape: ItemShape,
+    /// If present, picks the tensor's row for each row of `shape`.
+    pub indices: View,
+    /// The shape of the indices, which repeat over the planes.
+    pub index_shape: ItemShape,
+    /// 4 or 8.
+    pub index_bytes: u64,
+    /// The rows in a plane of the tensor. An index outside them moves nothing.
+    pub rows: u64,
+}
+
+/// Arguments of the kernels that move items.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+pub struct TransferArgs {
+    /// What is read.
+    pub source: TransferEnd,
+    /// What is written.
+    pub destination: TransferEnd,
+    /// For `copy_items`: the size of an item.
+    pub item_bytes: u32,
+    /// For `copy_items`: the largest power of two, up to 16, that divides it.
+    pub piece_bytes: u32,
+}
+
+/// Arguments of `rope`. `ggml_rs_dispatch::rows::RopeParameters` explains the numbers.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct RopeArgs {
+    pub input: Elements,
+    pub output: Elements,
+    pub shape: ItemShape,
+    pub positions: u64,
+    /// 0 if there are none.
+    pub frequency_factors: u64,
+    pub offset: u32,
+    pub dimensions: u32,
+    /// Elements between the starts of successive pairs.
+    pub pair_stride: u32,
+    /// Elements between the two of a pair.
+    pub partner_distance: u32,
+    pub log2_ratio: f32,
+    pub scale: f32,
+    pub extrapolation: f32,
+    pub ramp_start: f32,
+    pub ramp_length: f32,
+    pub magnitude: f32,
+}

@@ -1,0 +1,60 @@
+// Moves item i of one tensor to item i of another. Either may have its rows picked by indices, so
+// these kernels serve CPY, GET_ROWS and SET_ROWS. Threads are dealt items rather than rows, which
+// keeps them all busy on the one-element rows of a transposed V cache.
+#pragma once
+
+#include "items.h"
+
+// Finds this thread's item at one end. False if its index is outside the tensor.
+DEVICE bool locate_end(const TransferEnd& end, Position& at) {
+    at = locate_item(end.shape);
+    if (end.indices.address == 0) {
+        return true;
+    }
+    const Extent* extents = end.index_shape.extents;
+    const u64 address =
+        address_at(end.indices, {at.i1, modulo(at.i2, extents[1]), modulo(at.i3, extents[2]), 0});
+    at.i1 = end.index_bytes == 8 ? *global<const i64>(address) : *global<const i32>(address);
+    return at.i1 < end.rows;
+}
+
+// Starts a kernel, and says whether this thread has an item to move.
+DEVICE bool begin_transfer(const TransferArgs& args, Position& from, Position& to) {
+    return begin_item(args.source.shape) && locate_end(args.source, from) &&
+           locate_end(args.destination, to);
+}
+
+template <typename Piece>
+DEVICE void copy_pieces(u64 source, u64 destination, u32 bytes) {
+#pragma unroll 1
+    for (u32 done = 0; done < bytes; done += sizeof(Piece)) {
+        *global<Piece>(destination + done) = *global<const Piece>(source + done);
+    }
+}
+
+// Between tensors of one format. An item is a block, or a 16-byte vector of elements.
+DEVICE void copy_items(const TransferArgs& args) {
+    Position from, to;
+    if (!begin_transfer(args, from, to)) {
+        return;
+    }
+    const u64 source = address_at(args.source.elements.view, from);
+    const u64 destination = address_at(args.destination.elements.view, to);
+    if (args.piece_bytes == 16) {
+        copy_pieces<Vector<u32, 4>>(source, destination, args.item_bytes);
+    } else if (args.piece_bytes >= 4) {
+        copy_pieces<u32>(source, destination, args.item_bytes);
+    } else if (args.piece_bytes == 2) {
+        copy_pieces<u16>(source, destination, args.item_bytes);
+    } else {
+        copy_pieces<u8>(source, destination, args.item_bytes);
+    }
+}
+
+// Between floating-point formats. An item is an element.
+DEVICE void convert_items(const TransferArgs& args) {
+    Position from, to;
+    if (begin_transfer(args, from, to)) {
+        store_element(args.destination.elements, to, load_element(args.source.elements, from));
+    }
+}
