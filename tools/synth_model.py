@@ -136,7 +136,6 @@ def add_layer(weights: Weights, model: Model, index: int) -> None:
 
 def write(model: Model, path: Path) -> None:
     writer = GGUFWriter(path, model.architecture)
-    writer.open_output_file()
     add_metadata(writer, model)
 
     weights = Weights(writer)

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
 use crate::archs::Archs;
@@ -25,11 +25,11 @@ pub fn run(project: &Project) -> Result<()> {
     let listing = cmd!(sh, "{llama} --list-devices").ignore_status().output()?;
     // The plugin says here which GPUs it found, or why it found none.
     io::stderr().write_all(&listing.stderr)?;
-    anyhow::ensure!(listing.status.success(), "listing devices failed ({})", listing.status);
+    ensure!(listing.status.success(), "listing devices failed ({})", listing.status);
     let (device, outcome) = if lists_device(&String::from_utf8_lossy(&listing.stdout)) {
         (DEVICE, format!("on {DEVICE}, through the plugin"))
     } else {
-        ("none", "on llama.cpp's own CPU backend: the plugin found no usable NVIDIA GPU".into())
+        ("none", "on llama.cpp's own CPU backend, as the plugin has no NVIDIA GPU to offer".into())
     };
 
     eprintln!("==> Generating {outcome}");

@@ -25,7 +25,8 @@ pub fn run(project: &Project) -> Result<()> {
     let python = cmd!(sh, "python3 -c 'import sys; print(sys.implementation.cache_tag)'").read()?;
     let linters = pip::packages(project, &format!("linters-{python}"), PACKAGES)?;
 
-    show(cmd!(sh, "cargo fmt --all --check")).context("`cargo fmt --all` mends the formatting")?;
+    show(cmd!(sh, "cargo fmt --all --check"))
+        .context("checking format (`cargo fmt --all` mends it)")?;
     check_c_family(sh, &linters)?;
     check_python(project, &linters)?;
     let clippy = ["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"];
@@ -36,7 +37,7 @@ fn check_c_family(sh: &Shell, linters: &Path) -> Result<()> {
     let clang_format = linters.join("clang_format/data/bin/clang-format");
     let files = sources(sh, C_FAMILY)?;
     show(cmd!(sh, "{clang_format} --dry-run --Werror {files...}"))
-        .with_context(|| format!("`{} -i FILE` mends the formatting", clang_format.display()))
+        .with_context(|| format!("checking format (`{} -i FILE` mends it)", clang_format.display()))
 }
 
 fn check_python(project: &Project, linters: &Path) -> Result<()> {
