@@ -7,7 +7,7 @@ use libloading::Library;
 
 /// A pointer to one of ggml's opaque objects.
 pub type Handle = *mut c_void;
-pub type TensorPtr = *mut TensorHead;
+pub type TensorPtr = *mut c_void;
 pub type LogCallback = unsafe extern "C" fn(c_int, *const c_char, Handle);
 
 pub const STATUS_SUCCESS: c_int = 0;
@@ -15,15 +15,6 @@ pub const DEVICE_TYPE_GPU: c_int = 1;
 pub const DEVICE_TYPE_INTEGRATED_GPU: c_int = 2;
 pub const LOG_LEVEL_WARN: c_int = 3;
 pub const LOG_LEVEL_ERROR: c_int = 4;
-
-/// The leading fields of `ggml_tensor`.
-#[repr(C)]
-pub struct TensorHead {
-    pub format: u32,
-    pub buffer: Handle,
-    pub shape: [i64; 4],
-    pub strides: [usize; 4],
-}
 
 #[repr(C)]
 pub struct InitParams {
@@ -47,6 +38,8 @@ macro_rules! api {
     ($(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// Older hosts lack it.
+            pub ggml_prec_set_src: Option<unsafe extern "C" fn(TensorPtr, c_int, c_int) -> bool>,
         }
 
         impl Api {
@@ -56,6 +49,8 @@ macro_rules! api {
                     // unloaded.
                     $($name: *unsafe { library.get(stringify!($name)) }
                         .context(concat!("this ggml has no ", stringify!($name)))?,)*
+                    // SAFETY: as above.
+                    ggml_prec_set_src: unsafe { library.get("ggml_prec_set_src") }.ok().map(|f| *f),
                 })
             }
         }
@@ -118,6 +113,7 @@ api! {
     fn ggml_backend_buffer_get_base(Handle) -> Handle;
     fn ggml_backend_buffer_clear(Handle, u8);
     fn ggml_backend_buffer_set_usage(Handle, c_int);
+    fn ggml_backend_view_init(TensorPtr) -> c_int;
     fn ggml_backend_tensor_alloc(Handle, TensorPtr, Handle) -> c_int;
 
     fn ggml_backend_tensor_set(TensorPtr, *const u8, usize, usize);

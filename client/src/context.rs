@@ -154,7 +154,7 @@ impl<'c> Graph<'c> {
         // SAFETY: the context keeps the graph alive.
         let count = unsafe { (context.api.ggml_graph_n_nodes)(raw) };
         // SAFETY: as above, and the index is below the count.
-        (0..count)
-            .map(move |i| Tensor { context, raw: unsafe { (context.api.ggml_graph_node)(raw, i) } })
+        let node = move |index| unsafe { (context.api.ggml_graph_node)(raw, index) };
+        (0..count).map(move |index| Tensor { context, raw: node(index) })
     }
 }

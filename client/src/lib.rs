@@ -21,4 +21,4 @@ pub use context::{Buffer, Context, Graph, Usage};
 pub use device::{Backend, BufferType, Device, Event};
 pub use ggml_rs_dispatch::Format;
 pub use host::Host;
-pub use tensor::Tensor;
+pub use tensor::{Precision, Tensor};

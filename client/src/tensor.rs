@@ -2,10 +2,11 @@
 
 use std::ffi::c_int;
 
+use anyhow::{Context as _, Result, ensure};
 use bytemuck::Pod;
 
 use crate::Context;
-use crate::api::{Api, Handle, TensorPtr};
+use crate::api::{self, Api, Handle, TensorPtr};
 use crate::context::four_dimensions;
 
 /// A tensor of a [`Context`]. Ops only describe a result; a backend computes it.
@@ -13,6 +14,17 @@ use crate::context::four_dimensions;
 pub struct Tensor<'c> {
     pub(crate) context: &'c Context,
     pub(crate) raw: TensorPtr,
+}
+
+/// The narrowest form to which a product may round its activations.
+#[derive(Clone, Copy, Debug)]
+pub enum Precision {
+    /// No rounding.
+    F32 = 10,
+    /// BF16, with its range.
+    BF16 = 15,
+    /// FP16.
+    F16 = 20,
 }
 
 type BinaryOp = unsafe extern "C" fn(Handle, TensorPtr, TensorPtr) -> TensorPtr;
@@ -98,6 +110,22 @@ impl Tensor<'_> {
         });
         assert!(offset + view.bytes() <= self.bytes(), "the view reaches past its tensor");
         view
+    }
+
+    /// Points a view at its source's memory, for sources that were placed by hand.
+    pub fn attach_view(self) -> Result<Self> {
+        // SAFETY: ggml checks that this is an unattached view of an allocated tensor.
+        let status = unsafe { (self.api().ggml_backend_view_init)(self.raw) };
+        ensure!(status == api::STATUS_SUCCESS, "attaching a view returned status {status}");
+        Ok(self)
+    }
+
+    /// Limits how far this product may round its activations.
+    pub fn with_precision(self, precision: Precision) -> Result<Self> {
+        let set = self.api().ggml_prec_set_src.context("this ggml has no precision hints")?;
+        // SAFETY: the context keeps the tensor alive.
+        ensure!(unsafe { set(self.raw, precision as c_int, 1) }, "this op takes no precision");
+        Ok(self)
     }
 
     /// The bytes from its first element to the end of its last.

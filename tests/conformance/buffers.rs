@@ -1,0 +1,160 @@
+//! Memory, transfers and events, through each host's own table layouts.
+
+use anyhow::{Context as _, Result, ensure};
+use ggml_rs_client::{Backend, BufferType, Context, Format, Tensor, Usage};
+
+use crate::harness::Suite;
+
+const VALUES: usize = 1001;
+
+type Test = fn(&Backend, &Context) -> Result<()>;
+
+pub fn register(suite: &mut Suite) {
+    let tests: [(&str, Test); 8] = [
+        ("failed_allocation_leaves_the_device_usable", failed_allocation),
+        ("set_and_get_at_offsets", set_and_get),
+        ("memset_and_clear", memset_and_clear),
+        ("copy_within_the_device", copy_within_device),
+        ("copy_through_pinned_memory", copy_through_pinned),
+        ("asynchronous_transfers_keep_their_order", asynchronous_order),
+        ("asynchronous_copy_between_backends", copy_between_backends),
+        ("event_orders_two_backends", event_orders_backends),
+    ];
+    for (name, test) in tests {
+        suite
+            .on_device(name, move |backend| test(backend, &Context::new(backend.device().host())))
+            .on_every_host();
+    }
+}
+
+fn pattern(first: i32) -> Vec<i32> {
+    (first..).take(VALUES).collect()
+}
+
+/// A tensor of -1s in a buffer of its own.
+fn tensor_in(context: &Context, memory: BufferType) -> Result<Tensor<'_>> {
+    let tensor = context.tensor(Format::I32, &[VALUES]);
+    context.allocate(memory, Usage::Any)?.clear(0xFF);
+    Ok(tensor)
+}
+
+fn on_device<'c>(backend: &Backend, context: &'c Context) -> Result<Tensor<'c>> {
+    tensor_in(context, backend.device().buffer_type())
+}
+
+fn failed_allocation(backend: &Backend, context: &Context) -> Result<()> {
+    let device = backend.device();
+    let (free, total) = device.free_and_total_memory();
+    ensure!(0 < free && free <= total, "{free} of {total} bytes are free");
+    ensure!(
+        context.buffer(device.buffer_type(), 2 * total, Usage::Any).is_err(),
+        "twice the card's memory was granted"
+    );
+
+    let values = context.tensor(Format::F32, &[4]);
+    let largest = values.top_k(1);
+    context.allocate(device.buffer_type(), Usage::Compute)?;
+    values.set(&[1.0f32, 2.0, 9.0, 3.0]);
+    backend.compute(&context.graph(&[largest]))?;
+    ensure!(largest.get::<i32>() == [2]);
+    Ok(())
+}
+
+fn set_and_get(backend: &Backend, context: &Context) -> Result<()> {
+    let tensor = on_device(backend, context)?;
+    let mut expected = pattern(0);
+    tensor.set(&expected);
+    ensure!(tensor.get::<i32>() == expected);
+    tensor.set_at(401, &[7u8, 8, 9]);
+    bytemuck::cast_slice_mut(&mut expected)[401..404].copy_from_slice(&[7u8, 8, 9]);
+    ensure!(tensor.get::<i32>() == expected);
+    ensure!(tensor.get_at::<u8>(402, 2) == [8, 9]);
+    Ok(())
+}
+
+fn memset_and_clear(backend: &Backend, context: &Context) -> Result<()> {
+    let tensors = [(); 2].map(|()| context.tensor(Format::I32, &[VALUES]));
+    let buffer = context.allocate(backend.device().buffer_type(), Usage::Any)?;
+    buffer.clear(0x11);
+    tensors[1].memset(0xA5, 3, 333);
+    let mut expected = vec![0x11u8; 4 * VALUES];
+    ensure!(tensors[0].get::<u8>() == expected);
+    expected[3..336].fill(0xA5);
+    ensure!(tensors[1].get::<u8>() == expected);
+    buffer.clear(0);
+    ensure!(tensors.iter().all(|tensor| tensor.get::<i32>() == [0; VALUES]));
+    Ok(())
+}
+
+fn copy_within_device(backend: &Backend, context: &Context) -> Result<()> {
+    let (source, target) = (on_device(backend, context)?, on_device(backend, context)?);
+    source.set(&pattern(5));
+    source.copy_to(target);
+    source.set(&pattern(6));
+    ensure!(target.get::<i32>() == pattern(5));
+    Ok(())
+}
+
+fn copy_through_pinned(backend: &Backend, context: &Context) -> Result<()> {
+    let pinned = backend.device().pinned_buffer_type().context("no pinned memory is offered")?;
+    ensure!(pinned.is_host() && !backend.device().buffer_type().is_host());
+    let (source, target) = (tensor_in(context, pinned)?, tensor_in(context, pinned)?);
+    let middle = on_device(backend, context)?;
+    source.set(&pattern(5));
+    source.copy_to(middle);
+    middle.copy_to(target);
+    ensure!(target.get::<i32>() == pattern(5));
+    Ok(())
+}
+
+fn asynchronous_order(backend: &Backend, context: &Context) -> Result<()> {
+    let tensor = on_device(backend, context)?;
+    let written = [pattern(1), pattern(2)];
+    let mut read = [pattern(0), pattern(0)];
+    for (written, read) in written.iter().zip(&mut read) {
+        // SAFETY: nothing touches the data before the wait below.
+        unsafe {
+            backend.set_async(tensor, written);
+            backend.get_async(tensor, read);
+        }
+    }
+    backend.synchronize();
+    ensure!(read == written);
+    Ok(())
+}
+
+fn copy_between_backends(backend: &Backend, context: &Context) -> Result<()> {
+    let receiver = backend.device().backend()?;
+    let (source, target) = (on_device(backend, context)?, on_device(backend, context)?);
+    let (written, mut read) = (pattern(1), pattern(0));
+    // SAFETY: the receiver's work follows the sender's, and nothing touches the data until it ends.
+    unsafe {
+        backend.set_async(source, &written);
+        backend.copy_async(source, &receiver, target);
+        receiver.get_async(target, &mut read);
+    }
+    receiver.synchronize();
+    ensure!(read == written);
+    Ok(())
+}
+
+fn event_orders_backends(backend: &Backend, context: &Context) -> Result<()> {
+    let device = backend.device();
+    let (reader, was_written, was_read) = (device.backend()?, device.event()?, device.event()?);
+    let tensor = on_device(backend, context)?;
+    // The second round records the events again.
+    for written in [pattern(1), pattern(2)] {
+        let mut read = pattern(0);
+        // SAFETY: `was_read` follows both transfers, and is waited for before the data is touched.
+        unsafe {
+            backend.set_async(tensor, &written);
+            backend.record(&was_written);
+            reader.wait_for(&was_written);
+            reader.get_async(tensor, &mut read);
+        }
+        reader.record(&was_read);
+        was_read.synchronize();
+        ensure!(read == written);
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! The list of tests, and running those that use the device in processes of their own.
+//!
+//! A process has one driver, one host and one set of counters, all chosen by its environment as it
+//! starts. So for each such test this binary runs itself again, which also contains a crash.
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use ggml_rs_client::{Backend, Host};
+use libtest_mimic::{Arguments, Trial};
+
+use super::{Card, Counters, Llama, given_path, plugin_command, succeed};
+
+/// Tells a child which test's body to run.
+const CHILD_VARIABLE: &str = "GGML_RS_TEST_CHILD";
+
+type Body = Box<dyn Fn(&Backend) -> Result<()>>;
+type CounterCheck = fn(&Counters) -> bool;
+
+/// A test that drives the device through ggml's API.
+pub struct DeviceTest {
+    name: String,
+    body: Body,
+    hosts: &'static [Llama],
+    cards: &'static [Card],
+    is_large: bool,
+    counter_check: Option<CounterCheck>,
+}
+
+impl DeviceTest {
+    /// Runs it on both hosts, not just the pinned one.
+    pub fn on_every_host(&mut self) -> &mut Self {
+        self.hosts = &Llama::ALL;
+        self
+    }
+
+    /// Runs it on every simulated architecture, not just the first.
+    pub fn on_every_card(&mut self) -> &mut Self {
+        self.cards = Card::all();
+        self
+    }
+
+    /// Runs it only on a real GPU. On the simulator it is reported as ignored.
+    pub fn large(&mut self) -> &mut Self {
+        self.name += "::large";
+        self.is_large = true;
+        self
+    }
+
+    /// Requires this of the plugin's counters afterwards.
+    pub fn counting(&mut self, check: CounterCheck) -> &mut Self {
+        self.counter_check = Some(check);
+        self
+    }
+
+    /// Each host and card that it runs on, with its full name there.
+    fn variants(&self) -> impl Iterator<Item = (String, Llama, Card)> {
+        let on = move |host| {
+            self.cards
+                .iter()
+                .map(move |&card| (format!("{}::{host}::{card}", self.name), host, card))
+        };
+        self.hosts.iter().copied().flat_map(on)
+    }
+
+    fn trials(&self) -> impl Iterator<Item = Trial> {
+        self.variants().map(|(name, _, card)| {
+            let (child, check) = (name.clone(), self.counter_check);
+            let skipped = self.is_large && card != Card::Real;
+            trial(name, move || run_child(&child, card, check)).with_ignored_flag(skipped)
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Suite {
+    group: &'static str,
+    trials: Vec<Trial>,
+    device_tests: Vec<DeviceTest>,
+}
+
+impl Suite {
+    /// Adds the tests of one module, under its name.
+    pub fn group(&mut self, name: &'static str, register: fn(&mut Self)) {
+        self.group = name;
+        register(self);
+    }
+
+    /// Adds a test that runs programs itself.
+    pub fn test(&mut self, name: &str, body: impl FnOnce() -> Result<()> + Send + 'static) {
+        self.trials.push(trial(format!("{}::{name}", self.group), body));
+    }
+
+    /// Adds a test that is given a backend of our device.
+    pub fn on_device(
+        &mut self,
+        name: &str,
+        body: impl Fn(&Backend) -> Result<()> + 'static,
+    ) -> &mut DeviceTest {
+        self.device_tests.push_mut(DeviceTest {
+            name: format!("{}::{name}", self.group),
+            body: Box::new(body),
+            hosts: &[Llama::Pinned],
+            cards: &Card::all()[..1],
+            is_large: false,
+            counter_check: None,
+        })
+    }
+
+    pub fn run(mut self) -> ExitCode {
+        if let Ok(name) = env::var(CHILD_VARIABLE) {
+            let result = self.run_body(&name).inspect_err(|error| eprintln!("{error:#}"));
+            return result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        }
+        self.trials.extend(self.device_tests.iter().flat_map(DeviceTest::trials));
+        libtest_mimic::run(&Arguments::from_args(), self.trials).exit_code()
+    }
+
+    fn run_body(&self, name: &str) -> Result<()> {
+        let find = |test: &DeviceTest| test.variants().find(|variant| variant.0 == name);
+        let found = self.device_tests.iter().find_map(|test| Some((test, find(test)?.1)));
+        let (test, llama) = found.with_context(|| format!("there is no test {name}"))?;
+        let host = Host::open(&llama.folder()?)?;
+        host.load_plugin(&given_path("GGML_BACKEND_PATH")?)?;
+        (test.body)(&host.device("RS-CUDA0")?.backend()?)
+    }
+}
+
+fn trial(name: String, body: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    Trial::test(name, || body().map_err(|error| format!("{error:#}").into()))
+}
+
+fn run_child(name: &str, card: Card, check: Option<CounterCheck>) -> Result<()> {
+    let printed = succeed(plugin_command(env::current_exe()?, card)?.env(CHILD_VARIABLE, name))?;
+    let counters = Counters::read(&printed)?;
+    ensure!(check.is_none_or(|check| check(&counters)), "unexpected counters: {printed}");
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! Conformance of the shipped plugin, through real ggml hosts and with delegation off.
+//!
+//! By default the plugin runs on the simulator, and cases too large for it are reported as ignored.
+//! With `GGML_RS_TEST_GPU=1` it runs on the real driver, large cases included. The binary needs no
+//! cargo, only the `GGML_RS_TEST_*` variables that the chosen tests use.
+
+mod bench;
+mod buffers;
+mod fusion_edges;
+mod harness;
+mod loading;
+mod model;
+mod product_edges;
+mod products;
+mod refusals;
+mod replay;
+mod top_k_edges;
+mod upstream;
+
+use std::process::ExitCode;
+
+use ggml_rs_client::Format::{self, *};
+
+/// The weight formats that the plugin multiplies.
+const FORMATS: &[Format] =
+    &[F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS];
+
+fn main() -> ExitCode {
+    let mut suite = harness::Suite::default();
+    // The slowest come first, so that no core idles at the end.
+    suite.group("model", model::register);
+    suite.group("upstream", upstream::register);
+    suite.group("products", products::register);
+    suite.group("product_edges", product_edges::register);
+    suite.group("fusion_edges", fusion_edges::register);
+    suite.group("top_k_edges", top_k_edges::register);
+    suite.group("replay", replay::register);
+    suite.group("buffers", buffers::register);
+    suite.group("refusals", refusals::register);
+    suite.group("loading", loading::register);
+    suite.group("bench", bench::register);
+    suite.run()
+}

@@ -1,0 +1,129 @@
+//! Random products of ragged sizes in every format, at token counts that reach every kernel.
+//!
+//! No row count is a multiple of a tile. Where a format's blocks allow it, no depth is a multiple
+//! of 64, and an odd number of blocks leaves rows aligned to only two bytes.
+
+use ggml_rs_client::{Format, Precision};
+
+use crate::FORMATS;
+use crate::harness::product::{Addend, Product};
+use crate::harness::{Counters, Suite};
+
+pub fn register(suite: &mut Suite) {
+    for &format in FORMATS {
+        let mut add = |name: &str, cases: Vec<Product>, counters: fn(&Counters) -> bool| {
+            let check = move |backend: &_| cases.iter().try_for_each(|case| case.check(backend));
+            suite.on_device(&format!("{format}::{name}"), check).on_every_card().counting(counters);
+        };
+        let ours = |counters: &Counters| counters.of("ours", "MUL_MAT") > 0;
+        add("few_tokens", few_tokens(format), ours);
+        add("many_tokens", many_tokens(format), ours);
+        add("strided_views", strided_views(format), ours);
+        add("broadcast_planes", broadcast_planes(format), ours);
+        add("precision_hints", precision_hints(format), ours);
+        add("fused_swiglu", fused_swiglu(format), Counters::all_fused);
+        add("fused_add", fused_add(format), Counters::all_fused);
+    }
+    suite.on_device("gate_and_up_in_different_formats", |backend| {
+        for (gate, up) in [(Format::Q4_K, Format::Q6_K), (Format::F16, Format::Q8_0)] {
+            for tokens in [1, 11] {
+                Product { gate: Some(gate), ..Product::new(up, 256, 35, tokens) }.check(backend)?;
+            }
+        }
+        Ok(())
+    });
+    let each_format =
+        |backend: &_| FORMATS.iter().try_for_each(|&format| fused_swiglu(format)[0].check(backend));
+    suite
+        .on_device("each_host_names_the_same_ops", each_format)
+        .on_every_host()
+        .counting(Counters::all_fused);
+    for &format in FORMATS {
+        let check =
+            move |backend: &_| many_tiles(format).iter().try_for_each(|case| case.check(backend));
+        suite.on_device(&format!("{format}::many_tiles"), check).large();
+    }
+}
+
+fn sized(format: Format, sizes: &[(usize, usize, usize)]) -> Vec<Product> {
+    sizes.iter().map(|&(depth, rows, tokens)| Product::new(format, depth, rows, tokens)).collect()
+}
+
+/// The same small product for a few tokens and for many, varied by `vary`.
+fn both_kernels<const N: usize>(
+    format: Format,
+    vary: impl Fn(Product) -> [Product; N],
+) -> Vec<Product> {
+    sized(format, &[(77, 37, 1), (264, 9, 3), (264, 37, 13)]).into_iter().flat_map(vary).collect()
+}
+
+fn few_tokens(format: Format) -> Vec<Product> {
+    sized(
+        format,
+        &[
+            (1, 3, 1),
+            (600, 131, 1),
+            (4500, 7, 1),
+            (77, 33, 2),
+            (1300, 19, 3),
+            (264, 67, 4),
+            (2100, 1, 4),
+        ],
+    )
+}
+
+fn many_tokens(format: Format) -> Vec<Product> {
+    sized(
+        format,
+        &[
+            (1, 3, 7),
+            (600, 67, 5),
+            (2600, 5, 8),
+            (77, 261, 9),
+            (264, 1, 17),
+            (264, 33, 33),
+            (77, 131, 65),
+            (264, 19, 130),
+            (77, 21, 300),
+        ],
+    )
+}
+
+/// More tiles than a card has processors.
+fn many_tiles(format: Format) -> Vec<Product> {
+    sized(format, &[(600, 40_001, 2), (264, 20_001, 21), (264, 2_501, 700)])
+}
+
+fn strided_views(format: Format) -> Vec<Product> {
+    both_kernels(format, |case| [Product { strided: true, ..case }])
+}
+
+fn broadcast_planes(format: Format) -> Vec<Product> {
+    let planes = |case| {
+        [
+            Product { planes: [2, 1], repeats: [1, 3], ..case },
+            Product { planes: [2, 2], repeats: [2, 1], ..case },
+        ]
+    };
+    sized(format, &[(77, 11, 1), (77, 11, 6)]).into_iter().flat_map(planes).collect()
+}
+
+fn precision_hints(format: Format) -> Vec<Product> {
+    let hints = [Precision::F32, Precision::BF16, Precision::F16];
+    both_kernels(format, |case| hints.map(|hint| Product { precision: Some(hint), ..case }))
+}
+
+fn fused_swiglu(format: Format) -> Vec<Product> {
+    let cases = sized(format, &[(600, 67, 1), (77, 5, 4), (264, 67, 5), (77, 33, 140)]);
+    cases.into_iter().map(|case| Product { gate: Some(format), ..case }).collect()
+}
+
+fn fused_add(format: Format) -> Vec<Product> {
+    both_kernels(format, |case| {
+        [
+            Product { addend: Some(Addend::Bias), repeats: [2, 1], ..case },
+            Product { addend: Some(Addend::Residual), ..case },
+            Product { addend: Some(Addend::Residual), gate: Some(format), ..case },
+        ]
+    })
+}

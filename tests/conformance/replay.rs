@@ -1,0 +1,134 @@
+//! The plugin records a graph that it sees again. A replay must follow every change to the graph.
+
+use anyhow::{Context, Result, ensure};
+use ggml_rs_client::reference::{Ties, check_top_k};
+use ggml_rs_client::{Backend, Format, Usage, random};
+
+use crate::harness::constant::{self, expect_all};
+use crate::harness::product::{Addend, Product};
+use crate::harness::{Counters, Scene, Suite};
+
+/// Enough runs to rehearse a graph, record it and replay it twice.
+const RUNS: u64 = 4;
+
+pub fn register(suite: &mut Suite) {
+    let mut add = |name, test: fn(&Backend) -> Result<()>| {
+        suite.on_device(name, test).on_every_host().counting(replayed);
+    };
+    add("product_with_changing_inputs", changing_product);
+    add("top_k_with_changing_inputs", changing_top_k);
+    add("shapes_alternate", alternating_shapes);
+    add("graph_is_rebuilt_with_another_shape", rebuilt_with_another_shape);
+    add("graph_is_rebuilt_at_another_address", rebuilt_at_another_address);
+    add("each_product_waits_for_the_last", |backend| chain(backend, 128, 6, 6));
+    suite
+        .on_device("each_product_of_a_long_chain_waits", |backend| chain(backend, 4096, 32, 1000))
+        .large()
+        .counting(replayed);
+}
+
+fn replayed(counters: &Counters) -> bool {
+    counters.total("replayed") > 0
+}
+
+fn repeat(backend: &Backend, product: Product) -> Result<()> {
+    Scene::with(backend, |scene| {
+        let built = product.build(scene)?;
+        (0..RUNS).try_for_each(|seed| built.check(scene, seed))
+    })
+}
+
+fn changing_product(backend: &Backend) -> Result<()> {
+    [1, 9].into_iter().try_for_each(|tokens| {
+        let plain = Product::new(Format::Q4_K, 256, 19, tokens);
+        repeat(
+            backend,
+            Product { gate: Some(Format::Q4_K), addend: Some(Addend::Residual), ..plain },
+        )
+    })
+}
+
+/// The rows are long enough to need scratch memory, which each run must find as it expects.
+fn changing_top_k(backend: &Backend) -> Result<()> {
+    let (columns, rows, k) = (70_001, 2, 40);
+    Scene::with(backend, |scene| {
+        let input = scene.input(&[columns, rows])?;
+        let output = scene.place(input.top_k(k))?;
+        let graph = scene.graph(output)?;
+        (0..RUNS).try_for_each(|seed| {
+            let values = random::values(columns * rows, seed, random::normal);
+            input.set(&values);
+            output.poison();
+            scene.compute(&graph)?;
+            check_top_k(&values, columns, &output.get(), k, Ties::LowestIndex)
+        })
+    })
+}
+
+/// Each graph is recorded before the next makes the scratch memory grow, and then they take turns.
+fn alternating_shapes(backend: &Backend) -> Result<()> {
+    Scene::with(backend, |scene| {
+        let mut graphs = Vec::new();
+        for (depth, tokens) in [(64, 1), (64, 6), (512, 40)] {
+            graphs.push(Product::new(Format::Q8_0, depth, 19, tokens).build(scene)?);
+            for seed in 0..RUNS {
+                graphs.iter().try_for_each(|built| built.check(scene, seed))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Each context is likely to reuse the last one's memory, so pointers alone cannot tell them apart.
+fn rebuilt_with_another_shape(backend: &Backend) -> Result<()> {
+    [(19, 2), (18, 2), (19, 3), (19, 7), (19, 2)].into_iter().try_for_each(|(rows, tokens)| {
+        repeat(backend, Product::new(Format::Q8_0, 64, rows, tokens))
+    })
+}
+
+/// Nothing is freed here: only the address of one operand tells the graphs apart.
+fn rebuilt_at_another_address(backend: &Backend) -> Result<()> {
+    Scene::with(backend, |scene| {
+        let weights = constant::weights(scene, Format::Q8_0, &[64, 8], 1.0)?;
+        let outputs = scene.buffer(256, Usage::Compute)?;
+        for value in [1.0, 2.0, 3.0] {
+            let output = weights.mul_mat(constant::input(scene, &[64, 1], value)?);
+            outputs.place(output, 0)?;
+            let graph = scene.graph(output)?;
+            for _ in 0..RUNS {
+                output.poison();
+                scene.compute(&graph)?;
+                expect_all(&output.get(), 64.0 * value)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Kernels may start before the previous one ends. One that reads too early sees the last run's
+/// values, which differ because the input alternates.
+fn chain(backend: &Backend, width: usize, length: usize, runs: usize) -> Result<()> {
+    Scene::with(backend, |scene| {
+        let weights = constant::weights(scene, Format::Q8_0, &[width, width], 1.0 / width as f32)?;
+        [1, 8].into_iter().try_for_each(|tokens| {
+            let input = scene.input(&[width, tokens])?;
+            let output =
+                (0..length).try_fold(input, |last, _| scene.place(weights.mul_mat(last)))?;
+            let graph = scene.graph(output)?;
+            let mut first_results = [None, None];
+            for run in 0..runs {
+                let value = (1 + run % 2) as f32;
+                constant::fill(input, value);
+                backend.compute(&graph)?;
+                let actual = output.get::<f32>();
+                expect_all(&actual, value)
+                    .with_context(|| format!("{tokens} tokens, run {run}"))?;
+                ensure!(
+                    *first_results[run % 2].get_or_insert(actual.clone()) == actual,
+                    "run {run} differs from the first"
+                );
+            }
+            scene.compute(&graph)
+        })
+    })
+}

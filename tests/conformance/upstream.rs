@@ -1,0 +1,61 @@
+//! Subsets of llama.cpp's own, unmodified `test-backend-ops`, small enough for the simulator.
+
+use anyhow::{Context, Result, ensure};
+use regex_lite::Regex;
+
+use crate::FORMATS;
+use crate::harness::{Card, Counters, Llama, Suite, succeed};
+
+/// The formats in which a KV cache is usually kept.
+const CACHE_FORMATS: &str = "(f32|f16|bf16|q8_0|q4_0)";
+/// ggml's number for this variant of GLU.
+const SWIGLU: u32 = 2;
+
+pub fn register(suite: &mut Suite) {
+    let weights = FORMATS.iter().map(|format| format.name()).collect::<Vec<_>>().join("|");
+    let cache = CACHE_FORMATS;
+    let subsets = [
+        ("MUL_MAT", format!("^type_a=({weights}),type_b=f32,m=16,n=\\d+,k=(4|256),")),
+        (
+            "MUL_MAT_FUSION",
+            format!(
+                "^type=({weights}),glu_op={SWIGLU},m=\\d,n=32,.*use_id=0,.*with_bias=0,with_gate=1,with_lane_scale=0"
+            ),
+        ),
+        ("TOP_K", r"ne=\[(\d{1,4}|16395|33024|131083),[12],".into()),
+        ("SWIGLU", ".".into()),
+        ("SET_ROWS", format!("^type_src=f32,type_dst={cache},")),
+        ("GET_ROWS", format!(r"^type={cache},n=\d{{1,3}},m=\d,")),
+        (
+            "CPY",
+            format!(r"^type_src=(f32,type_dst={cache}|{cache},type_dst=f32),ne_src=\[256,\d,\d,"),
+        ),
+        ("ADD", r"^type=f(16|32),ne=\[10,5,".into()),
+        ("MUL", r"^type=f(16|32),ne=\[10,5,".into()),
+        ("SCALE", "^type=f32,".into()),
+        ("ROPE", r"^type=f(16|32),ne_a=\[(128,32|80,32|64,8),2,1\],n_dims=\d+,mode=[02],".into()),
+    ];
+    for (op, parameters) in subsets {
+        suite.test(&format!("{op}::{}", Card::main()), move || run_subset(op, &parameters));
+    }
+}
+
+fn run_subset(op: &str, parameters: &str) -> Result<()> {
+    let mut command = Llama::Pinned.command("test-backend-ops", Card::main())?;
+    let printed = succeed(command.args(["test", "-b", "RS-CUDA0", "-o", op, "-p", parameters]))?;
+    let refused: Vec<_> =
+        printed.stdout.lines().filter(|line| line.contains("not supported")).collect();
+    ensure!(refused.is_empty(), "refused:\n{}\n{}", refused.join("\n"), printed.stderr);
+
+    let counts = Regex::new(r"(\d+)/(\d+) tests passed")?.captures(&printed.stdout);
+    let counts = counts.with_context(|| format!("no count of passes: {printed}"))?;
+    let (passed, ran) = (counts[1].parse::<u64>()?, counts[2].parse::<u64>()?);
+    ensure!(passed > 0 && passed == ran, "{printed}");
+
+    let counters = Counters::read(&printed)?;
+    ensure!(counters.total("ours") > 0, "{passed} cases passed, but {counters:?}");
+    if op == "MUL_MAT_FUSION" {
+        ensure!(counters.of("fused", "GLU") == passed, "{passed} cases passed, but {counters:?}");
+    }
+    Ok(())
+}

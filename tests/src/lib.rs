@@ -1,1 +1,0 @@
-//! Conformance tests through real ggml hosts.
