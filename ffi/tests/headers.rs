@@ -96,7 +96,10 @@ fn slots_and_the_fields_around_them_match() {
     assert_in_c(&facts);
 }
 
-const INTERFACES: [(&str, &[(&str, &[&str], &str)]); 5] = [
+/// A name, the argument types and the result type.
+type Slot = (&'static str, &'static [&'static str], &'static str);
+
+const INTERFACES: [(&str, &[Slot]); 5] = [
     ("ggml_backend_reg_i", RegistryInterface::SLOTS),
     ("ggml_backend_device_i", DeviceInterface::SLOTS),
     ("ggml_backend_i", BackendInterface::SLOTS),

@@ -11,6 +11,8 @@ mod graph;
 mod logging;
 mod settings;
 mod stock;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::c_int;
 use std::ptr;

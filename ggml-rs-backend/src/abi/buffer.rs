@@ -140,12 +140,11 @@ unsafe extern "C" fn init_tensor(
     let zero_padding = || {
         let bytes = card.allocation_bytes(node).saturating_sub(node.bytes()) as u64;
         let address = node.address() + node.bytes() as u64;
-        // SAFETY: ggml reserved the padding when it placed the tensor.
-        if bytes > 0 {
-            unsafe { card.run_now(Command::Fill { address, bytes, value: 0 }) }
-        } else {
-            Ok(())
+        if bytes == 0 {
+            return Ok(());
         }
+        // SAFETY: ggml reserved the padding when it placed the tensor.
+        unsafe { card.run_now(Command::Fill { address, bytes, value: 0 }) }
     };
     card.attempt("padding a tensor", zero_padding)
         .map_or_else(|e| e.status(), |()| raw::STATUS_SUCCESS)

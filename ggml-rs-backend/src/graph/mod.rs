@@ -5,12 +5,12 @@
 //!                                                                      `-- cache
 //! ```
 
-mod cache;
+pub mod cache;
 mod engine;
-mod fusion;
-mod partition;
+pub mod fusion;
+pub mod partition;
 mod program;
-mod translate;
+pub mod translate;
 
 pub use engine::Engine;
 pub use partition::Planner;

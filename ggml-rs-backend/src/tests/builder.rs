@@ -1,0 +1,170 @@
+//! Graphs built by the pinned host's own functions, with made-up device addresses.
+
+use std::cell::Cell;
+use std::ffi::{CString, c_int, c_void};
+use std::sync::LazyLock;
+use std::{env, ptr};
+
+use ggml_rs_dispatch::Format;
+use ggml_rs_ffi::{Graph, Host, Library, Node, raw};
+
+pub static HOST: LazyLock<Host> = LazyLock::new(|| {
+    let folder = env::var("GGML_RS_TEST_HOST");
+    let folder = folder.expect("GGML_RS_TEST_HOST is not set: run `cargo xtask test`");
+    let path = CString::new(format!("{folder}/libggml-base.so")).unwrap();
+    // SAFETY: it is ggml.
+    Host::recognise(unsafe { Library::open(&path) }.expect("the pinned host")).unwrap()
+});
+
+/// Calls a function of the host, which takes the arguments' types.
+macro_rules! ggml {
+    ($name:literal($($argument:expr),*)) => {{
+        let address = HOST.library().symbol($name).unwrap().as_ptr();
+        // SAFETY: each use follows the declaration in ggml's headers.
+        let function = unsafe {
+            std::mem::transmute::<*mut c_void, extern "C" fn($(ggml!(@infer $argument)),*) -> _>(address)
+        };
+        function($($argument),*)
+    }};
+    (@infer $argument:expr) => { _ };
+}
+
+/// A tensor of a [`Builder`], used only while that lives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(transparent)]
+pub struct Tensor(*mut raw::Tensor);
+
+impl Tensor {
+    pub fn node(self) -> Node<'static> {
+        // SAFETY: the tests keep the builder, and make their edits before they take nodes.
+        unsafe { Node::new(&HOST, self.0) }
+    }
+
+    pub fn edit(self, change: impl FnOnce(&mut raw::Tensor)) -> Self {
+        // SAFETY: as for `node`.
+        change(unsafe { &mut *self.0 });
+        self
+    }
+
+    /// Moves the tensor to `offset` bytes after the start of `other`.
+    pub fn place_on(self, other: Self, offset: u64) -> Self {
+        self.edit(|tensor| tensor.data = (other.node().address() + offset) as *mut c_void)
+    }
+}
+
+/// The width of the tests' model.
+pub const WIDTH: i64 = 4096;
+
+pub struct Builder {
+    context: *mut c_void,
+    weights: *mut raw::Buffer,
+    next_address: Cell<u64>,
+}
+
+impl Builder {
+    pub fn new() -> Self {
+        #[repr(C)]
+        struct Params {
+            bytes: usize,
+            memory: *mut c_void,
+            no_alloc: bool,
+        }
+        let params = Params { bytes: 4 << 20, memory: ptr::null_mut(), no_alloc: true };
+        let weights = HOST.new_cpu_buffer(0);
+        let () = ggml!(c"ggml_backend_buffer_set_usage"(weights, raw::USAGE_WEIGHTS));
+        Self { context: ggml!(c"ggml_init"(params)), weights, next_address: Cell::new(1 << 32) }
+    }
+
+    fn allocated(&self, tensor: Tensor) -> Tensor {
+        let bytes = tensor.node().bytes().next_multiple_of(256) as u64;
+        let address = self.next_address.replace(self.next_address.get() + bytes);
+        tensor.edit(|tensor| tensor.data = address as *mut c_void)
+    }
+
+    pub fn tensor(&self, format: Format, [a, b, c]: [i64; 3]) -> Tensor {
+        self.allocated(ggml!(c"ggml_new_tensor_3d"(self.context, format as u32, a, b, c)))
+    }
+
+    pub fn tokens(&self, count: i64) -> Tensor {
+        self.tensor(Format::F32, [WIDTH, count, 1])
+    }
+
+    pub fn weights(&self, format: Format) -> Tensor {
+        self.tensor(format, [WIDTH, WIDTH, 1]).edit(|tensor| tensor.buffer = self.weights)
+    }
+
+    pub fn mul_mat(&self, weights: Tensor, input: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_mul_mat"(self.context, weights, input)))
+    }
+
+    /// A product with fresh Q4_K weights.
+    pub fn project(&self, input: Tensor) -> Tensor {
+        self.mul_mat(self.weights(Format::Q4_K), input)
+    }
+
+    /// A product with two of eight experts for each of `tokens`.
+    pub fn experts(&self, format: Format, tokens: i64) -> Tensor {
+        let weights = self.tensor(format, [256, 256, 8]);
+        let input = self.tensor(Format::F32, [256, 1, tokens]);
+        let ids = self.tensor(Format::I32, [2, tokens, 1]);
+        self.allocated(ggml!(c"ggml_mul_mat_id"(self.context, weights, input, ids)))
+    }
+
+    pub fn swiglu(&self, gate: Tensor, up: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_swiglu_split"(self.context, gate, up)))
+    }
+
+    pub fn swiglu_oai(&self, gate: Tensor, up: Tensor, alpha: f32, limit: f32) -> Tensor {
+        self.allocated(ggml!(c"ggml_swiglu_oai"(self.context, gate, up, alpha, limit)))
+    }
+
+    pub fn reglu(&self, gate: Tensor, up: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_reglu_split"(self.context, gate, up)))
+    }
+
+    /// SWIGLU over the halves of each row.
+    pub fn swiglu_halves(&self, both: Tensor, swapped: bool) -> Tensor {
+        const SWIGLU: c_int = 2;
+        self.allocated(ggml!(c"ggml_glu"(self.context, both, SWIGLU, swapped)))
+    }
+
+    pub fn add(&self, left: Tensor, right: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_add"(self.context, left, right)))
+    }
+
+    pub fn norm(&self, input: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_rms_norm"(self.context, input, 1e-5f32)))
+    }
+
+    pub fn top_k(&self, input: Tensor, k: c_int) -> Tensor {
+        self.allocated(ggml!(c"ggml_top_k"(self.context, input, k)))
+    }
+
+    pub fn view(&self, whole: Tensor) -> Tensor {
+        ggml!(c"ggml_reshape"(self.context, whole, whole))
+    }
+
+    /// The graph that computes `outputs`, in that order.
+    pub fn graph(&self, outputs: &[Tensor]) -> Graph<'static> {
+        self.graph_with_uid(outputs, 0)
+    }
+
+    pub fn graph_with_uid(&self, outputs: &[Tensor], uid: u64) -> Graph<'static> {
+        let graph: *mut raw::Graph = ggml!(c"ggml_new_graph_custom"(self.context, 32usize, false));
+        for &output in outputs {
+            let () = ggml!(c"ggml_build_forward_expand"(graph, output));
+        }
+        // SAFETY: the graph lives in the context, which the tests keep.
+        unsafe {
+            (*graph).uid = uid;
+            Graph::new(&HOST, graph)
+        }
+    }
+}
+
+impl Drop for Builder {
+    fn drop(&mut self) {
+        let () = ggml!(c"ggml_free"(self.context));
+        let () = ggml!(c"ggml_backend_buffer_free"(self.weights));
+    }
+}

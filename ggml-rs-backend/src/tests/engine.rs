@@ -1,0 +1,216 @@
+use std::sync::Arc;
+
+use ggml_rs_dispatch::Format;
+use ggml_rs_ffi::{Graph, raw};
+
+use super::builder::{Builder, HOST, Tensor};
+use super::mock::{Journal, MockDevice};
+use crate::card::Card;
+use crate::error::Error;
+use crate::graph::Engine;
+use crate::graph::cache::{CAPACITY, Cache, Others};
+use crate::settings::Settings;
+
+struct Rig {
+    card: &'static Card,
+    engine: Engine,
+    journal: Journal,
+}
+
+impl Rig {
+    fn new(replay: bool) -> Self {
+        let journal = Journal::default();
+        let device = Arc::new(MockDevice::new(journal.clone()));
+        let settings = Settings { delegate: true, replay };
+        let card = Box::leak(Box::new(Card::new(&HOST, crate::VENDOR, 0, device, settings)));
+        Self { card, engine: Engine::new(card, Some(Box::new(journal.clone()))).unwrap(), journal }
+    }
+
+    fn try_run(&mut self, graph: Graph<'_>) -> Result<(), Error> {
+        // SAFETY: the mock touches no memory.
+        unsafe { self.engine.compute(&graph) }
+    }
+
+    /// What one compute asks of the device.
+    fn run(&mut self, graph: Graph<'_>) -> Vec<String> {
+        self.try_run(graph).unwrap();
+        self.journal.take()
+    }
+
+    /// Computes `graph` until it is replayed.
+    fn settle(&mut self, graph: Graph<'_>) {
+        self.run(graph);
+        self.run(graph);
+        assert_eq!(self.run(graph), ["replay"]);
+    }
+}
+
+/// A node for stock, one of ours that needs no scratch memory, and another for stock.
+fn mixed(b: &Builder, input: Tensor) -> Tensor {
+    b.norm(b.top_k(b.norm(input), 1))
+}
+
+const MIXED: [&str; 7] = [
+    "signal 1",
+    "stock 0..1 from 1 to 2",
+    "follow 2",
+    "submit",
+    "signal 1",
+    "stock 2..3 from 1 to 2",
+    "follow 2",
+];
+
+fn small(b: &Builder) -> Tensor {
+    b.tensor(Format::F32, [64, 1, 1])
+}
+
+/// A graph whose scratch memory grows with `rows`.
+fn hungry(b: &Builder, rows: i64) -> Graph<'static> {
+    b.graph(&[b.top_k(b.tensor(Format::F32, [1 << 20, rows, 1]), 40)])
+}
+
+#[test]
+fn a_graph_runs_directly_then_is_recorded_then_replayed() {
+    for uid in [0, 7] {
+        let (b, mut rig) = (Builder::new(), Rig::new(true));
+        let graph = b.graph_with_uid(&[mixed(&b, small(&b))], uid);
+        assert_eq!(rig.run(graph), MIXED);
+        assert_eq!(rig.run(graph), [&["begin"], &MIXED[..], &["end", "replay"]].concat());
+        assert_eq!(rig.run(graph), ["replay"]);
+    }
+}
+
+#[test]
+fn with_replay_off_nothing_is_recorded() {
+    let (b, mut rig) = (Builder::new(), Rig::new(false));
+    let graph = b.graph(&[mixed(&b, small(&b))]);
+    (0..3).for_each(|_| assert_eq!(rig.run(graph), MIXED));
+}
+
+#[test]
+fn the_same_work_under_a_new_uid_keeps_its_recording() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let output = mixed(&b, small(&b));
+    rig.settle(b.graph_with_uid(&[output], 1));
+    assert_eq!(rig.run(b.graph_with_uid(&[output], 2)), ["replay"]);
+}
+
+#[test]
+fn any_change_to_a_node_or_an_operand_drops_the_recording() {
+    let changes: [fn(&mut raw::Tensor); 5] = [
+        |tensor| tensor.data = tensor.data.wrapping_byte_add(256),
+        |tensor| tensor.ne[1] += 1,
+        |tensor| tensor.nb[1] += 4,
+        |tensor| tensor.r#type = Format::F16 as u32,
+        |tensor| tensor.flags ^= raw::FLAG_PARAM,
+    ];
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let input = small(&b);
+    let output = mixed(&b, input);
+    let graph = b.graph(&[output]);
+    let parameter: fn(&mut raw::Tensor) = |tensor| tensor.op_params[15] += 1;
+    let edits = changes.into_iter().flat_map(|change| [(input, change), (output, change)]);
+    rig.settle(graph);
+    for (tensor, change) in edits.chain([(output, parameter)]) {
+        tensor.edit(change);
+        assert_eq!(rig.run(graph), MIXED);
+        rig.settle(graph);
+    }
+}
+
+#[test]
+fn uses_are_counted_as_the_host_counts_them() {
+    let b = Builder::new();
+    let shared = b.norm(small(&b));
+    let sum = b.add(shared, b.add(shared, shared));
+    let graph = b.graph(&[sum]);
+    assert_eq!([shared, sum, small(&b)].map(|tensor| graph.uses(tensor.node())), [3, 0, 0]);
+}
+
+#[test]
+fn experts_are_recorded_only_where_stock_cannot_synchronise() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    for (format, tokens, recorded) in [
+        (Format::Q4_K, 1, true),
+        (Format::Q4_K, 4, true),
+        (Format::Q4_K, 5, false),
+        (Format::F16, 1, false),
+    ] {
+        let graph = b.graph(&[b.experts(format, tokens)]);
+        rig.run(graph);
+        assert_eq!(rig.run(graph)[0] == "begin", recorded, "{format}, {tokens} tokens");
+    }
+}
+
+#[test]
+fn a_failed_recording_is_ended_and_the_graph_runs_directly_from_then_on() {
+    for (failing, attempt) in [("begin", 0), ("stock", 3), ("submit", 4), ("end", 7)] {
+        let (b, mut rig) = (Builder::new(), Rig::new(true));
+        let graph = b.graph(&[mixed(&b, small(&b))]);
+        rig.run(graph);
+        rig.journal.fail_next(failing);
+        let end: &[&str] = if failing == "begin" { &[] } else { &["end"] };
+        assert_eq!(rig.run(graph), [&["begin"], &MIXED[..attempt], end, &MIXED].concat());
+        assert_eq!(rig.run(graph), MIXED);
+    }
+}
+
+#[test]
+fn scratch_grows_outside_recordings_and_drops_those_that_hold_its_address() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let (modest, greedy) = (hungry(&b, 1), hungry(&b, 16));
+    rig.settle(modest);
+    assert_eq!(rig.run(greedy), ["wait", "allocate", "submit"]);
+    assert_eq!(rig.run(modest), ["submit"]);
+}
+
+#[test]
+fn a_failed_scratch_allocation_is_reported_and_can_be_survived() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let modest = hungry(&b, 1);
+    rig.settle(modest);
+    rig.journal.fail_next("allocate");
+    assert_eq!(rig.try_run(hungry(&b, 16)).unwrap_err().status(), raw::STATUS_ALLOC_FAILED);
+    rig.journal.take();
+    assert_eq!(rig.run(modest), ["wait", "allocate", "submit"]);
+}
+
+#[test]
+fn freeing_a_buffer_drops_recordings() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let graph = b.graph(&[mixed(&b, small(&b))]);
+    rig.settle(graph);
+    rig.card.note_freed_buffer();
+    assert_eq!(rig.run(graph), MIXED);
+}
+
+#[test]
+fn a_panic_in_a_call_that_cannot_report_fails_the_next_compute() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let graph = b.graph(&[mixed(&b, small(&b))]);
+    rig.card.attempt_or_defer("a test", || panic!("on purpose"));
+    assert_eq!(rig.try_run(graph).unwrap_err().status(), raw::STATUS_FAILED);
+    assert_eq!(rig.run(graph), MIXED);
+}
+
+#[test]
+fn the_cache_forgets_the_graph_that_was_used_least_recently() {
+    let b = Builder::new();
+    let input = small(&b);
+    let graphs: Vec<_> = (0..=CAPACITY).map(|_| b.graph(&[b.norm(input)])).collect();
+    let mut cache = Cache::new();
+    let mut hits = |index: usize| {
+        let mut hit = true;
+        let make = || {
+            hit = false;
+            Ok::<_, ()>((index, Others::Valid))
+        };
+        assert_eq!(cache.get_or_make(&graphs[index], make).copied(), Ok(index));
+        hit
+    };
+    assert!(!(0..CAPACITY).any(&mut hits));
+    assert!(hits(0));
+    assert!(!hits(CAPACITY));
+    assert!((2..=CAPACITY).chain([0]).all(&mut hits));
+    assert!(!hits(1));
+}

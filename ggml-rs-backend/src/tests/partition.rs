@@ -1,0 +1,94 @@
+use ggml_rs_dispatch::{Caps, Format, Op};
+use ggml_rs_ffi::{Graph, Node, raw};
+
+use super::builder::Builder;
+use crate::counters::Counters;
+use crate::graph::Planner;
+use crate::graph::partition::Unit;
+
+const FULL_STOCK: Planner = Planner { caps: &Caps::H100, stock_supports: &|_| true };
+const NO_STOCK: Planner = Planner { caps: &Caps::H100, stock_supports: &|_| false };
+
+fn outline(planner: &Planner<'_>, graph: Graph<'_>) -> Vec<String> {
+    let describe = |unit: &Unit| match unit {
+        Unit::Stock(range) => format!("stock {range:?}"),
+        Unit::Ours(Op::MulMat(op), _) => {
+            let (gate, add) = (op.gate.as_ref().map(|_| " gate"), op.addend.map(|_| " add"));
+            format!("product{}{}", gate.unwrap_or(""), add.unwrap_or(""))
+        }
+        Unit::Ours(op, _) => format!("{op:?}").split('(').next().unwrap().to_owned(),
+    };
+    planner.partition(&graph, &mut |_, _| {}).unwrap().iter().map(describe).collect()
+}
+
+#[test]
+fn a_layer_alternates_between_stock_and_our_fusions() {
+    let b = Builder::new();
+    for tokens in [1, 512] {
+        let residual = b.tokens(tokens);
+        let input = b.view(b.norm(residual));
+        let hidden = b.swiglu(b.project(input), b.project(input));
+        let graph = b.graph(&[b.norm(b.norm(b.add(b.project(hidden), residual)))]);
+        let expected = ["stock 0..2", "product gate", "product add", "stock 7..9"];
+        assert_eq!(outline(&FULL_STOCK, graph), expected);
+
+        let mut counters = Counters::default();
+        FULL_STOCK.partition(&graph, &mut |node, fate| counters.count(node, fate)).unwrap();
+        assert_eq!(
+            counters.to_string(),
+            "ours=5 fused=5 delegated=3 refused=0 graphs=0 replayed=0; \
+             ours: MUL_MAT 3, ADD 1, SWIGLU 1; fused: MUL_MAT 3, ADD 1, SWIGLU 1; \
+             delegated: RMS_NORM 3 (no kernel)"
+        );
+    }
+}
+
+#[test]
+fn the_glu_and_add_of_delegated_products_stay_with_stock() {
+    let b = Builder::new();
+    let glu = b.swiglu(b.experts(Format::Q4_K, 1), b.experts(Format::Q4_K, 1));
+    assert_eq!(outline(&FULL_STOCK, b.graph(&[b.add(glu, glu)])), ["stock 0..4"]);
+}
+
+#[test]
+fn a_fallback_kernel_runs_only_where_stock_does_not() {
+    let b = Builder::new();
+    let graph = b.graph(&[b.add(b.tokens(4), b.tokens(4))]);
+    assert_eq!(outline(&FULL_STOCK, graph), ["stock 0..1"]);
+    assert_eq!(outline(&NO_STOCK, graph), ["Binary"]);
+}
+
+#[test]
+fn products_run_singly_when_their_glu_cannot_be_fused() {
+    let b = Builder::new();
+    let input = b.tokens(1);
+    let graph = b.graph(&[b.reglu(b.project(input), b.project(input))]);
+    assert_eq!(outline(&FULL_STOCK, graph), ["product", "product", "stock 2..3"]);
+}
+
+#[test]
+fn top_k_never_goes_to_stock() {
+    let b = Builder::new();
+    assert_eq!(outline(&FULL_STOCK, b.graph(&[b.top_k(b.tokens(2), 40)])), ["TopK"]);
+    let of_blocks = b.top_k(b.weights(Format::Q8_0), 40);
+    assert!(FULL_STOCK.admit(of_blocks.node()).is_err());
+}
+
+#[test]
+fn views_and_empty_or_unwanted_nodes_make_no_work() {
+    let b = Builder::new();
+    let unwanted = b.norm(b.tokens(1));
+    let graph = b.graph(&[b.view(b.tokens(1)), b.project(b.tokens(0)), unwanted]);
+    unwanted.edit(|tensor| tensor.flags &= !raw::FLAG_COMPUTE);
+    assert_eq!(outline(&NO_STOCK, graph), [""; 0]);
+}
+
+#[test]
+fn a_node_that_nobody_computes_is_refused_and_named() {
+    let b = Builder::new();
+    let norm = b.norm(b.tokens(1)).edit(|tensor| tensor.name[..4].copy_from_slice(b"n-7\0"));
+    assert!(FULL_STOCK.admit(norm.node()).is_ok());
+    assert!(NO_STOCK.admit(norm.node()).is_err());
+    let error = NO_STOCK.partition(&b.graph(&[norm]), &mut |_: Node<'_>, _| {}).unwrap_err();
+    assert_eq!(error.to_string(), "cannot compute RMS_NORM node \"n-7\": no kernel");
+}

@@ -1,0 +1,53 @@
+use ggml_rs_dispatch::{Activation, Format, Op, Precision};
+use ggml_rs_ffi::raw;
+
+use super::builder::{Builder, WIDTH};
+use crate::graph::translate::{NO_KERNEL, product, translate};
+
+#[test]
+fn a_glu_of_one_operand_is_split_into_halves() {
+    let b = Builder::new();
+    let both = b.tensor(Format::F32, [10, 3, 1]);
+    for (swapped, offsets) in [(false, [0, 20]), (true, [20, 0])] {
+        let Ok(Op::Glu(glu)) = translate(b.swiglu_halves(both, swapped).node()) else { panic!() };
+        for (half, offset) in [glu.gate, glu.up].into_iter().zip(offsets) {
+            assert_eq!(half.address, both.node().address() + offset);
+            assert_eq!((half.shape, half.strides[1]), ([5, 3, 1, 1], 40));
+        }
+    }
+}
+
+#[test]
+fn glu_variants_keep_their_parameters_or_are_refused() {
+    let b = Builder::new();
+    let (gate, up) = (b.tokens(1), b.tokens(1));
+    let Ok(Op::Glu(glu)) = translate(b.swiglu_oai(gate, up, 1.5, 7.0).node()) else { panic!() };
+    assert_eq!(glu.activation, Activation::SwiGluOai { alpha: 1.5, limit: 7.0 });
+    assert_eq!(translate(b.reglu(gate, up).node()), Err(NO_KERNEL));
+}
+
+#[test]
+fn precision_hints_are_kept_or_refused() {
+    let b = Builder::new();
+    let precision = |hint| {
+        let node = b.project(b.tokens(1)).edit(|tensor| tensor.op_params[3] = hint).node();
+        product(node).ok().map(|op| op.precision)
+    };
+    assert_eq!(precision(0), Some(Precision::Any));
+    assert_eq!(precision(raw::PREC_Q8), Some(Precision::Any));
+    assert_eq!(precision(raw::PREC_F16), Some(Precision::F16));
+    assert_eq!(precision(raw::PREC_BF16), Some(Precision::BF16));
+    assert_eq!(precision(raw::PREC_F32), Some(Precision::F32));
+    assert_eq!(precision(5), None);
+}
+
+#[test]
+fn only_untrained_tensors_of_a_weights_buffer_are_constant() {
+    let b = Builder::new();
+    let constant =
+        |weights| product(b.mul_mat(weights, b.tokens(1)).node()).unwrap().constant_weights;
+    assert!(constant(b.weights(Format::F16)));
+    assert!(constant(b.view(b.weights(Format::F16))));
+    assert!(!constant(b.tensor(Format::F16, [WIDTH, 8, 1])));
+    assert!(!constant(b.weights(Format::F32).edit(|tensor| tensor.flags |= raw::FLAG_PARAM)));
+}
