@@ -1,6 +1,7 @@
 //! Ops that move elements, and may change their format on the way.
 
 use super::{RowsPlan, THREADS, repeats_in, require, require_aligned, widest_item};
+use crate::mul_mat::QUANTIZED;
 use crate::{Convert, Format, GetRows, Kernel, Refusal, SetRows, Tensor};
 
 /// The block formats that llama.cpp offers for a KV cache, which are those with encoders.
@@ -102,10 +103,10 @@ impl Transfer {
             Ok((kernel("convert_items"), 1))
         } else if is_scalar(from) && CACHE_BLOCK_FORMATS.contains(&to) {
             Ok((encoder(to), to.block_elements()))
-        } else if is_decoded(from) && to == Format::F32 {
+        } else if QUANTIZED.contains(&from) && to == Format::F32 {
             require(source.has_packed_rows(), "gaps between the blocks of a row")?;
             Ok((decoder(from), from.block_elements().min(SPAN)))
-        } else if is_scalar(from) || is_decoded(from) {
+        } else if is_scalar(from) || QUANTIZED.contains(&from) {
             Err(Refusal::Format("output", to))
         } else {
             Err(Refusal::Format("input", from))
@@ -115,11 +116,6 @@ impl Transfer {
 
 fn is_scalar(format: Format) -> bool {
     format.is_float() || format == Format::F8_E4M3
-}
-
-fn is_decoded(format: Format) -> bool {
-    matches!(format, Format::Q4_K | Format::Q5_K | Format::Q6_K | Format::IQ4_XS)
-        || CACHE_BLOCK_FORMATS.contains(&format)
 }
 
 fn kernel(function: &'static str) -> Kernel {
@@ -135,10 +131,9 @@ fn decoder(format: Format) -> Kernel {
 }
 
 pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
-    let decoders = Format::ALL.iter().copied().filter(|&format| is_decoded(format)).map(decoder);
     ["copy_items", "convert_items"]
         .map(kernel)
         .into_iter()
         .chain(CACHE_BLOCK_FORMATS.map(encoder))
-        .chain(decoders)
+        .chain(QUANTIZED.iter().copied().map(decoder))
 }

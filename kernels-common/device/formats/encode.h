@@ -1,7 +1,7 @@
 // Encoders for the block formats of a KV cache. Each format's own header draws its layout.
 //
-// They pick the scales and round as ggml's reference encoders do (MIT licence, the ggml authors),
-// so a cache holds the same values whichever backend filled it.
+// They pick the scales and round as ggml's x86 CPU backend does (MIT licence, the ggml authors), so
+// a cache holds the same values whichever of the two filled it.
 #pragma once
 
 #include "iq4_nl.h"
@@ -56,7 +56,9 @@ DEVICE void store_linear(const BlockValues& values, float origin, float scale, i
     BlockQuants quants;
 #pragma unroll
     for (int i = 0; i < ENCODED_VALUES; ++i) {
-        const float level = (values[i] - origin) * inverse + (zero_point + 0.5f);
+        // Adding zero keeps the product from being fused with the sum, which would move ties, and
+        // values that were BF16 tie often.
+        const float level = fmaf(values[i] - origin, inverse, 0.0f) + (zero_point + 0.5f);
         quants[i] = static_cast<u32>(fminf(fmaxf(level, 0.0f), (1 << Bits) - 1));
     }
     store_quants<Bits>(quants, out);
@@ -100,13 +102,13 @@ DEVICE void encode_block(Q5_1, const BlockValues& values, u16* block) {
 }
 
 DEVICE void encode_block(Q8_0, const BlockValues& values, u16* block) {
-    const float scale = fabsf(peak_of(values)) / 127;
-    const float inverse = reciprocal_or_zero(scale);
-    block[0] = float_to_half(scale);
+    const float peak = fabsf(peak_of(values));
+    const float inverse = peak == 0.0f ? 0.0f : 127 / peak;
+    block[0] = float_to_half(peak / 127);
 #pragma unroll
     for (int i = 0; i < ENCODED_VALUES; i += 2) {
-        const u32 first = round_to_int(roundf(values[i] * inverse));
-        const u32 second = round_to_int(roundf(values[i + 1] * inverse));
+        const u32 first = round_to_int(values[i] * inverse);
+        const u32 second = round_to_int(values[i + 1] * inverse);
         block[1 + i / 2] = (first & 0xff) | second << 8;
     }
 }

@@ -108,7 +108,7 @@ fn block_encoders_match_ggml() {
         let (ours, theirs) =
             (ggml_decode(format, &ours), ggml_decode(format, &ggml_encode(format, &values)));
         assert_eq!(ours[..64], theirs[..64], "{format}, on constant blocks");
-        // A compiler may fuse a multiplication and an addition, which moves a rare near-tie.
+        // ggml's own encoders disagree on near-ties: its CPU backend rounds Q8_0 as we do.
         let differing = ours.chunks(32).zip(theirs.chunks(32)).filter(|(a, b)| a != b).count();
         assert!(differing <= 4, "{format}: {differing} blocks differ");
     }
