@@ -33,6 +33,12 @@ pub struct Caps {
 }
 
 impl Caps {
+    /// The most shared memory that each of `blocks` blocks may use if they are to share a
+    /// processor. The driver keeps 1 KiB for each.
+    pub fn shared_share(&self, blocks: u32) -> u32 {
+        (self.shared_bytes + 1024) / blocks - 1024
+    }
+
     /// An H100 SXM, the card on which the measured policy entries were taken.
     pub const H100: Self = Self {
         architecture: Architecture::Cuda(90),

@@ -11,6 +11,7 @@ pub enum Op {
     Glu(Glu),
     Binary(Binary),
     Scale(Scale),
+    Fill(Fill),
     Convert(Convert),
     GetRows(GetRows),
     SetRows(SetRows),
@@ -147,6 +148,14 @@ pub struct Scale {
     pub output: Tensor,
     pub factor: f32,
     pub bias: f32,
+}
+
+/// Sets every element to one value.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Fill {
+    pub output: Tensor,
+    pub value: f32,
 }
 
 /// Copies elements in order between tensors of any shape, strides and format: ggml's CPY, CONT

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +16,7 @@ pub fn device_dir() -> PathBuf {
 ///
 /// # Errors
 /// If the `args` module cannot be read or parsed.
-pub fn args_header() -> Result<String, Box<dyn Error>> {
+pub fn args_header() -> Result<String, Box<dyn Error + Send + Sync>> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/args/mod.rs");
     let mut config = cbindgen::Config::default();
     config.pragma_once = true;
@@ -42,7 +41,7 @@ fn launch_structs(folder: &Path) -> std::io::Result<Vec<String>> {
     Ok(names)
 }
 
-/// A translation unit: the instances of one header's kernels.
+/// A translation unit: instances of one header's kernels.
 #[derive(Debug)]
 pub struct Module {
     /// A name that is safe in a file name.
@@ -54,19 +53,26 @@ pub struct Module {
 }
 
 /// Groups kernels by header, so that a change recompiles, and a run loads, only what it touches.
+/// Large groups are cut so that several compilers can share them.
 pub fn modules(kernels: &[Kernel]) -> Vec<Module> {
-    let mut modules = BTreeMap::new();
+    const MODULE_KERNELS: usize = 10;
+    let mut by_header: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for kernel in kernels {
-        let module = modules.entry(kernel.header).or_insert_with(|| Module {
-            name: kernel.header.trim_end_matches(".h").replace('/', "_"),
-            source: format!("#include \"{}\"\n", kernel.header),
-            symbols: Vec::new(),
-        });
-        let Kernel { max_threads, resident_blocks, .. } = kernel;
-        let symbol = kernel.symbol();
-        writeln!(module.source, "KERNEL({symbol}, {max_threads}, {resident_blocks}, {kernel})")
-            .expect("a String accepts any text");
-        module.symbols.push(symbol);
+        by_header.entry(kernel.header).or_default().push(kernel);
     }
-    modules.into_values().collect()
+    let parts = by_header.values().flat_map(|group| group.chunks(MODULE_KERNELS).enumerate());
+    parts.map(|(part, kernels)| module(part, kernels)).collect()
+}
+
+fn module(part: usize, kernels: &[&Kernel]) -> Module {
+    let header = kernels[0].header;
+    let entry_points = kernels.iter().map(|kernel| {
+        let Kernel { max_threads, resident_blocks, .. } = kernel;
+        format!("KERNEL({}, {max_threads}, {resident_blocks}, {kernel})\n", kernel.symbol())
+    });
+    Module {
+        name: format!("{}_{part}", header.trim_end_matches(".h").replace('/', "_")),
+        source: format!("#include \"{header}\"\n{}", entry_points.collect::<String>()),
+        symbols: kernels.iter().map(|kernel| kernel.symbol()).collect(),
+    }
 }

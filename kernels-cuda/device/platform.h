@@ -40,9 +40,11 @@ DEVICE u8* shared_memory() {
     return block_memory;
 }
 
-// A device address from a launch struct, as a pointer.
+// A device address from a launch struct, as a pointer that selects global loads over generic ones.
 template <typename T>
 DEVICE T* global(u64 address) {
+    // nvcc 13.0 loops forever when it can see arithmetic on both sides of the conversion.
+    asm("" : "+l"(address));
     return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
@@ -96,7 +98,7 @@ template <typename T>
 DEVICE T shuffle_up(T value, int distance) {
     return __shfl_up_sync(~0u, value, distance);
 }
-DEVICE LaneMask ballot(bool condition) {
+DEVICE LaneMask warp_ballot(bool condition) {
     return __ballot_sync(~0u, condition);
 }
 
@@ -252,11 +254,15 @@ DEVICE u32 multiply_add_halves(u32 a, u32 b, u32 c) {
     return result;
 }
 
-// Within a few units in the last place.
+// Within a few units in the last place. Subnormal numbers may count as zero, here and below.
 DEVICE float fast_exp(float value) {
-    return __expf(value);
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value * 1.44269504f));
+    return result;
 }
 // Within two units in the last place; zero when the divisor passes 2^126.
 DEVICE float fast_divide(float dividend, float divisor) {
-    return __fdividef(dividend, divisor);
+    float result;
+    asm("div.approx.ftz.f32 %0, %1, %2;" : "=f"(result) : "f"(dividend), "f"(divisor));
+    return result;
 }

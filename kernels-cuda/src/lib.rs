@@ -1,10 +1,19 @@
 //! The CUDA driver binding and the NVIDIA kernels.
+//!
+//! The driver is loaded at run time, and the kernels are embedded as machine code. All work happens
+//! in each card's primary context, which the stock CUDA backend uses too, so the two share
+//! addresses and events.
 
-use ggml_rs_kernels_common::{Error, Vendor};
+mod context;
+mod device;
+mod driver;
+mod images;
+mod recording;
+mod resources;
+mod stream;
+
+use ggml_rs_kernels_common::Vendor;
 
 /// NVIDIA GPUs, through the CUDA driver.
-pub const VENDOR: Vendor = Vendor {
-    name: "RS-CUDA",
-    stock_name: "CUDA",
-    enumerate: || Err(Error::Unavailable(String::new())),
-};
+pub const VENDOR: Vendor =
+    Vendor { name: "RS-CUDA", stock_name: "CUDA", enumerate: device::enumerate };

@@ -1,23 +1,164 @@
-//! Placeholder.
-#![allow(missing_docs)]
-use crate::*;
+//! Plans for matrix products.
+//!
+//! A [`Choice`] names a kernel and its parameters. [`plan_choice`] checks one against a product and
+//! a device and derives the launches; `defaults` picks the one that [`plan`](crate::plan) uses.
+
+mod candidates;
+mod defaults;
+pub mod matvec;
+mod shape;
+pub mod tensor_core;
+pub mod tiled;
+
+use std::fmt;
+
+pub use self::candidates::candidates;
+use self::matvec::{FloatMatVec, MatVec, MatVecPlan};
+pub use self::shape::Shape;
+use self::tensor_core::{TensorCore, TensorCorePlan};
+use self::tiled::TiledPlan;
+use crate::{Caps, Evidence, Format, Kernel, MulMat, Refusal, SCRATCH_LIMIT, Standing};
+
+/// The quantized formats that have a decoder, and so every kind of product kernel.
+pub const QUANTIZED: &[Format] = &[
+    Format::Q4_0,
+    Format::Q4_1,
+    Format::Q5_0,
+    Format::Q5_1,
+    Format::Q8_0,
+    Format::Q4_K,
+    Format::Q5_K,
+    Format::Q6_K,
+    Format::IQ4_NL,
+    Format::IQ4_XS,
+];
+
+/// A kernel and its parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    /// Quantized weights and a few tokens.
+    MatVec(MatVec),
+    /// Floating-point weights and a few tokens.
+    FloatMatVec(FloatMatVec),
+    /// Many tokens on tensor cores.
+    TensorCore(TensorCore),
+    /// Anything, slowly.
+    Tiled,
+}
+
+/// The launches of a [`Choice`].
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Method {
+    MatVec(MatVecPlan),
+    TensorCore(TensorCorePlan),
+    Tiled(TiledPlan),
+}
+
+/// How a product will be computed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MulMatPlan {
+    /// The product's sizes.
+    pub shape: Shape,
+    /// What was chosen.
+    pub choice: Choice,
+    /// What that launches.
+    pub method: Method,
+    /// If not 0, the input is first copied to this much scratch, as the output will overwrite it.
+    /// The method's own scratch follows.
+    pub stash_bytes: u64,
+    /// Where the choice comes from.
+    pub evidence: Evidence,
+    /// Who should run the product when the stock backend could too.
     pub standing: Standing,
 }
+
 impl MulMatPlan {
+    /// Bytes of scratch memory that the launches need.
     pub fn scratch_bytes(&self) -> u64 {
-        0
+        match &self.method {
+            Method::TensorCore(plan) => self.stash_bytes + plan.scratch.total,
+            Method::MatVec(_) | Method::Tiled(_) => self.stash_bytes,
+        }
+    }
+
+    /// The kernels that it launches.
+    pub fn kernels(&self) -> Vec<&Kernel> {
+        match &self.method {
+            Method::MatVec(plan) => vec![&plan.kernel],
+            Method::Tiled(plan) => vec![&plan.kernel],
+            Method::TensorCore(plan) => {
+                [&plan.narrow, &plan.multiply].into_iter().chain(&plan.sum_splits).collect()
+            }
+        }
     }
 }
-impl std::fmt::Display for MulMatPlan {
-    fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        Ok(())
+
+impl fmt::Display for MulMatPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for kernel in self.kernels() {
+            write!(f, "{kernel} ")?;
+        }
+        write!(f, "with {:?} ({})", self.choice, self.evidence)
     }
 }
-pub(crate) fn plan(_: &MulMat, _: &Caps) -> Result<MulMatPlan, Refusal> {
-    Err(Refusal::Unsupported("no kernel"))
+
+pub(crate) fn plan(op: &MulMat, caps: &Caps) -> Result<MulMatPlan, Refusal> {
+    let shape = Shape::of(op)?;
+    let tuned = defaults::choices(op, &shape, caps)
+        .into_iter()
+        .find_map(|choice| plan_shape(op, shape, caps, choice).ok());
+    let mut plan = tuned.map_or_else(|| plan_shape(op, shape, caps, Choice::Tiled), Ok)?;
+    (plan.evidence, plan.standing) = defaults::rate(op, &plan, caps);
+    Ok(plan)
 }
+
+/// Plans a product with a given choice, to test or time it.
+///
+/// # Errors
+/// A [`Refusal`] if that choice cannot compute the product on such a device.
+pub fn plan_choice(op: &MulMat, caps: &Caps, choice: Choice) -> Result<MulMatPlan, Refusal> {
+    plan_shape(op, Shape::of(op)?, caps, choice)
+}
+
+fn plan_shape(
+    op: &MulMat,
+    shape: Shape,
+    caps: &Caps,
+    choice: Choice,
+) -> Result<MulMatPlan, Refusal> {
+    let method_within = |scratch| match choice {
+        Choice::MatVec(choice) => choice.plan(op, &shape, caps).map(Method::MatVec),
+        Choice::FloatMatVec(choice) => choice.plan(&shape, caps).map(Method::MatVec),
+        Choice::TensorCore(choice) => {
+            choice.plan(op, &shape, caps, scratch).map(Method::TensorCore)
+        }
+        Choice::Tiled => tiled::plan(&shape).map(Method::Tiled),
+    };
+    let mut method = method_within(SCRATCH_LIMIT)?;
+    let mut stash_bytes = 0;
+    let reads_before_writing = matches!(&method, Method::TensorCore(plan) if plan.is_one_pass());
+    if op.overwrites_input && !reads_before_writing {
+        let extent = op.input.extent();
+        stash_bytes = (extent.end - extent.start).next_multiple_of(256);
+        require(stash_bytes < SCRATCH_LIMIT, "an output on top of an input too large to copy")?;
+        method = method_within(SCRATCH_LIMIT - stash_bytes)?;
+    }
+    let (evidence, standing) = (Evidence::Guessed, Standing::Preferred);
+    Ok(MulMatPlan { shape, choice, method, stash_bytes, evidence, standing })
+}
+
 pub(crate) fn kernels() -> Vec<Kernel> {
-    Vec::new()
+    [matvec::kernels(), tensor_core::kernels(), tiled::kernels()].concat()
+}
+
+fn require(condition: bool, otherwise: &'static str) -> Result<(), Refusal> {
+    if condition { Ok(()) } else { Err(Refusal::Unsupported(otherwise)) }
+}
+
+/// A grid's size, or any other count that kernels hold in 31 bits.
+fn count(value: u64) -> Result<u32, Refusal> {
+    i32::try_from(value)
+        .map(i32::cast_unsigned)
+        .map_err(|_| Refusal::Unsupported("a size of 2^31 or more"))
 }

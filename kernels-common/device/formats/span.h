@@ -41,9 +41,10 @@ struct Words {
 };
 
 // Loads N words from an address that is a multiple of `Alignment`. Below an alignment of 4 it reads
-// the aligned words that the bytes touch, and no others.
+// the aligned words that the bytes touch, and no others. Each word is shifted right by `shift`, from
+// 0 to 7, which is free where words need realigning; the bits shifted in are unspecified.
 template <int N, int Alignment>
-DEVICE Words<N> load_words(const u8* bytes) {
+DEVICE Words<N> load_words(const u8* bytes, u32 shift = 0) {
     Words<N> words;
     if constexpr (Alignment >= 4) {
         constexpr int width = lesser(Alignment / 4, N & -N);
@@ -52,7 +53,7 @@ DEVICE Words<N> load_words(const u8* bytes) {
             const auto loaded = *reinterpret_cast<const Vector<u32, width>*>(bytes + 4 * i);
 #pragma unroll
             for (int j = 0; j < width; ++j) {
-                words.at[i + j] = loaded.at[j];
+                words.at[i + j] = loaded.at[j] >> shift;
             }
         }
     } else {
@@ -62,7 +63,7 @@ DEVICE Words<N> load_words(const u8* bytes) {
 #pragma unroll
         for (int i = 0; i < N; ++i) {
             const u32 high = i + 1 < N || skew != 0 ? aligned[i + 1] : 0;
-            words.at[i] = funnel_right(low, high, 8 * skew);
+            words.at[i] = funnel_right(low, high, 8 * skew + shift);
             low = high;
         }
     }
@@ -74,6 +75,12 @@ DEVICE u32 load_u16(const u8* bytes) {
 }
 DEVICE float load_half(const u8* bytes) {
     return half_to_float(load_u16(bytes));
+}
+
+// Byte `index` of a word, unsigned. Placing it in the mantissa of 2^23 avoids the conversion unit,
+// which has a quarter of the adder's throughput or less.
+DEVICE float byte_to_float(u32 word, int index) {
+    return bits_float(select_bytes(word, 0x4b000000, 0x7440 + index)) - 0x1p23f;
 }
 
 // The facts about a format that kernels need, with the commonest answers.
@@ -92,7 +99,16 @@ struct Blocks {
     static constexpr bool scales_by_group = false;
 };
 
-constexpr u32 LOW_NIBBLES = 0x0f0f0f0f;
+// A format with blocks of 32 defines decode_block(block, half, span), for one half of a span.
+template <typename Format, int Bytes>
+struct HalfSpanBlocks : Blocks<32, Bytes> {
+    static DEVICE Span decode(const u8* row, u32 index) {
+        Span span;
+        Format::decode_block(row + 2 * Bytes * index, 0, span);
+        Format::decode_block(row + 2 * Bytes * index + Bytes, 1, span);
+        return span;
+    }
+};
 
 // Weight `index` of a span.
 template <typename Format>

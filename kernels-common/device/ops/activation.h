@@ -8,8 +8,6 @@ DEVICE float gated(const GluArgs& glu, float gate, float up) {
     gate = gate > glu.limit ? glu.limit : gate;
     up = up > glu.limit ? glu.limit : up < -glu.limit ? -glu.limit : up;
 
-    // GELU's tanh approximation is x * sigmoid(2 * sqrt(2 / pi) * (x + 0.044715 * x^3)).
-    const float slope =
-        glu.kind == GluKind::Gelu ? 1.5957691216f * (1.0f + 0.044715f * gate * gate) : glu.alpha;
+    const float slope = fmaf(glu.curvature * gate, gate, glu.slope);
     return fast_divide(gate, 1.0f + fast_exp(-slope * gate)) * (up + glu.up_offset);
 }

@@ -53,40 +53,32 @@ impl FloatFormat {
     }
 }
 
-/// The formula of a gated linear unit.
-#[derive(Clone, Copy, Debug, NoUninit)]
-#[repr(u32)]
-pub enum GluKind {
-    /// `G * sigmoid(alpha * G) * (U + up_offset)`, with gate and up clamped to the limit.
-    Swish,
-    /// `gelu(gate) * up`
-    Gelu,
-}
-
-/// A gated linear unit's formula and constants.
+/// The constants of a gated linear unit. With gate `G` and up `U` clamped to the limit, every
+/// variant is `G * sigmoid((slope + curvature * G^2) * G) * (U + up_offset)`.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
+#[allow(missing_docs)]
 pub struct GluArgs {
-    /// The formula.
-    pub kind: GluKind,
-    /// The sigmoid's slope.
-    pub alpha: f32,
-    /// The clamp, infinite for none.
+    pub slope: f32,
+    pub curvature: f32,
     pub limit: f32,
-    /// Added to the clamped up value.
     pub up_offset: f32,
 }
 
 impl From<Activation> for GluArgs {
     fn from(activation: Activation) -> Self {
-        let plain = Self { kind: GluKind::Swish, alpha: 1.0, limit: f32::INFINITY, up_offset: 0.0 };
+        let plain = Self { slope: 1.0, curvature: 0.0, limit: f32::INFINITY, up_offset: 0.0 };
         match activation {
             Activation::SwiGlu => plain,
             Activation::SwiGluClamp { limit } => Self { limit, ..plain },
             Activation::SwiGluOai { alpha, limit } => {
-                Self { alpha, limit, up_offset: 1.0, ..plain }
+                Self { slope: alpha, limit, up_offset: 1.0, ..plain }
             }
-            Activation::GeGlu => Self { kind: GluKind::Gelu, ..plain },
+            // The tanh approximation, with tanh(x) = 2 * sigmoid(2x) - 1.
+            Activation::GeGlu => {
+                let slope = 2.0 * std::f32::consts::FRAC_2_PI.sqrt();
+                Self { slope, curvature: 0.044_715 * slope, ..plain }
+            }
         }
     }
 }

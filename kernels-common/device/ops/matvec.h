@@ -1,0 +1,215 @@
+// Quantized weights times a few tokens, at the speed of memory.
+//
+// Each block narrows the activations to 8 bits for itself, which saves a launch, while its first
+// weights are on their way. After that its warps never meet. A warp is cut into teams; a team walks
+// along one pair of rows, one span per lane and step, through the warp's own ring of stages:
+//
+//     shared memory   | warp 0: stage 0 | stage 1 | warp 1: ... | token 0's spans | token 1's ... |
+//     a stage         | side 0: one slot per 4 lanes | side 1: the same |
+#pragma once
+
+#include "formats/all.h"
+#include "ops/matvec_common.h"
+#include "ops/staging.h"
+
+// 64 activations with a scale for each 32. An odd number of 16-byte units long, so that lanes
+// which read neighbouring spans use different banks.
+struct alignas(16) ActivationSpan {
+    Vector<u32, 4> quants[SPAN_GROUPS];
+    float scale[2];
+    // The sum of each group's quants, which carries the weights' zero point and minimum.
+    i16 sum[SPAN_GROUPS];
+};
+
+// Stores group `index` of a token. Lanes 2i and 2i + 1 hold the two groups of one scale.
+DEVICE void quantize_group(const ActivationRuns& values, ActivationSpan* spans, u32 index,
+                           bool is_wanted) {
+    const u32 own = values.largest_bits();
+    const float largest = bits_float(greater(own, shuffle_xor(own, 1)));
+    // Near either end of F32's range the reciprocal would overflow or vanish.
+    const float shift = largest > 1.0f ? 0x1p-60f : 0x1p60f;
+    const float factor = fast_divide(127.0f, greater(largest * shift, 0x1p-100f));
+
+    Vector<u32, 4> quants;
+    i32 sum = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        u32 rounded[4];
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+            // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+            rounded[j] = float_bits(fmaf(values.runs[i].at[j] * shift, factor, 0x1.8p23f));
+        }
+        quants.at[i] = select_bytes(select_bytes(rounded[0], rounded[1], 0x40),
+                                    select_bytes(rounded[2], rounded[3], 0x40), 0x5410);
+        sum = dot4(quants.at[i], 0x01010101, sum);
+    }
+    if (is_wanted) {
+        ActivationSpan& span = spans[index / SPAN_GROUPS];
+        const u32 group = index % SPAN_GROUPS;
+        span.quants[group] = quants;
+        span.sum[group] = sum;
+        if (group % 2 == 0) {
+            span.scale[group / 2] = largest * (1.0f / 127.0f);
+        }
+    }
+}
+
+DEVICE void quantize_token(const ProductArgs& product, u64 token_row, ActivationSpan* spans) {
+    const u32 groups = divide_up<u32>(product.depth, SPAN_WEIGHTS) * SPAN_GROUPS;
+    // Two loads are in flight for each round trip to the cache.
+    for (u32 first = warp_index() * WARP_SIZE; first < groups; first += 2 * thread_count()) {
+        ActivationRuns values[2] = {};
+#pragma unroll
+        for (u32 i = 0; i < 2; ++i) {
+            const u32 index = first + i * thread_count() + lane_index();
+            if (index < groups) {
+                values[i].load(product, token_row, index * GROUP_WEIGHTS, 4);
+            }
+        }
+#pragma unroll
+        for (u32 i = 0; i < 2; ++i) {
+            const u32 index = first + i * thread_count();
+            if (index < groups) {
+                const u32 own = index + lane_index();
+                quantize_group(values[i], spans, own, own < groups);
+            }
+        }
+    }
+}
+
+template <typename Format>
+DEVICE float add_span_product(const Span& weights, const ActivationSpan& activations, float total) {
+    constexpr int run = Format::scales_by_group ? 1 : 2;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        float scaled = 0.0f;
+#pragma unroll
+        for (int first = 2 * half; first < 2 * half + 2; first += run) {
+            const i32 sum = activations.sum[first] + (run == 2 ? activations.sum[first + 1] : 0);
+            i32 dot = -Format::zero_point * sum;
+#pragma unroll
+            for (int i = 4 * first; i < 4 * (first + run); ++i) {
+                dot = dot4(weights.quants[i], activations.quants[i / 4].at[i % 4], dot);
+            }
+            scaled = fmaf(weights.scale[first], dot, scaled);
+            if constexpr (Format::has_minimum) {
+                scaled = fmaf(-weights.minimum[first], sum, scaled);
+            }
+        }
+        total = fmaf(scaled, activations.scale[half], total);
+    }
+    return total;
+}
+
+// A warp's place in its work. It is the same in every lane.
+struct MatVecStep {
+    // The pair of the warp's first team.
+    u32 pair;
+    // The span of each team's first lane.
+    u32 span;
+};
+
+template <typename Format, int Tokens>
+DEVICE void matvec(const MatVecArgs& args) {
+    const ProductArgs& product = args.product;
+    if (!args.late) {
+        admit_next_kernel();
+    }
+    const MatVecGroup<Tokens> group(args);
+    const u32 team = 1u << args.team_shift;
+    const u32 teams = WARP_SIZE >> args.team_shift;
+    const u32 team_index = lane_index() >> args.team_shift;
+    const u32 member = lane_index() & (team - 1);
+    const u32 spans = divide_up<u32>(product.depth, SPAN_WEIGHTS);
+
+    const u32 side_bytes = WARP_SIZE / 4 * args.slot_bytes;
+    const u32 ring_bytes = args.stages * 2 * side_bytes;
+    u8* const ring =
+        shared_memory() + warp_index() * ring_bytes + (lane_index() - member) / 4 * args.slot_bytes;
+    auto* const activations =
+        reinterpret_cast<ActivationSpan*>(shared_memory() + warp_count() * ring_bytes);
+
+    // Neighbouring pairs go to different blocks, so that a last, partial round is spread evenly.
+    const MatVecStep start = {(warp_index() * args.blocks_per_group + group.block) * teams, 0};
+    const u32 pair_stride = warp_count() * args.blocks_per_group * teams;
+    const auto after = [&](MatVecStep step) {
+        return step.span + team < spans ? MatVecStep{step.pair, step.span + team}
+                                        : MatVecStep{step.pair + pair_stride, 0};
+    };
+    const auto row = [&](MatVecStep step, u32 side) {
+        return weight_row(product, group.weights_offset, step.pair + team_index, side);
+    };
+
+    MatVecStep requested = start;
+    const auto request = [&](u32 stage) {
+        if (requested.pair < product.pairs) {
+#pragma unroll
+            for (u32 side = 0; side < 2; ++side) {
+                Chunk<Format>::stage(ring + (2 * stage + side) * side_bytes, row(requested, side),
+                                     product.depth, requested.span / 4, team, member);
+            }
+            requested = after(requested);
+        } else if (args.late) {
+            admit_next_kernel();
+        }
+        commit_copies();
+    };
+
+    if (!product.constant_weights) {
+        await_inputs();
+    }
+#pragma unroll 1
+    for (u32 stage = 0; stage < args.stages; ++stage) {
+        request(stage);
+    }
+    await_inputs();
+
+    MatVecStep ahead = requested;
+#pragma unroll 1
+    for (u32 i = 0; i < args.lookahead && ahead.pair < product.pairs; ++i, ahead = after(ahead)) {
+        const u32 offset = ahead.span / 4 * Chunk<Format>::bytes + 128 * member;
+        if (128 * member < team / 4 * Chunk<Format>::bytes &&
+            offset < Chunk<Format>::row_bytes(product.depth)) {
+            prefetch(row(ahead, 0) + offset);
+            prefetch(row(ahead, 1) + offset);
+        }
+    }
+
+#pragma unroll 1
+    for (u32 token = 0; token < Tokens; ++token) {
+        quantize_token(product, group.token_row(product, token), activations + token * spans);
+    }
+    block_barrier();
+
+    u32 stage = 0;
+    for (MatVecStep step = start; step.pair < product.pairs;) {
+        const u32 pair = step.pair + team_index;
+        Pair sums[Tokens] = {};
+        do {
+            await_stage(args.stages);
+            if (step.span + member < spans) {
+#pragma unroll
+                for (u32 side = 0; side < 2; ++side) {
+                    const u32 skew = Chunk<Format>::skew(row(step, side), step.span / 4);
+                    const Span weights =
+                        Format::decode(ring + (2 * stage + side) * side_bytes + skew, member);
+#pragma unroll
+                    for (u32 token = 0; token < Tokens; ++token) {
+                        const ActivationSpan values =
+                            activations[token * spans + step.span + member];
+                        float& sum = sums[token].at[side];
+                        sum = add_span_product<Format>(weights, values, sum);
+                    }
+                }
+            }
+            warp_barrier();
+            request(stage);
+            stage = next_in_ring(stage, args.stages);
+            step = after(step);
+        } while (step.span != 0);
+
+        sum_over_lanes(sums, team);
+        group.store(product, pair, member, sums);
+    }
+}

@@ -1,0 +1,58 @@
+// What the quantized and floating-point matrix-vector kernels share.
+#pragma once
+
+#include "ops/product.h"
+
+// The plane and the run of tokens that a block works on.
+template <int Tokens>
+struct MatVecGroup {
+    Plane plane;
+    u32 first_token;
+    // This block's place among those of the group.
+    u32 block;
+    u64 weights_offset;
+
+    DEVICE MatVecGroup(const MatVecArgs& args)
+        : MatVecGroup(args, block_index() / args.blocks_per_group,
+                      divide_up<u32>(args.product.tokens, Tokens)) {}
+
+    // Tokens past the end repeat the last one.
+    DEVICE u64 token_row(const ProductArgs& product, u32 token) const {
+        return plane.row(product.input, lesser(first_token + token, product.tokens - 1));
+    }
+
+    // Every member of the team holds all its sums. Member i stores those of token i.
+    DEVICE void store(const ProductArgs& product, u32 pair, u32 member,
+                      const Pair (&sums)[Tokens]) const {
+        Pair own = sums[0];
+#pragma unroll
+        for (u32 token = 1; token < Tokens; ++token) {
+            own.at[0] = member == token ? sums[token].at[0] : own.at[0];
+            own.at[1] = member == token ? sums[token].at[1] : own.at[1];
+        }
+        if (member < Tokens) {
+            store_pair(product, plane, pair, first_token + member, own);
+        }
+    }
+
+  private:
+    DEVICE MatVecGroup(const MatVecArgs& args, u32 group, u32 plane_groups)
+        : plane(args.product, group / plane_groups), first_token(group % plane_groups * Tokens),
+          block(block_index() - group * args.blocks_per_group),
+          weights_offset(plane.weights_offset(args.product)) {}
+};
+
+// Adds up the sums of each aligned run of `lanes` lanes, in all of them.
+template <int Tokens>
+DEVICE void sum_over_lanes(Pair (&sums)[Tokens], u32 lanes) {
+#pragma unroll
+    for (u32 distance = 1; distance < WARP_SIZE; distance *= 2) {
+        if (distance < lanes) {
+#pragma unroll
+            for (Pair& pair : sums) {
+                pair.at[0] += shuffle_xor(pair.at[0], distance);
+                pair.at[1] += shuffle_xor(pair.at[1], distance);
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+// Floating-point weights times a few tokens, in F32 throughout, with any strides.
+//
+// A team of threads, from four to a whole block, takes one pair of rows. Large teams keep a short
+// matrix of long rows, such as a router's, from waiting on a few warps.
+#pragma once
+
+#include "ops/matvec_common.h"
+
+// Adds this thread's share of the whole 16-byte pieces, and returns the elements that they cover.
+template <typename Format, int Tokens>
+DEVICE u32 add_wide_products(const ProductArgs& product, const u64 (&rows)[2],
+                             const u64 (&tokens)[Tokens], u32 team, u32 member,
+                             Pair (&sums)[Tokens]) {
+    constexpr u32 width = 16 / Format::block_bytes;
+    constexpr u32 in_flight = 4;
+    using Piece = Vector<typename Format::Storage, width>;
+    const u32 pieces = product.depth / width;
+
+    for (u32 first = member; first < pieces; first += in_flight * team) {
+        Piece weights[in_flight][2];
+#pragma unroll
+        for (u32 i = 0; i < in_flight; ++i) {
+            const u32 piece = lesser(first + i * team, pieces - 1);
+            weights[i][0] = global<const Piece>(rows[0])[piece];
+            weights[i][1] = global<const Piece>(rows[1])[piece];
+        }
+#pragma unroll
+        for (u32 i = 0; i < in_flight; ++i) {
+            const u32 piece = lesser(first + i * team, pieces - 1);
+#pragma unroll
+            for (u32 token = 0; token < Tokens; ++token) {
+                Pair sum = sums[token];
+#pragma unroll
+                for (u32 k = 0; k < width; k += 4) {
+                    const auto values =
+                        global<const Vector<float, 4>>(tokens[token])[(piece * width + k) / 4];
+#pragma unroll
+                    for (u32 j = 0; j < 8; ++j) {
+                        const float weight = Format::widen(weights[i][j % 2].at[k + j / 2]);
+                        sum.at[j % 2] = fmaf(weight, values.at[j / 2], sum.at[j % 2]);
+                    }
+                }
+                // Dropping a repeated piece's sum, rather than branching, keeps the loads together.
+                const bool is_new = first + i * team < pieces;
+                sums[token].at[0] = is_new ? sum.at[0] : sums[token].at[0];
+                sums[token].at[1] = is_new ? sum.at[1] : sums[token].at[1];
+            }
+        }
+    }
+    return pieces * width;
+}
+
+// Adds up the sums of the warps of each team, in order, in all its threads.
+template <int Tokens>
+DEVICE void sum_over_warps(Pair (&sums)[Tokens], u32 warps) {
+    Pair* const exchange = reinterpret_cast<Pair*>(shared_memory());
+    if (lane_index() == 0) {
+#pragma unroll
+        for (u32 token = 0; token < Tokens; ++token) {
+            exchange[warp_index() * Tokens + token] = sums[token];
+        }
+    }
+    block_barrier();
+    const Pair* const own = exchange + (warp_index() & ~(warps - 1)) * Tokens;
+#pragma unroll
+    for (u32 token = 0; token < Tokens; ++token) {
+        sums[token] = {};
+        for (u32 warp = 0; warp < warps; ++warp) {
+            sums[token] = sums[token] + own[warp * Tokens + token];
+        }
+    }
+}
+
+template <typename Format, int Tokens>
+DEVICE void matvec_float(const MatVecArgs& args) {
+    const ProductArgs& product = args.product;
+    admit_next_kernel();
+    const MatVecGroup<Tokens> group(args);
+    const u32 team = 1u << args.team_shift;
+    const u32 member = thread_index() & (team - 1);
+    const u32 pair =
+        group.block * (thread_count() >> args.team_shift) + (thread_index() >> args.team_shift);
+
+    const u64 rows[2] = {weight_row(product, group.weights_offset, pair, 0),
+                         weight_row(product, group.weights_offset, pair, 1)};
+    u64 tokens[Tokens];
+#pragma unroll
+    for (u32 token = 0; token < Tokens; ++token) {
+        tokens[token] = group.token_row(product, token);
+    }
+    // The cache is coherent, so this is safe even for weights that are still being written.
+    if (product.wide_weights && 128 * member < product.depth * Format::block_bytes) {
+        prefetch(rows[0] + 128 * member);
+        prefetch(rows[1] + 128 * member);
+    }
+    await_inputs();
+
+    Pair sums[Tokens] = {};
+    const u32 done = product.wide_weights && product.wide_input
+                         ? add_wide_products<Format>(product, rows, tokens, team, member, sums)
+                         : 0;
+    for (u32 k = done + member; k < product.depth; k += team) {
+        using Storage = const typename Format::Storage;
+        const u64 offset = k * product.weights.strides[0];
+        const float first = Format::widen(*global<Storage>(rows[0] + offset));
+        const float second = Format::widen(*global<Storage>(rows[1] + offset));
+#pragma unroll
+        for (u32 token = 0; token < Tokens; ++token) {
+            const float value =
+                load_float(product.input_format, tokens[token] + k * product.input.strides[0]);
+            sums[token].at[0] = fmaf(first, value, sums[token].at[0]);
+            sums[token].at[1] = fmaf(second, value, sums[token].at[1]);
+        }
+    }
+
+    sum_over_lanes(sums, team);
+    if (team > WARP_SIZE) {
+        sum_over_warps(sums, team / WARP_SIZE);
+    }
+    group.store(product, pair, member, sums);
+}

@@ -1,0 +1,74 @@
+// Brings weights into shared memory in their GGUF layout.
+//
+// Most blocks are an odd number of 2-byte units long, so a decoder needs many narrow loads. Those
+// are cheap from shared memory and slow from global memory. A team of lanes therefore copies a
+// window of a row in aligned 16-byte pieces, four lanes for each chunk, and the window's first byte
+// lands `skew` bytes into the team's slots:
+//
+//     row      ....|....|..xx|xxxx|xxxx|x...|....
+//     slots              |..xx|xxxx|xxxx|x...|
+//                        <-> skew
+#pragma once
+
+#include "formats/span.h"
+
+// The part of a row that four lanes decode together.
+template <typename Format>
+struct Chunk {
+    static constexpr bool is_quantized = Format::block_elements > 1;
+    static constexpr u32 elements = is_quantized ? 4 * SPAN_WEIGHTS : 128;
+    static constexpr u32 bytes = elements / Format::block_elements * Format::block_bytes;
+    // Floating-point rows are staged only when they are aligned.
+    static constexpr bool is_aligned = !is_quantized || Format::block_bytes % 16 == 0;
+
+    static DEVICE u32 row_bytes(u32 depth) {
+        return depth / Format::block_elements * Format::block_bytes;
+    }
+
+    static DEVICE u32 skew(u64 row, u32 chunk) {
+        return is_aligned ? 0 : (static_cast<u32>(row) + chunk * bytes) % 16;
+    }
+
+    // Starts copying `team / 4` chunks, of which at least a part lies in the row. Zeros stand in
+    // for what lies past its end. `member` is this lane's place in the team.
+    static DEVICE void stage(u8* slots, u64 row, u32 depth, u32 chunk, u32 team, u32 member) {
+        constexpr u32 rounds = divide_up(bytes + (is_aligned ? 0 : 15), 4u * 16);
+        const u32 lead = skew(row, chunk);
+        const u64 source = row + chunk * bytes - lead + 16 * member;
+        const i32 window = lead + team / 4 * bytes - 16 * member;
+        const i32 left = lead + row_bytes(depth) - chunk * bytes - 16 * member;
+        u8* destination = slots + 16 * member;
+        const auto copy = [&](auto bytes_at) {
+#pragma unroll
+            for (u32 round = 0; round < rounds; ++round) {
+                const i32 offset = 16 * team * round;
+                if (64 * (round + 1) <= bytes || offset < window) {
+                    copy_async(destination + offset, source + offset, bytes_at(offset));
+                }
+            }
+        };
+        if (left >= window) {
+            copy([](i32) { return 16; });
+        } else {
+            copy([&](i32 offset) { return lesser(greater(left - offset, 0), 16); });
+        }
+    }
+};
+
+// Waits for the oldest stage of a ring of 1 to 4, each of which is one group of copies.
+DEVICE void await_stage(u32 stages) {
+    if (stages == 2) {
+        await_copies<1>();
+    } else if (stages == 3) {
+        await_copies<2>();
+    } else if (stages == 4) {
+        await_copies<3>();
+    } else {
+        await_copies<0>();
+    }
+    warp_barrier();
+}
+
+DEVICE u32 next_in_ring(u32 stage, u32 stages) {
+    return stage + 1 == stages ? 0 : stage + 1;
+}

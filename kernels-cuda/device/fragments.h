@@ -1,0 +1,77 @@
+// Turns staged weights into the A operand of tensor-core instructions, in registers.
+//
+// A warp holds 8 pairs of rows, four lanes to a pair. The instructions' rows g and g + 8 are the two
+// sides of pair g. The order of k is that of narrow.h.
+#pragma once
+
+#include "formats/all.h"
+#include "ops/staging.h"
+
+// The four registers of each of a group's four steps.
+using Fragments = u32[16];
+
+// One chunk of a pair of quantized rows. Scales are folded into the weights, which therefore have
+// FP16's range.
+template <typename Format, bool = Chunk<Format>::is_quantized>
+struct ChunkOperand {
+    static constexpr int groups = SPAN_GROUPS;
+    // Once this group has been widened, the staged bytes are no longer needed.
+    static constexpr int last_reading_group = 0;
+    static constexpr bool is_brain = false;
+
+    Span spans[2];
+
+    DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member)
+        : spans{Format::decode(rows[0], member), Format::decode(rows[1], member)} {}
+
+    DEVICE void widen(int group, Fragments& fragments) const {
+        // A byte below 0x64 is the FP16 number 1024 + byte, so one subtraction converts it exactly.
+        constexpr u32 offset = 0x6400 + Format::zero_point + (Format::has_signs ? 128 : 0);
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+            const Span& span = spans[side];
+            const u32 scale = pack_halves(span.scale[group], span.scale[group]);
+            const u32 lowest = Format::has_minimum
+                                   ? pack_halves(-span.minimum[group], -span.minimum[group])
+                                   : 0;
+#pragma unroll
+            for (int i = 0; i < 8; ++i) {
+                const int step = i / 2;
+                const u32 quants =
+                    span.quants[4 * group + step] ^ (Format::has_signs ? 0x80808080 : 0);
+                const u32 two = select_bytes(quants, 0x64646464, i % 2 ? 0x4342 : 0x4140);
+                fragments[4 * step + 2 * (i % 2) + side] =
+                    multiply_add_halves(subtract_halves(two, offset * 0x10001), scale, lowest);
+            }
+        }
+    }
+};
+
+template <typename Format>
+constexpr bool IS_BRAIN = false;
+template <>
+constexpr bool IS_BRAIN<BF16> = true;
+
+// One chunk of a pair of F16 or BF16 rows, which the instructions take as they are.
+template <typename Format>
+struct ChunkOperand<Format, false> {
+    static constexpr int groups = Chunk<Format>::elements / 64;
+    static constexpr int last_reading_group = groups - 1;
+    static constexpr bool is_brain = IS_BRAIN<Format>;
+
+    const u8* own[2];
+
+    DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member)
+        : own{rows[0] + 32 * member, rows[1] + 32 * member} {}
+
+    DEVICE void widen(int group, Fragments& fragments) const {
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+            const auto words = load_words<8, 16>(own[side] + 128 * group);
+#pragma unroll
+            for (int i = 0; i < 8; ++i) {
+                fragments[2 * i + side] = words.at[i];
+            }
+        }
+    }
+};

@@ -1,0 +1,244 @@
+// Weights of any format times many tokens, on Hopper's tensor cores.
+//
+// The weights are wgmma's A operand, which may come from registers: each warp stages its own 16
+// rows in GGUF layout and widens one group of 64 k while the tensor cores multiply the last. The
+// activations, narrowed beforehand (narrow.h), are the B operand. They arrive by bulk copy in a ring
+// that the whole block shares, and that its first warp refills.
+//
+//     shared memory   | activation stages | warp 0's weight stages | warp 1's ... | barriers |
+//
+// Blocks stay resident and take tiles in turn. The next tile's loads start before the epilogue.
+#pragma once
+
+#include "fragments.h"
+#include "tile.h"
+#include <sm90.h>
+
+// A warp's ring of staged weights. A stage has 8 slots for side 0 of its pairs, then 8 for side 1.
+template <typename Format>
+struct WeightRing {
+    const TensorCoreArgs& args;
+    u8* slots;
+    u64 rows[2];
+    u32 end_chunk;
+    u32 stage;
+
+    static DEVICE u32 warp_bytes(const TensorCoreArgs& args) {
+        return args.weight_stages * 16 * args.slot_bytes;
+    }
+
+    DEVICE WeightRing(const TensorCoreArgs& args, u8* memory)
+        : args(args),
+          slots(memory + warp_index() * warp_bytes(args) + lane_index() / 4 * args.slot_bytes) {}
+
+    DEVICE void start(const WorkItem& item) {
+        const u64 offset = TokenTile(args, item.token_tile).plane.weights_offset(args.product);
+        rows[0] = weight_row(args.product, offset, item.own_pair(), 0);
+        rows[1] = weight_row(args.product, offset, item.own_pair(), 1);
+        end_chunk = item.first_chunk + item.chunks;
+        stage = 0;
+#pragma unroll 1
+        for (u32 i = 0; i < args.weight_stages; ++i) {
+            request(item.first_chunk + i);
+        }
+    }
+
+    DEVICE ChunkOperand<Format> take(u32 chunk) const {
+        await_stage(args.weight_stages);
+        return {{slot(0) + Chunk<Format>::skew(rows[0], chunk),
+                 slot(1) + Chunk<Format>::skew(rows[1], chunk)},
+                lane_index() % 4};
+    }
+
+    // Refills the stage that held `chunk`.
+    DEVICE void release(u32 chunk) {
+        warp_barrier();
+        request(chunk + args.weight_stages);
+    }
+
+  private:
+    DEVICE u8* slot(u32 side) const {
+        return slots + (2 * stage + side) * 8 * args.slot_bytes;
+    }
+
+    DEVICE void request(u32 chunk) {
+        if (chunk < end_chunk) {
+#pragma unroll
+            for (u32 side = 0; side < 2; ++side) {
+                Chunk<Format>::stage(slot(side), rows[side], args.product.depth, chunk, 4,
+                                     lane_index() % 4);
+            }
+        }
+        commit_copies();
+        stage = next_in_ring(stage, args.weight_stages);
+    }
+};
+
+// The block's ring of activations. Each stage has a barrier for being full and one for being free.
+template <u32 StageBytes>
+struct ActivationRing {
+    struct Position {
+        u32 stage = 0;
+        u32 parity = 0;
+
+        DEVICE void advance(u32 stages) {
+            stage = next_in_ring(stage, stages);
+            parity ^= stage == 0;
+        }
+    };
+
+    const u32 stages;
+    u64* const barriers;
+    // Passing through a shuffle shows the compiler that the whole warp branches one way.
+    const bool is_refiller = shuffle(warp_index(), 0) == 0;
+    Position reading;
+    Position writing;
+    u32 previous = 0;
+    u64 source;
+    u32 unrequested;
+
+    DEVICE ActivationRing(u32 stages, u8* barrier_memory)
+        : stages(stages), barriers(reinterpret_cast<u64*>(barrier_memory)) {
+        if (thread_index() < stages) {
+            barrier_init(full(thread_index()), 1);
+            barrier_init(vacant(thread_index()), warp_count());
+            barrier_publish();
+        }
+        block_barrier();
+    }
+
+    DEVICE void start(u64 first, u32 count) {
+        source = first;
+        unrequested = count;
+#pragma unroll 1
+        for (u32 i = 0; i < stages; ++i) {
+            refill();
+        }
+    }
+
+    // Requests the next stage, as soon as every warp has released the one that it replaces.
+    DEVICE void refill() {
+        if (is_refiller && unrequested > 0) {
+            barrier_wait(vacant(writing.stage), writing.parity ^ 1);
+            if (lane_index() == 0) {
+                bulk_copy(shared_memory() + writing.stage * StageBytes, source, StageBytes,
+                          full(writing.stage));
+            }
+            warp_barrier();
+            writing.advance(stages);
+            source += StageBytes;
+            --unrequested;
+        }
+    }
+
+    // Waits until the current stage is full, and returns it.
+    DEVICE const u8* current() const {
+        barrier_wait(full(reading.stage), reading.parity);
+        return shared_memory() + reading.stage * StageBytes;
+    }
+
+    DEVICE void advance() {
+        previous = reading.stage;
+        reading.advance(stages);
+    }
+
+    DEVICE void release_previous() {
+        if (lane_index() == 0) {
+            barrier_arrive(vacant(previous));
+        }
+    }
+
+  private:
+    DEVICE u64* full(u32 stage) const {
+        return barriers + 2 * stage;
+    }
+    DEVICE u64* vacant(u32 stage) const {
+        return barriers + 2 * stage + 1;
+    }
+};
+
+// A stage of activations holds `StageGroups` groups for `Tokens` tokens.
+template <typename Format, int Tokens, int StageGroups>
+DEVICE void matmul_wgmma(const TensorCoreArgs& args) {
+    using Operand = ChunkOperand<Format>;
+    constexpr u32 group_bytes = Tokens * GROUP_LINE_BYTES;
+    constexpr u32 stage_bytes = StageGroups * group_bytes;
+    constexpr u32 chunk_stages = Operand::groups / StageGroups;
+    // A stage is released during the first group of the next. Refilling it a group later than that
+    // seldom has to wait for the other warps.
+    constexpr u32 refill_lag = StageGroups == 1 ? 2 : 1;
+
+    admit_next_kernel();
+    u8* const weight_memory = shared_memory() + args.activation_stages * stage_bytes;
+    WeightRing<Format> weights(args, weight_memory);
+    ActivationRing<stage_bytes> activations(
+        args.activation_stages, weight_memory + warp_count() * WeightRing<Format>::warp_bytes(args));
+    const auto start_activations = [&](const WorkItem& item) {
+        const u64 chunk = u64{item.token_tile} * args.chunks + item.first_chunk;
+        activations.start(args.narrowed + chunk * chunk_stages * stage_bytes,
+                          item.chunks * chunk_stages);
+    };
+
+    const u32 items = args.token_tiles * args.row_tiles * args.splits;
+    WorkItem item(args, block_index());
+    if (!args.product.constant_weights) {
+        await_inputs();
+    }
+    weights.start(item);
+    await_inputs();
+    start_activations(item);
+
+    for (u32 index = block_index(); index < items; index += block_count()) {
+        TileSums<Tokens> sums;
+        // The tensor cores read one set while the other is written.
+        Fragments fragments[2];
+        pin_registers(sums.registers);
+#pragma unroll 1
+        for (u32 done = 0; done < item.chunks; ++done) {
+            const Operand operand = weights.take(item.first_chunk + done);
+#pragma unroll
+            for (int group = 0; group < Operand::groups; ++group) {
+                const u32 stages_done = done * chunk_stages + group / StageGroups;
+                operand.widen(group, fragments[group % 2]);
+                pin_registers(fragments[group % 2]);
+                // Every group waits, even for a stage known to be full. Without that branch ptxas
+                // sinks the widening between the wgmmas and then runs them one at a time.
+                const u8* const tile = activations.current() + group % StageGroups * group_bytes;
+                wgmma_fence();
+#pragma unroll
+                for (int step = 0; step < 4; ++step) {
+                    wgmma<Tokens, Operand::is_brain>(sums.registers, fragments[group % 2] + 4 * step,
+                                                     wgmma_descriptor(tile, step));
+                }
+                wgmma_commit();
+
+                if (group == Operand::last_reading_group) {
+                    weights.release(item.first_chunk + done);
+                }
+                if (group % StageGroups == StageGroups - 1 && stages_done >= refill_lag) {
+                    activations.refill();
+                }
+                wgmma_wait<1>();
+                if (group % StageGroups == 0 && stages_done > 0) {
+                    activations.release_previous();
+                }
+                if (group % StageGroups == StageGroups - 1) {
+                    activations.advance();
+                }
+            }
+        }
+
+        const TokenScales<Tokens> scales(args, item);
+        wgmma_wait<0>();
+        pin_registers(sums.registers);
+        activations.release_previous();
+
+        const WorkItem finished = item;
+        if (index + block_count() < items) {
+            item = WorkItem(args, index + block_count());
+            weights.start(item);
+            start_activations(item);
+        }
+        sums.finish(args, finished, scales);
+    }
+}

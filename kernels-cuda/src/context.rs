@@ -1,0 +1,107 @@
+//! A card's primary context and the kernels loaded into it.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::ptr;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use cudarc::driver::sys::{CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule};
+use ggml_rs_kernels_common::Error;
+
+use crate::driver::call;
+use crate::images::IMAGES;
+
+/// A driver handle.
+#[derive(Clone, Copy)]
+pub(crate) struct Handle<T>(pub(crate) T);
+
+// SAFETY: the driver is thread-safe, and its handles may be used from any thread.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// Created on first use, because a context costs time and hundreds of megabytes on a card that
+/// may only be listed. It then lives as long as the process, as ggml's devices do.
+pub(crate) struct Context {
+    device: CUdevice,
+    /// The compute capability of the code that runs on this card.
+    capability: u32,
+    shared_bytes: u32,
+    primary: OnceLock<Handle<CUcontext>>,
+    loaded: Mutex<Loaded>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    /// By index in [`IMAGES`].
+    modules: HashMap<usize, Handle<CUmodule>>,
+    functions: HashMap<String, Handle<CUfunction>>,
+}
+
+impl Context {
+    pub(crate) fn new(device: CUdevice, capability: u32, shared_bytes: u32) -> Self {
+        Self { device, capability, shared_bytes, primary: OnceLock::new(), loaded: Mutex::default() }
+    }
+
+    /// Whether a kernel may start before its predecessor ends; see `await_inputs` in `platform.h`.
+    pub(crate) fn overlaps_launches(&self) -> bool {
+        self.capability >= 90
+    }
+
+    /// Makes this the calling thread's context.
+    pub(crate) fn bind(&self) -> Result<(), Error> {
+        let primary = match self.primary.get() {
+            Some(primary) => primary,
+            None => {
+                let mut primary = ptr::null_mut();
+                // SAFETY: the device came from the driver. Racing threads get the same context.
+                unsafe { call!(cuDevicePrimaryCtxRetain(&mut primary, self.device)) }?;
+                self.primary.get_or_init(|| Handle(primary))
+            }
+        };
+        // SAFETY: the context is never released.
+        unsafe { call!(cuCtxSetCurrent(primary.0)) }
+    }
+
+    /// The kernel with this entry point. The context must be bound.
+    pub(crate) fn function(&self, symbol: &str) -> Result<CUfunction, Error> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(function) = loaded.functions.get(symbol) {
+            return Ok(function.0);
+        }
+        let index = IMAGES
+            .iter()
+            .position(|i| i.capability == self.capability && i.symbols.contains(&symbol))
+            .ok_or_else(|| Error::Driver {
+                call: format!("loading {symbol}"),
+                cause: format!("it was not built for sm_{}", self.capability),
+            })?;
+        let module = loaded.module(index)?;
+        let name = CString::new(symbol).expect("symbols are C identifiers");
+        let mut function = ptr::null_mut();
+        // SAFETY: the module is never unloaded, and `name` outlives the call.
+        unsafe {
+            call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
+            call!(cuFuncSetAttribute(
+                function,
+                CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                self.shared_bytes.cast_signed(),
+            ))?;
+        }
+        loaded.functions.insert(symbol.into(), Handle(function));
+        Ok(function)
+    }
+}
+
+impl Loaded {
+    fn module(&mut self, index: usize) -> Result<CUmodule, Error> {
+        if let Some(module) = self.modules.get(&index) {
+            return Ok(module.0);
+        }
+        let mut module = ptr::null_mut();
+        // SAFETY: the image is a whole fatbin in static memory.
+        unsafe { call!(cuModuleLoadData(&mut module, IMAGES[index].code.0.as_ptr().cast())) }?;
+        self.modules.insert(index, Handle(module));
+        Ok(module)
+    }
+}

@@ -1,0 +1,125 @@
+//! Finding the cards and describing them.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdevice;
+use cudarc::driver::sys::CUdevice_attribute::*;
+use ggml_rs_dispatch::{Architecture, Caps};
+use ggml_rs_kernels_common::{
+    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream,
+};
+
+use crate::context::Context;
+use crate::driver::{self, call};
+use crate::images;
+use crate::resources::{CudaAllocation, CudaEvent};
+use crate::stream::CudaStream;
+
+struct CudaDevice {
+    info: DeviceInfo,
+    context: Arc<Context>,
+}
+
+/// Lists the cards that we have code for. If there is none, the error is the first card's.
+pub(crate) fn enumerate() -> Result<Vec<Arc<dyn Device>>, Error> {
+    driver::initialise()?;
+    let mut count = 0;
+    // SAFETY: the driver is initialised, and `count` outlives the call.
+    unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+
+    let mut devices: Vec<Arc<dyn Device>> = Vec::new();
+    let mut failures = Vec::new();
+    for ordinal in 0..count {
+        match CudaDevice::open(ordinal) {
+            Ok(device) => devices.push(Arc::new(device)),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    if devices.is_empty() {
+        return Err(failures.into_iter().next().unwrap_or_else(driver::no_device));
+    }
+    for failure in failures {
+        tracing::warn!("{failure}");
+    }
+    Ok(devices)
+}
+
+impl CudaDevice {
+    fn open(ordinal: c_int) -> Result<Self, Error> {
+        let mut device: CUdevice = 0;
+        // SAFETY: the driver is initialised, and `device` outlives the call.
+        unsafe { call!(cuDeviceGet(&mut device, ordinal)) }?;
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: the device came from the driver, and `value` outlives the call.
+            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }
+                .map(|()| value.cast_unsigned())
+        };
+        // SAFETY: the driver writes at most `length` bytes.
+        let description =
+            text(|buffer, length| unsafe { call!(cuDeviceGetName(buffer, length, device)) })?;
+        // SAFETY: as above.
+        let pci_address =
+            text(|buffer, length| unsafe { call!(cuDeviceGetPCIBusId(buffer, length, device)) })?;
+
+        let card = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let built = images::built();
+        let capability = images::best_match(&built, card).ok_or_else(|| {
+            Error::Unavailable(format!(
+                "{description} has compute capability {card}, and this build has code for \
+                 {built:?} only (see GGML_RS_CUDA_ARCHS)"
+            ))
+        })?;
+        let caps = Caps {
+            architecture: Architecture::Cuda(capability),
+            processors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            warp_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
+            max_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        };
+        Ok(Self {
+            context: Arc::new(Context::new(device, capability, caps.shared_bytes)),
+            info: DeviceInfo {
+                description,
+                pci_address: Some(pci_address.to_lowercase()),
+                integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
+                caps,
+            },
+        })
+    }
+}
+
+/// The C string that `fill` writes to a buffer of the given length.
+fn text(fill: impl FnOnce(*mut c_char, c_int) -> Result<(), Error>) -> Result<String, Error> {
+    let mut buffer = [0u8; 256];
+    fill(buffer.as_mut_ptr().cast(), 255)?;
+    Ok(CStr::from_bytes_until_nul(&buffer).unwrap_or_default().to_string_lossy().into_owned())
+}
+
+impl Device for CudaDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn memory_usage(&self) -> Result<MemoryUsage, Error> {
+        self.context.bind()?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: a context is bound, and both values outlive the call.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(MemoryUsage { free: free as u64, total: total as u64 })
+    }
+
+    fn allocate(&self, memory: Memory, bytes: u64) -> Result<Box<dyn Allocation>, Error> {
+        Ok(Box::new(CudaAllocation::new(&self.context, memory, bytes)?))
+    }
+
+    fn stream(&self) -> Result<Box<dyn Stream>, Error> {
+        Ok(Box::new(CudaStream::new(&self.context)?))
+    }
+
+    fn event(&self) -> Result<Box<dyn Event>, Error> {
+        Ok(Box::new(CudaEvent::new(&self.context)?))
+    }
+}
