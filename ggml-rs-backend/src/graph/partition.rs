@@ -11,6 +11,7 @@ use crate::counters::Fate;
 use crate::error::Error;
 
 const STOCK_PREFERRED: Refusal = Refusal::Unsupported("stock preferred");
+const WRITES_ELSEWHERE: Refusal = Refusal::Unsupported("in place on a refused node");
 const STOCK_FUSES: Refusal = Refusal::Unsupported("stock may fuse it");
 
 /// Work for one of the two streams.
@@ -41,7 +42,14 @@ struct Claim {
 impl Planner<'_> {
     /// Whether [`partition`](Self::partition) will find a place for `node`.
     pub fn admit(&self, node: Node<'_>) -> Result<(), Refusal> {
-        if node.is_passive() || self.may_delegate(node) {
+        if node.is_passive() {
+            return Ok(());
+        }
+        // The scheduler does not keep an in-place node with the tensor that it overwrites.
+        if node.root() != node {
+            self.admit(node.root()).map_err(|_| WRITES_ELSEWHERE)?;
+        }
+        if self.may_delegate(node) {
             return Ok(());
         }
         let op = translate(node)?;

@@ -132,6 +132,10 @@ impl Builder {
         self.allocated(ggml!(c"ggml_add"(self.context, left, right)))
     }
 
+    pub fn add_in_place(&self, left: Tensor, right: Tensor) -> Tensor {
+        ggml!(c"ggml_add_inplace"(self.context, left, right))
+    }
+
     pub fn norm(&self, input: Tensor) -> Tensor {
         self.allocated(ggml!(c"ggml_rms_norm"(self.context, input, 1e-5f32)))
     }

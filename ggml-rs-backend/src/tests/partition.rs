@@ -92,3 +92,12 @@ fn a_node_that_nobody_computes_is_refused_and_named() {
     let error = NO_STOCK.partition(&b.graph(&[norm]), &mut |_: Node<'_>, _| {}).unwrap_err();
     assert_eq!(error.to_string(), "cannot compute RMS_NORM node \"n-7\": no kernel");
 }
+
+#[test]
+fn a_node_that_overwrites_a_refused_one_is_refused_with_it() {
+    let b = Builder::new();
+    let onto = |target| b.add_in_place(b.view(target), b.tokens(1)).node();
+    assert!(NO_STOCK.admit(onto(b.tokens(1))).is_ok());
+    assert!(NO_STOCK.admit(onto(b.norm(b.tokens(1)))).is_err());
+    assert!(FULL_STOCK.admit(onto(b.norm(b.tokens(1)))).is_ok());
+}
