@@ -1,0 +1,234 @@
+// What the threads of a TOP_K block compute together: sums, ranges and the key of a given rank.
+//
+// The functions take a list of keys. It is dealt out in chunks of `Items` neighbours, one to a
+// thread, and a tile is one such round. A list has:
+//
+//   keys             this thread's chunk of the current tile, filled out with NO_KEY
+//   chunks           the number of chunks, each of which has a key
+//   load(chunk)      makes `chunk` the thread's current one; all threads call it together
+#pragma once
+
+#include "ops/top_k_row.h"
+
+// Where a list divides. Chosen are the keys above `key`, and the first `ties` that equal it.
+struct Cut {
+    u32 key;
+    u32 ties;
+};
+
+// A sum over the threads before this one, and over all.
+struct Sums {
+    u32 before;
+    u32 total;
+};
+
+// The keys from `low` to `low + span`.
+struct KeyRange {
+    u32 low;
+    u32 span;
+};
+
+// The sum over this lane and those before it.
+DEVICE u32 warp_running_sum(u32 value) {
+#pragma unroll
+    for (int distance = 1; distance < WARP_SIZE; distance *= 2) {
+        const u32 earlier = shuffle_up(value, distance);
+        if (lane_index() >= static_cast<u32>(distance)) {
+            value += earlier;
+        }
+    }
+    return value;
+}
+
+DEVICE int highest_bit(u32 bits) {
+    return 31 - leading_zeros(bits);
+}
+
+// Bit i says whether `test` holds for key i.
+template <int Items, typename Test>
+DEVICE u32 mask_of(const u32 (&keys)[Items], Test test) {
+    u32 mask = 0;
+#pragma unroll
+    for (int i = 0; i < Items; ++i) {
+        if (test(keys[i])) {
+            mask |= 1u << i;
+        }
+    }
+    return mask;
+}
+
+// Calls `visit` with each tile current. A list of one tile stays in registers from the first
+// sweep on; a longer one is read again.
+template <typename List, typename Visit>
+DEVICE void sweep(List& list, bool first_sweep, Visit visit) {
+    for (u32 first = 0; first < list.chunks; first += thread_count()) {
+        if (first_sweep || list.chunks > thread_count()) {
+            list.load(first + thread_index());
+        }
+        visit();
+    }
+}
+
+// A block of at most WARP_SIZE warps, with `Bins` histogram bins for each thread. All threads call
+// each method together.
+template <int Items, int Bins>
+class Block {
+    static_assert(Bins < Items, "the histogram and its spare bins must fit the work area");
+
+  public:
+    DEVICE Sums sums(u32 value) {
+        const u32 running = warp_running_sum(value);
+        const u32 of_warp = exchange(running);
+        const u32 earlier_warps = warp_sum(lane_index() < warp_index() ? of_warp : 0);
+        return {earlier_warps + running - value, warp_sum(of_warp)};
+    }
+
+    DEVICE u32 largest(u32 value) {
+        return warp_max(exchange(warp_max(value)));
+    }
+
+    // The cut that chooses the list's `rank` best keys, or up to `slack` more if that saves a pass.
+    //
+    // This is a radix select whose digits follow the data: each pass spreads the range that holds
+    // the cut over all bins, so keys that crowd together cost no more than keys far apart.
+    template <typename List>
+    DEVICE Cut find_cut(List& list, u32 rank, u32 slack) {
+        own_bins() = {};
+        KeyRange range = range_of_cut(list, rank);
+        const int digit_bits = highest_bit(Bins * thread_count());
+        while (range.span > 0) {
+            const int shift = greater(highest_bit(range.span) + 1 - digit_bits, 0);
+            count_keys(list, range, shift);
+            const Crossing crossing = find_bin(rank);
+            const u32 skipped = crossing.bin << shift;
+            range = {range.low + skipped, lesser(range.span - skipped, (1u << shift) - 1)};
+            rank = crossing.rank;
+            if (crossing.count - rank <= slack) {
+                return {range.low - 1, 0};
+            }
+        }
+        return {range.low, rank};
+    }
+
+    // Gathers a few words from each thread, so that neighbouring lanes write neighbouring slots.
+    // `fill(queue)` gives this thread's `count` words, whose slots start at `first_slot` and follow
+    // those of the thread before. Then `write(slot, word)` is called for each word. A barrier must
+    // have passed since the last use of the block.
+    template <typename Fill, typename Write>
+    DEVICE void pack(u32 first_slot, u32 count, Fill fill, Write write) {
+        const u32 warp_first = shuffle(first_slot, 0);
+        const u32 warp_end = shuffle(first_slot + count, WARP_SIZE - 1);
+        u32* queue = work_area() + warp_index() * WARP_SIZE * Items;
+        fill(queue + (first_slot - warp_first));
+        warp_barrier();
+#pragma unroll 1
+        for (u32 slot = warp_first + lane_index(); slot < warp_end; slot += WARP_SIZE) {
+            write(slot, queue[slot - warp_first]);
+        }
+    }
+
+  private:
+    using Pair = Vector<u32, 2>;
+    using OwnBins = Vector<u32, Bins>;
+
+    // The bin that holds the cut, the keys in it, and the cut's rank among them.
+    struct alignas(32) Crossing {
+        u32 bin;
+        u32 count;
+        u32 rank;
+    };
+
+    // The start of shared memory. A word for each key of a tile follows: the work area, which holds
+    // first the histogram and then the warps' queues.
+    struct Header {
+        Pair mail[2][WARP_SIZE];
+        Crossing crossing;
+    };
+
+    // Exchanges use the two rows of mail in turn, so that each needs only one barrier.
+    u32 turn = 0;
+
+    DEVICE static Header& header() {
+        return *reinterpret_cast<Header*>(shared_memory());
+    }
+    DEVICE static u32* work_area() {
+        return reinterpret_cast<u32*>(shared_memory() + sizeof(Header));
+    }
+    DEVICE static OwnBins& own_bins() {
+        return reinterpret_cast<OwnBins*>(work_area())[thread_index()];
+    }
+
+    // Gives lane w the value of warp w's last lane, or zero if there is no such warp.
+    template <typename T>
+    DEVICE T exchange(T value) {
+        T* mail = reinterpret_cast<T*>(header().mail[turn]);
+        turn ^= 1;
+        if (lane_index() == WARP_SIZE - 1) {
+            mail[warp_index()] = value;
+        }
+        block_barrier();
+        return lane_index() < warp_count() ? mail[lane_index()] : T{};
+    }
+
+    // A range that holds the key of `rank` and all above it.
+    template <typename List>
+    DEVICE KeyRange range_of_cut(List& list, u32 rank) {
+        // Negating reverses the order of keys but leaves NO_KEY last, so a maximum finds the least.
+        u32 high = NO_KEY;
+        u32 negated_low = NO_KEY;
+        sweep(list, true, [&] {
+#pragma unroll
+            for (const u32 key : list.keys) {
+                high = greater(high, key);
+                negated_low = greater(negated_low, 0u - key);
+            }
+        });
+        // If the threads' best keys are enough to fill the rank, no lesser key matters.
+        if (rank <= lesser(list.chunks, thread_count())) {
+            negated_low = 0u - high;
+        }
+        const Pair of_warp = exchange(Pair{{warp_max(high), warp_max(negated_low)}});
+        const u32 low = 0u - warp_max(of_warp.at[1]);
+        return {low, warp_max(of_warp.at[0]) - low};
+    }
+
+    template <typename List>
+    DEVICE void count_keys(List& list, KeyRange range, int shift) {
+        // Other keys go to a spare bin for each lane, which costs less than branching around them.
+        const u32 spare = Bins * thread_count() + lane_index();
+        sweep(list, false, [&] {
+#pragma unroll
+            for (const u32 key : list.keys) {
+                const u32 offset = key - range.low;
+                atomic_add(work_area() + (offset <= range.span ? offset >> shift : spare), 1);
+            }
+        });
+        block_barrier();
+    }
+
+    // Finds the bin of the key of `rank`, counting from the top, and empties the histogram.
+    DEVICE Crossing find_bin(u32 rank) {
+        const OwnBins counts = own_bins();
+        own_bins() = {};
+        u32 own = 0;
+#pragma unroll
+        for (const u32 count : counts.at) {
+            own += count;
+        }
+        const Sums keys = sums(own);
+        u32 above = keys.total - keys.before - own;
+        if (above < rank && rank <= above + own) {
+#pragma unroll
+            for (int i = Bins - 1; i >= 0; --i) {
+                if (above < rank) {
+                    header().crossing.bin = thread_index() * Bins + i;
+                    header().crossing.count = counts.at[i];
+                    header().crossing.rank = rank - above;
+                }
+                above += counts.at[i];
+            }
+        }
+        block_barrier();
+        return header().crossing;
+    }
+};
