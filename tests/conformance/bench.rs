@@ -34,7 +34,7 @@ fn compares() -> Result<()> {
     }
     let loads = printed.plugin_lines().iter().filter(|line| line.starts_with("RS-CUDA0: ")).count();
     ensure!(loads == 1, "only our side may load the plugin: {printed}");
-    ensure!(Counters::read(&printed)?.of("fused", "GLU") > 0, "{printed}");
+    ensure!(Counters::read(&printed)?.of("fused", "SWIGLU") > 0, "{printed}");
     Ok(())
 }
 

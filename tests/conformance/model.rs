@@ -55,6 +55,9 @@ fn generates(llama: Llama) -> Result<()> {
         counters.of("ours", "MUL_MAT") >= WEIGHTS_PER_LAYER * layer_runs,
         "too few products were ours: {counters:?}"
     );
-    ensure!(counters.of("fused", "GLU") == layer_runs, "not every SWIGLU was fused: {counters:?}");
+    ensure!(
+        counters.of("fused", "SWIGLU") == layer_runs,
+        "not every SWIGLU was fused: {counters:?}"
+    );
     Ok(())
 }

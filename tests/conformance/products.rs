@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         let ours = |counters: &Counters| counters.of("ours", "MUL_MAT") > 0;
         add("few_tokens", few_tokens(format), ours);
         add("many_tokens", many_tokens(format), ours);
+        add("every_tile_width", every_tile_width(format), ours);
         add("strided_views", strided_views(format), ours);
         add("broadcast_planes", broadcast_planes(format), ours);
         add("precision_hints", precision_hints(format), ours);
@@ -50,11 +51,14 @@ fn sized(format: Format, sizes: &[(usize, usize, usize)]) -> Vec<Product> {
 }
 
 /// The same small product for a few tokens and for many, varied by `vary`.
-fn both_kernels<const N: usize>(
+fn few_and_many<const N: usize>(
     format: Format,
     vary: impl Fn(Product) -> [Product; N],
 ) -> Vec<Product> {
-    sized(format, &[(77, 37, 1), (264, 9, 3), (264, 37, 13)]).into_iter().flat_map(vary).collect()
+    sized(format, &[(77, 37, 1), (264, 9, 3), (264, 37, 13), (264, 9, 40)])
+        .into_iter()
+        .flat_map(vary)
+        .collect()
 }
 
 fn few_tokens(format: Format) -> Vec<Product> {
@@ -89,13 +93,24 @@ fn many_tokens(format: Format) -> Vec<Product> {
     )
 }
 
-/// More tiles than a card has processors.
+/// Rows enough for every simulated processor, and tokens that nearly fill each width of tile.
+fn every_tile_width(format: Format) -> Vec<Product> {
+    let cases = sized(
+        format,
+        &[(264, 643, 15), (264, 451, 31), (264, 451, 61), (264, 451, 125), (264, 451, 251)],
+    );
+    let gated =
+        Product { gate: Some(format), addend: Some(Addend::Residual), rows: 227, ..cases[4] };
+    [&cases[..], &[gated]].concat()
+}
+
+/// More tiles than a real card has processors.
 fn many_tiles(format: Format) -> Vec<Product> {
     sized(format, &[(600, 40_001, 2), (264, 20_001, 21), (264, 2_501, 700)])
 }
 
 fn strided_views(format: Format) -> Vec<Product> {
-    both_kernels(format, |case| [Product { strided: true, ..case }])
+    few_and_many(format, |case| [Product { strided: true, ..case }])
 }
 
 fn broadcast_planes(format: Format) -> Vec<Product> {
@@ -105,12 +120,12 @@ fn broadcast_planes(format: Format) -> Vec<Product> {
             Product { planes: [2, 2], repeats: [2, 1], ..case },
         ]
     };
-    sized(format, &[(77, 11, 1), (77, 11, 6)]).into_iter().flat_map(planes).collect()
+    sized(format, &[(77, 11, 1), (264, 11, 6), (77, 11, 35)]).into_iter().flat_map(planes).collect()
 }
 
 fn precision_hints(format: Format) -> Vec<Product> {
     let hints = [Precision::F32, Precision::BF16, Precision::F16];
-    both_kernels(format, |case| hints.map(|hint| Product { precision: Some(hint), ..case }))
+    few_and_many(format, |case| hints.map(|hint| Product { precision: Some(hint), ..case }))
 }
 
 fn fused_swiglu(format: Format) -> Vec<Product> {
@@ -119,7 +134,7 @@ fn fused_swiglu(format: Format) -> Vec<Product> {
 }
 
 fn fused_add(format: Format) -> Vec<Product> {
-    both_kernels(format, |case| {
+    few_and_many(format, |case| {
         [
             Product { addend: Some(Addend::Bias), repeats: [2, 1], ..case },
             Product { addend: Some(Addend::Residual), ..case },

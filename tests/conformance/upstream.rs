@@ -55,7 +55,10 @@ fn run_subset(op: &str, parameters: &str) -> Result<()> {
     let counters = Counters::read(&printed)?;
     ensure!(counters.total("ours") > 0, "{passed} cases passed, but {counters:?}");
     if op == "MUL_MAT_FUSION" {
-        ensure!(counters.of("fused", "GLU") == passed, "{passed} cases passed, but {counters:?}");
+        ensure!(
+            counters.of("fused", "SWIGLU") == passed,
+            "{passed} cases passed, but {counters:?}"
+        );
     }
     Ok(())
 }

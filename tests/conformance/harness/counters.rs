@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 use super::Printed;
 
-/// The sum of every line such as `RS-CUDA0 nodes: ours=3 fused=3 ..; ours: MUL_MAT 2, GLU 1; ..`.
+/// The sum of every line such as `RS-CUDA0 nodes: ours=3 fused=3 ..; ours: MUL_MAT 2, SWIGLU 1; ..`.
 #[derive(Debug, Default)]
 pub struct Counters {
     totals: BTreeMap<String, u64>,

@@ -118,6 +118,9 @@ impl Product {
         match self.precision {
             Some(Precision::F32) => 1e-5,
             Some(Precision::BF16) => 0.005,
+            // BF16 weights take BF16 activations, here as on ggml's CPU, and that rounding alone
+            // costs 0.17%.
+            _ if self.format == Format::BF16 => 0.005,
             None if self.format.is_quantized() => Accuracy::EIGHT_BIT,
             Some(Precision::F16) | None => 0.002,
         }
