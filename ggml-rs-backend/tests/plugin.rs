@@ -67,3 +67,53 @@ fn a_bad_setting_is_named_and_offers_no_device() {
     let line = "warning: no RS-CUDA devices: GGML_RS_DELEGATE is \"no\", but must be auto or never";
     assert_eq!(our_lines(&log), [line]);
 }
+
+/// Generates text beside the stand-in stock backend, and returns the last line of counts.
+fn generate_beside_stock(delegate: &str) -> String {
+    // ggml looks for its CUDA backend in the working directory too.
+    let folder = tempfile::tempdir().unwrap();
+    let ggml = given("GGML_RS_TEST_HOST_SOURCE").join("ggml");
+    run(compiler("stock.c", &ggml.join("include"), &given("GGML_RS_TEST_HOST"))
+        .args(["-shared", "-fPIC", "-Wl,--no-undefined", "-lcuda", "-o"])
+        .arg(folder.path().join("libggml-cuda.so"))
+        .args([
+            Path::new("-I"),
+            &ggml.join("src"),
+            Path::new("-L"),
+            &given("GGML_RS_TEST_SIMULATOR"),
+        ]));
+
+    let (text, log) = run(llama_completion()
+        .current_dir(folder.path())
+        .envs([("GGML_RS_LOG", "info"), ("GGML_RS_DELEGATE", delegate)])
+        .args([
+            "--device", "RS-CUDA0", "-ngl", "4", "-c", "256", "-t", "1", "-n", "4", "--temp", "0",
+        ])
+        .args(["-no-cnv", "--no-warmup", "-p", "The capital of France is", "-m"])
+        .arg(given("GGML_RS_TEST_MODEL")));
+    assert!(text.starts_with("The capital of France is Paris. Paris is"), "{text}");
+    let lines = our_lines(&log);
+    assert!(!lines.iter().any(|l| l.starts_with("error") || l.starts_with("warning")), "{log}");
+    lines.last().unwrap().to_string()
+}
+
+fn count(line: &str, name: &str) -> u64 {
+    let value = line.split([' ', ';']).find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+    value.unwrap_or_else(|| panic!("no {name} in {line}")).parse().unwrap()
+}
+
+#[test]
+fn a_model_runs_on_our_products_and_delegated_slices_in_one_recording() {
+    let line = generate_beside_stock("auto");
+    for name in ["ours", "fused", "delegated", "replayed"] {
+        assert!(count(&line, name) > 0, "{line}");
+    }
+    assert_eq!(count(&line, "refused"), 0, "{line}");
+}
+
+#[test]
+fn never_means_that_nothing_is_delegated() {
+    let line = generate_beside_stock(" Never");
+    assert_eq!(count(&line, "delegated"), 0, "{line}");
+    assert!(count(&line, "ours") > 0 && count(&line, "refused") > 0, "{line}");
+}

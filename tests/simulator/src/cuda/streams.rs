@@ -15,6 +15,8 @@ pub(super) enum Work {
     Launch(Launch),
     Copy(Transfer),
     Fill(Fill),
+    /// A host function and the address of its argument.
+    Call(extern "C" fn(usize), usize),
 }
 
 /// A place in a capture, where a stream or an event stands.
@@ -131,6 +133,10 @@ impl Driver {
             Work::Launch(launch) => launch.run(&mut self.card),
             Work::Copy(transfer) => transfer.run(&self.memory),
             Work::Fill(fill) => fill.run(&self.memory),
+            &Work::Call(function, argument) => {
+                function(argument);
+                Ok(())
+            }
         }
     }
 }
@@ -153,6 +159,10 @@ exports! {
 
     fn cuStreamWaitEvent(driver, stream: CUstream, event: CUevent, _flags: u32) {
         driver.queues.follow(stream, event)
+    }
+
+    fn cuLaunchHostFunc(driver, stream: CUstream, function: extern "C" fn(usize), argument: usize) {
+        driver.submit(stream, Work::Call(function, argument))
     }
 
     fn cuEventCreate(driver, event: Out<CUevent>, _flags: u32) {

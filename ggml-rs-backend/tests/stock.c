@@ -1,0 +1,185 @@
+// A stand-in for ggml's CUDA backend, for use with the simulated driver, whose device memory the
+// CPU can reach. It queues the CPU backend on a driver stream, and aborts where the real one would.
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "ggml-backend-impl.h"
+#include "ggml-impl.h"
+
+int cuDeviceGetPCIBusId(char*, int, int);
+int cuStreamCreate(void**, unsigned);
+int cuStreamDestroy_v2(void*);
+int cuStreamWaitEvent(void*, void*, unsigned);
+int cuEventRecord(void*, void*);
+int cuLaunchHostFunc(void*, void (*)(void*), void*);
+
+enum { PADDING = 64 };
+
+// A queued copy of a graph. It lives as long as its backend, since a recording may run it again.
+struct job {
+    struct job* next;
+    ggml_backend_t cpu;
+    struct ggml_cgraph graph;
+    struct ggml_tensor* nodes[];
+};
+
+struct state {
+    void* stream;
+    ggml_backend_t cpu;
+    struct job* jobs;
+    struct ggml_tensor previous_first_node;
+    bool optimized;
+};
+
+static ggml_backend_dev_t cpu_device(void) {
+    return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+}
+
+static void run(void* data) {
+    struct job* job = data;
+    GGML_ASSERT(ggml_backend_graph_compute(job->cpu, &job->graph) == GGML_STATUS_SUCCESS);
+}
+
+static void check_padding(const struct ggml_tensor* tensor) {
+    static const char zeros[PADDING];
+    if (tensor && !tensor->view_src && ggml_is_quantized(tensor->type) &&
+        ggml_backend_buffer_get_usage(tensor->buffer) != GGML_BACKEND_BUFFER_USAGE_COMPUTE) {
+        GGML_ASSERT(memcmp((char*)tensor->data + ggml_nbytes(tensor), zeros, PADDING) == 0);
+    }
+}
+
+static enum ggml_status graph_compute(ggml_backend_t backend, struct ggml_cgraph* graph) {
+    struct state* state = backend->context;
+    GGML_ASSERT(state->optimized && graph->use_counts && graph->visited_hash_set.size);
+    // The real backend would start a capture of its own.
+    GGML_ASSERT(graph->uid == 0);
+    GGML_ASSERT(memcmp(&state->previous_first_node, graph->nodes[0], sizeof *graph->nodes[0]));
+    state->previous_first_node = *graph->nodes[0];
+
+    struct job* job = malloc(sizeof *job + graph->n_nodes * sizeof *job->nodes);
+    *job = (struct job){.next = state->jobs, .cpu = state->cpu, .graph = *graph};
+    job->graph.nodes = memcpy(job->nodes, graph->nodes, graph->n_nodes * sizeof *job->nodes);
+    state->jobs = job;
+    for (int i = 0; i < graph->n_nodes; i++) {
+        check_padding(graph->nodes[i]->src[0]);
+    }
+    GGML_ASSERT(cuLaunchHostFunc(state->stream, run, job) == 0);
+    return GGML_STATUS_SUCCESS;
+}
+
+static void graph_optimize(ggml_backend_t backend, struct ggml_cgraph* graph,
+                           struct ggml_backend_graph_optimize_params* params) {
+    params->add_alloc_dep(params->user_data, graph->nodes[0], graph->nodes[0]);
+    ((struct state*)backend->context)->optimized = true;
+}
+
+static void event_record(ggml_backend_t backend, ggml_backend_event_t event) {
+    GGML_ASSERT(cuEventRecord(event->context, ((struct state*)backend->context)->stream) == 0);
+}
+
+static void event_wait(ggml_backend_t backend, ggml_backend_event_t event) {
+    struct state* state = backend->context;
+    GGML_ASSERT(cuStreamWaitEvent(state->stream, event->context, 0) == 0);
+}
+
+static void free_backend(ggml_backend_t backend) {
+    struct state* state = backend->context;
+    for (struct job *job = state->jobs, *next; job; job = next) {
+        next = job->next;
+        free(job);
+    }
+    cuStreamDestroy_v2(state->stream);
+    ggml_backend_free(state->cpu);
+    free(state);
+    free(backend);
+}
+
+static ggml_backend_t init_backend(ggml_backend_dev_t device, const char* params) {
+    struct state* state = calloc(1, sizeof *state);
+    GGML_ASSERT(cuStreamCreate(&state->stream, 1) == 0);
+    state->cpu = ggml_backend_dev_init(cpu_device(), params);
+    ggml_backend_set_n_threads_t set_threads = ggml_backend_reg_get_proc_address(
+        ggml_backend_dev_backend_reg(cpu_device()), "ggml_backend_set_n_threads");
+    set_threads(state->cpu, 1);
+
+    ggml_backend_t backend = malloc(sizeof *backend);
+    *backend = (struct ggml_backend){
+        .iface = {.free = free_backend,
+                  .graph_compute = graph_compute,
+                  .graph_optimize = graph_optimize,
+                  .event_record = event_record,
+                  .event_wait = event_wait},
+        .device = device,
+        .context = state,
+    };
+    return backend;
+}
+
+static size_t get_alloc_size(ggml_backend_buffer_type_t type, const struct ggml_tensor* tensor) {
+    return ggml_nbytes(tensor) + (ggml_is_quantized(tensor->type) ? PADDING : 0);
+}
+
+static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
+    static struct ggml_backend_buffer_type type = {.iface = {.get_alloc_size = get_alloc_size}};
+    return &type;
+}
+
+static const char* device_name(ggml_backend_dev_t device) {
+    return "CUDA0";
+}
+
+static enum ggml_backend_dev_type get_type(ggml_backend_dev_t device) {
+    return GGML_BACKEND_DEVICE_TYPE_GPU;
+}
+
+static void get_memory(ggml_backend_dev_t device, size_t* available, size_t* total) {
+    *available = *total = 0;
+}
+
+static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props* props) {
+    static char address[32];
+    GGML_ASSERT(cuDeviceGetPCIBusId(address, sizeof address, 0) == 0);
+    for (char* c = address; *c; c++) {
+        *c = *c >= 'A' && *c <= 'F' ? *c - 'A' + 'a' : *c;
+    }
+    *props = (struct ggml_backend_dev_props){
+        .name = "CUDA0", .description = "CUDA0", .type = get_type(device), .device_id = address};
+}
+
+static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor* op) {
+    return ggml_backend_dev_supports_op(cpu_device(), op);
+}
+
+static const char* registry_name(ggml_backend_reg_t registry) {
+    return "CUDA";
+}
+
+static size_t get_device_count(ggml_backend_reg_t registry) {
+    return 1;
+}
+
+static ggml_backend_dev_t get_device(ggml_backend_reg_t registry, size_t index) {
+    static struct ggml_backend_device device = {
+        .iface = {.get_name = device_name,
+                  .get_description = device_name,
+                  .get_memory = get_memory,
+                  .get_type = get_type,
+                  .get_props = get_props,
+                  .init_backend = init_backend,
+                  .get_buffer_type = get_buffer_type,
+                  .supports_op = supports_op},
+    };
+    device.reg = registry;
+    return &device;
+}
+
+ggml_backend_reg_t ggml_backend_init(void) {
+    static struct ggml_backend_reg registry = {
+        .api_version = GGML_BACKEND_API_VERSION,
+        .iface = {.get_name = registry_name,
+                  .get_device_count = get_device_count,
+                  .get_device = get_device},
+    };
+    return &registry;
+}
