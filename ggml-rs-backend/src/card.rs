@@ -5,17 +5,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, mem, thread};
 
-use ggml_rs_ffi::{ForeignDevice, Host, Node, OpKind};
+use ggml_rs_dispatch::{Op, repays_upload};
+use ggml_rs_ffi::{ForeignDevice, Host, Node};
 use ggml_rs_kernels_common::{Command, Device, Stream, Vendor};
 
 use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
 use crate::graph::Planner;
+use crate::graph::translate::translate;
 use crate::settings::Settings;
 use crate::{lock, stock};
-
-/// The fewest tokens for which a product repays the upload of its weights, as ggml reckons it.
-const OFFLOAD_TOKENS: i64 = 32;
 
 pub struct Card {
     pub host: &'static Host,
@@ -92,7 +91,7 @@ impl Card {
     pub fn offloads(&self, node: Node<'_>) -> bool {
         match self.stock() {
             Some(stock) => stock.offloads(node),
-            None => node.kind() == OpKind::MulMat && node.shape()[1] >= OFFLOAD_TOKENS,
+            None => matches!(translate(node), Ok(Op::MulMat(op)) if repays_upload(&op)),
         }
     }
 

@@ -1,8 +1,10 @@
-//! The small ops: gated linear units, and what a KV cache or recurrent state needs.
+//! The small ops: gated linear units, what a KV cache or recurrent state needs, and the scales and
+//! biases of products that are not fused.
 //!
 //! Each is one launch in which a thread handles one *item*: a run of neighbouring elements of a
-//! row. Only the gated linear unit competes with the stock backend. The rest are here because a
-//! host aborts when it cannot run an op on a tensor that already lives in our memory.
+//! row. Only the gated linear unit and [`AddRows`](crate::AddRows) take work from the stock
+//! backend. Most others are here because a host aborts when it cannot run an op on a tensor that
+//! already lives in our memory.
 
 mod elementwise;
 mod rope;
@@ -58,6 +60,8 @@ pub(crate) fn plan(op: &Op, _: &Caps) -> Result<RowsPlan, Refusal> {
         Op::Binary(op) => elementwise::plan_binary(op),
         Op::Scale(op) => elementwise::plan_scale(op),
         Op::Fill(op) => elementwise::plan_fill(op),
+        Op::AddRows(op) => transfer::plan_add_rows(op),
+        Op::Repeat(op) => transfer::plan_repeat(op),
         Op::Convert(op) => Transfer::from(op).plan(),
         Op::GetRows(op) => Transfer::from(op).plan(),
         Op::SetRows(op) => Transfer::from(op).plan(),

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Activation, Convert, Format, GetRows, Glu, Rope, SetRows};
+use crate::{Activation, AddRows, Convert, Format, GetRows, Glu, Repeat, Rope, SetRows};
 
 fn matrix(format: Format, columns: u64, rows: u64) -> Tensor {
     Tensor::packed(format, [columns, rows, 1, 1], 0)
@@ -63,6 +63,28 @@ fn a_refusal_names_the_operand_whose_format_is_not_handled() {
     assert_eq!(convert(Format::F32, Format::Q4_K), Err(Refusal::Format("output", Format::Q4_K)));
     assert_eq!(convert(Format::I16, Format::F32), Err(Refusal::Format("input", Format::I16)));
     assert!(Format::ALL.iter().all(|&format| convert(format, format).is_ok()));
+}
+
+#[test]
+fn added_rows_need_an_index_for_each_row_of_the_left_side() {
+    let left = Tensor::packed(Format::F32, [40, 2, 3, 1], 0);
+    let standing = |table, indices| {
+        planned(Op::AddRows(AddRows { left, table, indices, output: left })).map(|p| p.standing)
+    };
+    let (table, indices) = (matrix(Format::F32, 40, 8), matrix(Format::I32, 2, 3));
+    assert_eq!(standing(table, indices), Ok(Standing::Preferred));
+    assert!(standing(matrix(Format::F32, 20, 8), indices).is_err());
+    assert!(standing(table, matrix(Format::I32, 3, 2)).is_err());
+    assert!(standing(table, matrix(Format::F32, 2, 3)).is_err());
+}
+
+#[test]
+fn a_repeat_uses_vectors_only_if_its_input_has_whole_ones() {
+    let width = |columns| {
+        let (input, output) = (matrix(Format::F32, columns, 1), matrix(Format::F32, 24, 5));
+        planned(Op::Repeat(Repeat { input, output })).map(|plan| plan.width).ok()
+    };
+    assert_eq!([8, 6, 5].map(width), [Some(4), Some(1), None]);
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Ops that move elements, and may change their format on the way.
 
-use super::{RowsPlan, THREADS, repeats_in, require, require_aligned, widest_item};
+use super::{RowsPlan, THREADS, repeats_in, require, require_aligned, require_float, widest_item};
 use crate::mul_mat::QUANTIZED;
-use crate::{Convert, Format, GetRows, Kernel, Refusal, SetRows, Tensor};
+use crate::{
+    AddRows, Convert, Format, GetRows, Kernel, Refusal, Repeat, SetRows, Standing, Tensor,
+};
 
 /// The block formats that llama.cpp offers for a KV cache, which are those with encoders.
 pub const CACHE_BLOCK_FORMATS: [Format; 6] =
@@ -81,6 +83,44 @@ impl From<&SetRows> for Transfer {
     }
 }
 
+/// The rows that are added, on their way to the output.
+impl From<&AddRows> for Transfer {
+    fn from(op: &AddRows) -> Self {
+        // One table serves every plane.
+        let mut table = op.table;
+        table.shape[2..].copy_from_slice(&op.output.shape[2..]);
+        table.strides[2..].fill(0);
+        Self::from(&GetRows { table, indices: op.indices, output: op.output })
+    }
+}
+
+/// The one transfer whose source is smaller than its destination.
+impl From<&Repeat> for Transfer {
+    fn from(op: &Repeat) -> Self {
+        Self { source: Operand::direct(op.input), destination: Operand::direct(op.output) }
+    }
+}
+
+pub(super) fn plan_add_rows(op: &AddRows) -> Result<RowsPlan, Refusal> {
+    let AddRows { left, table, output, .. } = op;
+    require_float("left side", left)?;
+    require_float("table", table)?;
+    require_float("output", output)?;
+    require(left.shape == output.shape, "operands of different shapes")?;
+    Transfer::from(op).source.check()?;
+    let plan = RowsPlan::new(kernel("add_rows"), output.elements(), 1)?;
+    // For an index of -1, stock reads the memory before the table.
+    Ok(RowsPlan { standing: Standing::Preferred, ..plan })
+}
+
+pub(super) fn plan_repeat(Repeat { input, output }: &Repeat) -> Result<RowsPlan, Refusal> {
+    require(input.format == output.format, "operands in different formats")?;
+    require(repeats_in(&input.shape, &output.shape), "an input that does not repeat evenly")?;
+    require_aligned(input)?;
+    require_aligned(output)?;
+    RowsPlan::new(kernel("repeat_items"), output.elements(), widest_item(&[input, output]))
+}
+
 impl Transfer {
     pub(super) fn plan(&self) -> Result<RowsPlan, Refusal> {
         let (kernel, width) = self.choose()?;
@@ -131,7 +171,7 @@ fn decoder(format: Format) -> Kernel {
 }
 
 pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
-    ["copy_items", "convert_items"]
+    ["copy_items", "repeat_items", "convert_items", "add_rows"]
         .map(kernel)
         .into_iter()
         .chain(CACHE_BLOCK_FORMATS.map(encoder))

@@ -1,142 +1,118 @@
-//! Runs of nodes that one matrix kernel computes: a product, or two under a GLU, and then an ADD.
+//! Turns a [`Pattern`] into product ops, where its shapes and addresses allow that.
 
-use ggml_rs_dispatch::{Format, Gate, MulMat, Tensor};
-use ggml_rs_ffi::{AllocationDeps, Graph, Node, OpKind};
+use ggml_rs_dispatch::{Affine, Format, Gate, GateSource, MulMat, Tensor};
+use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 
+use super::pattern::{Lane, Pattern, Term, patterns};
 use super::translate::{activation, product};
 
-/// Nodes that are wired as a fusion needs. Whether they may be fused is still open.
-#[derive(Clone, Copy)]
-pub struct Pattern {
-    /// The first product.
-    first: usize,
-    /// The second product and the GLU.
-    gated: Option<(usize, usize)>,
-    add: Option<usize>,
-}
-
-/// The patterns that start at node `first`, longest first. They depend on the graph's wiring alone,
-/// never on its shapes or flags, and so are the same at every batch size.
-pub fn patterns(graph: &Graph<'_>, first: usize) -> impl Iterator<Item = Pattern> + use<> {
-    let mut found = [None; 2];
-    if graph.node(first).kind() == OpKind::MulMat {
-        let gated = gate_after(graph, first);
-        let add = add_after(graph, gated.map_or(first, |(_, glu)| glu));
-        found = [
-            add.map(|_| Pattern { first, gated, add }),
-            gated.map(|_| Pattern { first, gated, add: None }),
-        ];
-    }
-    found.into_iter().flatten()
-}
-
-/// The next node after `index` that is not a view, if it is a `kind`.
-fn next(graph: &Graph<'_>, index: usize, kind: OpKind) -> Option<usize> {
-    (index + 1..graph.len())
-        .find(|&next| !graph.node(next).is_passive())
-        .filter(|&next| graph.node(next).kind() == kind)
-}
-
-fn gate_after(graph: &Graph<'_>, first: usize) -> Option<(usize, usize)> {
-    let second = next(graph, first, OpKind::MulMat)?;
-    let glu = next(graph, second, OpKind::Glu)?;
-    let (a, b) = (graph.node(first), graph.node(second));
-    let operands = (graph.node(glu).source(0)?, graph.node(glu).source(1)?);
-    let wired = a != b && a.source(1) == b.source(1) && (operands == (a, b) || operands == (b, a));
-    wired.then_some((second, glu))
-}
-
-fn add_after(graph: &Graph<'_>, result: usize) -> Option<usize> {
-    let add = next(graph, result, OpKind::Add)?;
-    other_side(graph.node(add), graph.node(result)).map(|_| add)
-}
-
-/// What `add` adds to `result`.
-fn other_side<'a>(add: Node<'a>, result: Node<'a>) -> Option<Node<'a>> {
-    match (add.source(0)?, add.source(1)?) {
-        (left, right) if left == result && right != result => Some(right),
-        (left, right) if right == result && left != result => Some(left),
-        _ => None,
-    }
-}
-
-impl Pattern {
-    /// The indices of the nodes, in order.
-    pub fn members(&self) -> Vec<usize> {
-        let gated = self.gated.into_iter().flat_map(<[usize; 2]>::from);
-        [self.first].into_iter().chain(gated).chain(self.add).collect()
-    }
-
-    /// The nodes as one op, if that leaves the same values in all memory that is read later.
-    pub fn fuse(&self, graph: &Graph<'_>) -> Option<MulMat> {
-        let members = self.members();
-        if !graph.can_fuse(&members) {
-            return None;
-        }
-        let mut result = graph.node(self.first);
-        let mut op = match self.gated {
-            Some((_, glu)) => {
-                result = graph.node(glu);
-                gated_product(result)?
-            }
-            None => product(result).ok()?,
-        };
-        if let Some(add) = self.add.map(|add| graph.node(add)) {
-            let addend = other_side(add, result)?;
-            if members.iter().any(|&member| graph.node(member) == addend.root()) {
+/// The ops, in order, that leave the same values as `pattern`'s nodes in all memory that is read
+/// later. There is one, or two if the gate is apart.
+pub fn fuse(graph: &Graph<'_>, pattern: &Pattern<'_>) -> Option<Vec<MulMat>> {
+    let mut ops = Vec::new();
+    let mut op = lane(&pattern.lane)?;
+    if let Some(gate) = &pattern.gate {
+        let gate_op = lane(&gate.lane).filter(|gate| gate.output.shape == op.output.shape)?;
+        let source = if gate.apart {
+            let gate_op = writing(gate_op, graph.node(gate.lane.last()))?;
+            // If the up lane comes first in the graph, the allocator may have reused its operands.
+            let values = gate_op.output;
+            if op.input.overlaps(&values) || reads_besides_input(&op, &values) {
                 return None;
             }
-            op.output = replacement(&op.output, add)?;
-            op.addend = Some(addend.describe().ok().filter(|addend| can_add(addend, &op.output))?);
-        }
+            ops.push(gate_op);
+            GateSource::Values(values)
+        } else {
+            join(&mut op, gate_op)?
+        };
+        op.gate = Some(Gate { source, activation: activation(gate.glu).ok()? });
+    }
+    if let Some(addend) = pattern.addend {
+        op.addend = Some(addend.operand.describe().ok().filter(|t| broadcasts(t, &op.output))?);
+    }
+    ops.push(writing(op, graph.node(pattern.last()))?);
+    is_closed(graph, pattern).then_some(ops)
+}
 
-        // The allocator takes the products' operands to be dead by the time the output is written.
-        let mut weights = [op.weights].into_iter().chain(op.gate.as_ref().map(|gate| gate.weights));
-        if op.hadamard || weights.any(|weights| weights.overlaps(&op.output)) {
+/// Whether nothing reads the pattern's intermediate results, not even the pattern through a view.
+fn is_closed(graph: &Graph<'_>, pattern: &Pattern<'_>) -> bool {
+    let members = pattern.members(graph);
+    let is_member = |node: Node<'_>| members.iter().any(|&member| graph.node(member) == node);
+    let mut operands = pattern.lane_operands().chain(pattern.addend.map(|addend| addend.operand));
+    !operands.any(|operand| is_member(operand) || is_member(operand.root()))
+        && graph.can_fuse(&members)
+}
+
+/// The lane as an op, whose output is still that of the bare product.
+fn lane(lane: &Lane<'_>) -> Option<MulMat> {
+    let op = product(lane.product).ok().filter(|op| !op.hadamard)?;
+    let fit = |term: Option<Term<'_>>| match term {
+        Some(term) => affine_operand(term.operand, &op).map(Some),
+        None => Some(None),
+    };
+    Some(MulMat { affine: Affine { scale: fit(lane.scale)?, bias: fit(lane.bias)? }, ..op })
+}
+
+/// `node` in the layout of an [`Affine`], if it can be the scale or bias of `op`.
+fn affine_operand(node: Node<'_>, op: &MulMat) -> Option<Tensor> {
+    let mut tensor = node.describe().ok()?;
+    let mut full = op.output;
+    if op.routes.is_some() {
+        // The table's rows become planes.
+        tensor.shape.swap(1, 2);
+        tensor.strides.swap(1, 2);
+        full.shape[2] = op.weights.shape[2];
+        if tensor.shape[2] != full.shape[2] {
             return None;
         }
-        op.overwrites_input = op.input.overlaps(&op.output);
-        Some(op)
     }
+    full.shape[1] = 1;
+    broadcasts(&tensor, &full).then_some(tensor)
 }
 
-fn gated_product(glu: Node<'_>) -> Option<MulMat> {
-    let (gate, up) = (product(glu.source(0)?).ok()?, product(glu.source(1)?).ok()?);
-    if gate.weights.shape != up.weights.shape {
-        return None;
-    }
-    Some(MulMat {
-        output: replacement(&up.output, glu)?,
-        gate: Some(Gate { weights: gate.weights, activation: activation(glu).ok()? }),
-        precision: up.precision.max(gate.precision),
-        constant_weights: up.constant_weights && gate.constant_weights,
-        hadamard: up.hadamard || gate.hadamard,
-        ..up
-    })
+fn broadcasts(part: &Tensor, whole: &Tensor) -> bool {
+    part.format == Format::F32 && (0..4).all(|d| [1, whole.shape[d]].contains(&part.shape[d]))
 }
 
-/// The memory of `node`, if a kernel can write it in place of a product's `output`.
-fn replacement(output: &Tensor, node: Node<'_>) -> Option<Tensor> {
-    let like = |t: &Tensor| t.format == output.format && t.shape == output.shape && t.is_packed();
-    node.describe().ok().filter(like)
+/// Makes `gate` a second product of `up`, if their weights are alike.
+fn join(up: &mut MulMat, gate: MulMat) -> Option<GateSource> {
+    up.precision = up.precision.max(gate.precision);
+    up.constant_weights &= gate.constant_weights;
+    let alike = Tensor { address: up.weights.address, ..gate.weights } == up.weights;
+    alike.then_some(GateSource::Product(gate.weights, gate.affine))
 }
 
-fn can_add(addend: &Tensor, output: &Tensor) -> bool {
-    addend.format == Format::F32
-        && (0..4).all(|d| addend.shape[d] == output.shape[d] || addend.shape[d] == 1)
-        && (addend == output || !addend.overlaps(output))
+/// `op` with the memory of `node` as its output, if a kernel can write there. The allocator takes
+/// the operands of earlier nodes to be dead by then.
+fn writing(op: MulMat, node: Node<'_>) -> Option<MulMat> {
+    let output = node.describe().ok()?;
+    let alike = (output.format, output.shape) == (op.output.format, op.output.shape);
+    // A thread reads these just before it writes the same element.
+    let mut elementwise = op.addend.iter().chain(op.gate_values());
+    let safe = !reads_besides_input(&op, &output)
+        && elementwise.all(|tensor| *tensor == output || !tensor.overlaps(&output));
+    let overwrites_input = op.input.overlaps(&output);
+    (alike && output.is_packed() && safe).then_some(MulMat { output, overwrites_input, ..op })
 }
 
-/// Keeps the allocator from putting a fused output on the operands of its products.
+/// Whether `memory` holds any of the weights, routes, scales or biases of `op`.
+fn reads_besides_input(op: &MulMat, memory: &Tensor) -> bool {
+    let lanes = [(&op.weights, &op.affine)].into_iter().chain(op.gate_product());
+    lanes
+        .flat_map(|(weights, affine)| {
+            [weights].into_iter().chain(&affine.scale).chain(&affine.bias)
+        })
+        .chain(&op.routes)
+        .any(|tensor| tensor.overlaps(memory))
+}
+
+/// Keeps the allocator from putting a fused output on the operands of its lanes.
 pub fn protect_operands(graph: &Graph<'_>, deps: &AllocationDeps) {
     let mut index = 0;
     while index < graph.len() {
-        if let Some(members) = patterns(graph, index).next().map(|pattern| pattern.members()) {
-            index = members[members.len() - 1];
-            let nodes = members.iter().map(|&member| graph.node(member));
-            for operand in nodes.filter(|n| n.kind() == OpKind::MulMat).flat_map(Node::sources) {
-                deps.keep(operand, graph.node(index));
-            }
+        if let Some(longest) = patterns(graph, index).first() {
+            index = longest.last();
+            longest.lane_operands().for_each(|operand| deps.keep(operand, graph.node(index)));
         }
         index += 1;
     }

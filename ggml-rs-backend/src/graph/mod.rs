@@ -1,14 +1,15 @@
 //! From a ggml graph to work on a stream.
 //!
 //! ```text
-//! nodes --translate, fusion--> ops --partition--> units --program--> steps --engine--> stream
-//!                                                                      `-- cache
+//! nodes --translate--------> ops --partition--> units --program--> steps --engine--> stream
+//!     `---pattern, fusion---'                                        `-- cache
 //! ```
 
 pub mod cache;
 mod engine;
 pub mod fusion;
 pub mod partition;
+pub mod pattern;
 mod program;
 pub mod translate;
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use ggml_rs_dispatch::{Caps, Op, Plan, Refusal, Standing, plan};
 use ggml_rs_ffi::{Graph, Node, OpKind};
 
-use super::fusion::patterns;
+use super::fusion::fuse;
+use super::pattern::patterns;
 use super::translate::{has_work, translate, writes_nothing};
 use crate::counters::Fate;
 use crate::error::Error;
@@ -32,11 +33,10 @@ pub struct Planner<'a> {
     pub stock_supports: &'a dyn Fn(Node<'_>) -> bool,
 }
 
-/// Our plan for the nodes at `members`.
+/// Our plans for the nodes at `members`.
 struct Claim {
     members: Vec<usize>,
-    op: Op,
-    plan: Plan,
+    ops: Vec<(Op, Plan)>,
 }
 
 impl Planner<'_> {
@@ -74,17 +74,19 @@ impl Planner<'_> {
             let node = graph.node(index);
             let may_delegate = self.may_delegate(node);
             match self.claim(graph, index, slice_start, may_delegate) {
-                Ok(Claim { members, op, plan }) => {
+                Ok(Claim { members, ops }) => {
                     let fate = if members.len() > 1 { Fate::Fused } else { Fate::Ours };
                     members.iter().for_each(|&member| note(graph.node(member), fate));
-                    tracing::debug!(
-                        "{} \"{}\" and {} more: {plan}",
-                        node.op_name(),
-                        node.name(),
-                        members.len() - 1
-                    );
                     units.extend(slice_start.take().map(|start| Unit::Stock(start..index)));
-                    units.push(Unit::Ours(op, plan));
+                    for (op, plan) in ops {
+                        tracing::debug!(
+                            "{} \"{}\" and {} more: {plan}",
+                            node.op_name(),
+                            node.name(),
+                            members.len() - 1
+                        );
+                        units.push(Unit::Ours(op, plan));
+                    }
                     next = members[members.len() - 1] + 1;
                 }
                 Err(reason) if may_delegate => {
@@ -111,15 +113,17 @@ impl Planner<'_> {
         slice_start: Option<usize>,
         may_delegate: bool,
     ) -> Result<Claim, Refusal> {
-        let consider = |members, op| {
+        let consider = |op| {
             let plan = plan(&op, self.caps)?;
             if may_delegate && plan.standing() == Standing::Fallback {
                 return Err(STOCK_PREFERRED);
             }
-            Ok(Claim { members, op, plan })
+            Ok((op, plan))
         };
-        let fused = patterns(graph, index)
-            .find_map(|pattern| consider(pattern.members(), Op::MulMat(pattern.fuse(graph)?)).ok());
+        let fused = patterns(graph, index).iter().find_map(|pattern| {
+            let ops = fuse(graph, pattern)?.into_iter().map(|op| consider(Op::MulMat(op)).ok());
+            Some(Claim { ops: ops.collect::<Option<_>>()?, members: pattern.members(graph) })
+        });
         if let Some(claim) = fused {
             return Ok(claim);
         }
@@ -127,13 +131,13 @@ impl Planner<'_> {
         if may_delegate && slice_start.is_some_and(|start| is_epilogue(graph, start..index)) {
             return Err(STOCK_FUSES);
         }
-        consider(vec![index], op)
+        Ok(Claim { ops: vec![consider(op)?], members: vec![index] })
     }
 }
 
 /// Whether the node after `slice` is a gate, bias or scale on one of the slice's results.
 fn is_epilogue(graph: &Graph<'_>, slice: Range<usize>) -> bool {
     let node = graph.node(slice.end);
-    matches!(node.kind(), OpKind::Glu | OpKind::Add | OpKind::Mul)
+    matches!(node.kind(), OpKind::Glu | OpKind::Add | OpKind::AddId | OpKind::Mul)
         && slice.rev().any(|index| node.sources().any(|source| source == graph.node(index)))
 }

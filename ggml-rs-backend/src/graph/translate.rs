@@ -1,8 +1,8 @@
 //! One ggml node as an [`Op`].
 
 use ggml_rs_dispatch::{
-    Activation, Binary, Convert, Fill, GetRows, Glu, MulMat, Op, Operator, Precision, Refusal,
-    Rope, Scale, SetRows, Tensor, TopK,
+    Activation, AddRows, Binary, Convert, Fill, GetRows, Glu, MulMat, Op, Operator, Precision,
+    Refusal, Repeat, Rope, Scale, SetRows, Tensor, TopK,
 };
 use ggml_rs_ffi::{Node, OpKind, raw};
 
@@ -31,10 +31,17 @@ pub fn translate(node: Node<'_>) -> Result<Op, Refusal> {
     };
     Ok(match node.kind() {
         OpKind::TopK => Op::TopK(TopK { input: input()?, output: output()? }),
-        OpKind::MulMat => Op::MulMat(product(node)?),
+        OpKind::MulMat | OpKind::MulMatId => Op::MulMat(product(node)?),
         OpKind::Glu => Op::Glu(glu(node)?),
         OpKind::Add => binary(Operator::Add)?,
         OpKind::Mul => binary(Operator::Mul)?,
+        OpKind::AddId => Op::AddRows(AddRows {
+            left: input()?,
+            table: operand(node, 1)?,
+            indices: operand(node, 2)?,
+            output: output()?,
+        }),
+        OpKind::Repeat => Op::Repeat(Repeat { input: input()?, output: output()? }),
         OpKind::Scale => Op::Scale(Scale {
             input: input()?,
             output: output()?,
@@ -67,7 +74,8 @@ fn operand(node: Node<'_>, index: usize) -> Result<Tensor, Refusal> {
     node.source(index).ok_or(Refusal::Unsupported("a missing operand"))?.describe()
 }
 
-/// A MUL_MAT node. Its first parameter, the least accumulator, is always met: sums are F32.
+/// A MUL_MAT or MUL_MAT_ID node. Its first parameter, the least accumulator, is always met: sums
+/// are F32.
 pub fn product(node: Node<'_>) -> Result<MulMat, Refusal> {
     let &[_, hint, _, input_precision, ..] = node.parameters();
     let precision = match input_precision {
@@ -77,11 +85,13 @@ pub fn product(node: Node<'_>) -> Result<MulMat, Refusal> {
         raw::PREC_F32 => Precision::F32,
         _ => return Err(Refusal::Unsupported("an unknown precision")),
     };
-    if node.source(2).is_some() {
-        return Err(Refusal::Unsupported("a third operand"));
+    let routes = (node.kind() == OpKind::MulMatId).then(|| operand(node, 2)).transpose()?;
+    if node.sources().count() > 2 + usize::from(routes.is_some()) {
+        return Err(Refusal::Unsupported("an unknown operand"));
     }
     Ok(MulMat {
         precision,
+        routes,
         constant_weights: node.source(0).is_some_and(Node::is_constant),
         hadamard: hint == raw::HINT_SRC0_IS_HADAMARD,
         ..MulMat::new(operand(node, 0)?, operand(node, 1)?, node.describe()?)

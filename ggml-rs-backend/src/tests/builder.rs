@@ -46,6 +46,10 @@ impl Tensor {
         self
     }
 
+    pub fn source(self, index: usize) -> Self {
+        Self(self.node().source(index).unwrap().as_ptr())
+    }
+
     /// Moves the tensor to `offset` bytes after the start of `other`.
     pub fn place_on(self, other: Self, offset: u64) -> Self {
         self.edit(|tensor| tensor.data = (other.node().address() + offset) as *mut c_void)
@@ -54,6 +58,7 @@ impl Tensor {
 
 /// The width of the tests' model.
 pub const WIDTH: i64 = 4096;
+pub const EXPERTS: i64 = 8;
 
 pub struct Builder {
     context: *mut c_void,
@@ -102,12 +107,55 @@ impl Builder {
         self.mul_mat(self.weights(Format::Q4_K), input)
     }
 
-    /// A product with two of eight experts for each of `tokens`.
-    pub fn experts(&self, format: Format, tokens: i64) -> Tensor {
-        let weights = self.tensor(format, [256, 256, 8]);
-        let input = self.tensor(Format::F32, [256, 1, tokens]);
-        let ids = self.tensor(Format::I32, [2, tokens, 1]);
-        self.allocated(ggml!(c"ggml_mul_mat_id"(self.context, weights, input, ids)))
+    /// An input for experts, and routes that pick two of them for each of its `tokens`.
+    pub fn routed_tokens(&self, tokens: i64) -> (Tensor, Tensor) {
+        (self.tensor(Format::F32, [WIDTH, 1, tokens]), self.tensor(Format::I32, [2, tokens, 1]))
+    }
+
+    /// A product with fresh experts.
+    pub fn experts(&self, format: Format, input: Tensor, routes: Tensor) -> Tensor {
+        let weights = self.tensor(format, [WIDTH, WIDTH, EXPERTS]);
+        self.allocated(ggml!(c"ggml_mul_mat_id"(self.context, weights, input, routes)))
+    }
+
+    /// A product with experts that we have no kernel for.
+    pub fn foreign_experts(&self, format: Format, input: Tensor, routes: Tensor) -> Tensor {
+        const UNKNOWN_PRECISION: i32 = 5;
+        self.experts(format, input, routes).edit(|tensor| tensor.op_params[3] = UNKNOWN_PRECISION)
+    }
+
+    /// `product` times its experts' entries in `table`, as llama.cpp wires that.
+    pub fn scale_experts(&self, product: Tensor, table: Tensor, routes: Tensor) -> Tensor {
+        let (context, tokens) = (self.context, routes.node().shape()[1]);
+        let all = ggml!(c"ggml_repeat_4d"(context, table, 1i64, EXPERTS, tokens, 1i64));
+        let picked = ggml!(c"ggml_get_rows"(context, self.allocated(all), routes));
+        self.mul(product, self.allocated(picked))
+    }
+
+    pub fn add_id(&self, left: Tensor, table: Tensor, routes: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_add_id"(self.context, left, table, routes)))
+    }
+
+    pub fn mul(&self, left: Tensor, right: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_mul"(self.context, left, right)))
+    }
+
+    pub fn soft_max(&self, input: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_soft_max"(self.context, input)))
+    }
+
+    /// ARGSORT and a view of its first `k` columns.
+    pub fn argsort_top_k(&self, input: Tensor, k: c_int) -> Tensor {
+        let view: Tensor = ggml!(c"ggml_argsort_top_k"(self.context, input, k));
+        let sorted = self.allocated(view.source(0));
+        view.place_on(sorted, 0)
+    }
+
+    /// The elements of each row of `table` that `routes` picks.
+    pub fn pick(&self, table: Tensor, routes: Tensor) -> Tensor {
+        let [columns, rows, ..] = table.node().shape();
+        let planes: Tensor = ggml!(c"ggml_reshape_3d"(self.context, table, 1i64, columns, rows));
+        self.allocated(ggml!(c"ggml_get_rows"(self.context, planes, routes)))
     }
 
     pub fn swiglu(&self, gate: Tensor, up: Tensor) -> Tensor {

@@ -130,15 +130,21 @@ fn uses_are_counted_as_the_host_counts_them() {
 #[test]
 fn experts_are_recorded_only_where_stock_cannot_synchronise() {
     let (b, mut rig) = (Builder::new(), Rig::new(true));
-    for (format, tokens, recorded) in [
+    let mut records = |output| {
+        let graph = b.graph(&[output]);
+        rig.run(graph);
+        rig.run(graph).iter().any(|entry| entry == "begin")
+    };
+    for (format, tokens, by_stock) in [
         (Format::Q4_K, 1, true),
         (Format::Q4_K, 4, true),
         (Format::Q4_K, 5, false),
         (Format::F16, 1, false),
     ] {
-        let graph = b.graph(&[b.experts(format, tokens)]);
-        rig.run(graph);
-        assert_eq!(rig.run(graph)[0] == "begin", recorded, "{format}, {tokens} tokens");
+        let (input, routes) = b.routed_tokens(tokens);
+        let recorded = [b.foreign_experts(format, input, routes), b.experts(format, input, routes)]
+            .map(&mut records);
+        assert_eq!(recorded, [by_stock, true], "{format}, {tokens} tokens");
     }
 }
 

@@ -1,14 +1,30 @@
 use std::ffi::c_void;
 
-use ggml_rs_dispatch::{Format, MulMat, Precision};
+use ggml_rs_dispatch::{Affine, Format, MulMat, Precision};
 use ggml_rs_ffi::{AllocationDeps, Graph, raw};
 
-use super::builder::{Builder, HOST, Tensor};
-use crate::graph::fusion::{patterns, protect_operands};
+use super::builder::{Builder, EXPERTS, HOST, Tensor, WIDTH};
+use crate::graph::fusion::{fuse, protect_operands};
+use crate::graph::pattern::patterns;
 
-/// The nodes and the op of the longest fusion at the start of `graph`.
+/// The nodes and the ops of the best fusion at the start of `graph`.
+fn best(graph: Graph<'_>) -> Option<(Vec<usize>, Vec<MulMat>)> {
+    let patterns = patterns(&graph, 0);
+    patterns.iter().find_map(|pattern| Some((pattern.members(&graph), fuse(&graph, pattern)?)))
+}
+
+/// Those nodes, and the last op.
 fn fused(graph: Graph<'_>) -> Option<(Vec<usize>, MulMat)> {
-    patterns(&graph, 0).find_map(|pattern| Some((pattern.members(), pattern.fuse(&graph)?)))
+    best(graph).and_then(|(members, mut ops)| Some((members, ops.pop()?)))
+}
+
+fn address(tensor: Tensor) -> u64 {
+    tensor.node().address()
+}
+
+/// Those of the scale and the bias.
+fn addresses(affine: &Affine) -> [Option<u64>; 2] {
+    [affine.scale, affine.bias].map(|term| term.map(|tensor| tensor.address))
 }
 
 fn members(graph: Graph<'_>) -> Vec<usize> {
@@ -39,7 +55,7 @@ fn gate_and_up_fuse_in_either_order() {
         let (members, op) = fused(b.graph(&[first, f.glu])).unwrap();
         assert_eq!(members, [0, 1, 2]);
         assert_eq!(op.weights.address, f.up_weights.node().address());
-        assert_eq!(op.gate.unwrap().weights.address, f.gate_weights.node().address());
+        assert_eq!(op.gate_product().unwrap().0.address, f.gate_weights.node().address());
         assert_eq!(op.output.address, f.glu.node().address());
         assert!(op.constant_weights && !op.overwrites_input && op.addend.is_none());
     }
@@ -75,9 +91,9 @@ fn an_output_on_the_input_is_flagged_and_one_on_the_weights_is_not_fused() {
     let b = Builder::new();
     let f = ffn(&b, 4);
     assert!(fused(b.graph(&[f.glu.place_on(f.input, 0)])).unwrap().1.overwrites_input);
-    for weights in [f.gate_weights, f.up_weights] {
-        assert_eq!(members(b.graph(&[f.glu.place_on(weights, 256)])), []);
-    }
+    assert_eq!(members(b.graph(&[f.glu.place_on(f.up_weights, 256)])), []);
+    // A gate that runs apart is done with its weights by then.
+    assert_eq!(best(b.graph(&[f.glu.place_on(f.gate_weights, 256)])).unwrap().1.len(), 2);
 }
 
 #[test]
@@ -120,6 +136,148 @@ fn an_addend_may_be_the_output_but_not_overlap_it_otherwise() {
     assert_eq!(members(b.graph(&[sum.place_on(residual, 256)])), [0, 1, 2]);
 }
 
+/// A product with a scale and a bias.
+struct Lane {
+    product: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    result: Tensor,
+}
+
+impl Lane {
+    fn dense(b: &Builder, format: Format, input: Tensor) -> Self {
+        let product = b.mul_mat(b.weights(format), input);
+        let (scale, bias) = (b.tensor(Format::F32, [1, 1, 1]), b.tokens(1));
+        Self { product, scale, bias, result: b.add(b.mul(product, scale), bias) }
+    }
+
+    fn routed(b: &Builder, format: Format, (input, routes): (Tensor, Tensor)) -> Self {
+        let product = b.experts(format, input, routes);
+        let (scale, bias) = (b.tensor(Format::F32, [1, EXPERTS, 1]), b.tokens(EXPERTS));
+        let result = b.add_id(b.scale_experts(product, scale, routes), bias, routes);
+        Self { product, scale, bias, result }
+    }
+
+    fn addresses(&self) -> [Option<u64>; 2] {
+        [self.scale, self.bias].map(|tensor| Some(address(tensor)))
+    }
+}
+
+#[test]
+fn a_lone_add_is_an_addend_and_the_first_of_two_is_a_bias() {
+    let b = Builder::new();
+    let (lane, residual) = (Lane::dense(&b, Format::Q4_K, b.tokens(4)), b.tokens(4));
+    let (members, op) = fused(b.graph(&[lane.result])).unwrap();
+    assert_eq!((members.len(), addresses(&op.affine)), (3, [Some(address(lane.scale)), None]));
+    assert_eq!(op.addend.unwrap().address, address(lane.bias));
+
+    let (members, op) = fused(b.graph(&[b.add(lane.result, residual)])).unwrap();
+    assert_eq!((members.len(), addresses(&op.affine)), (4, lane.addresses()));
+    assert_eq!(op.addend.unwrap().address, address(residual));
+}
+
+#[test]
+fn what_varies_by_token_is_no_scale_or_bias() {
+    let b = Builder::new();
+    let product = b.project(b.tokens(4));
+    assert_eq!(members(b.graph(&[b.mul(product, b.tokens(4))])), []);
+    assert_eq!(members(b.graph(&[b.add(b.add(product, b.tokens(4)), b.tokens(1))])), [0, 1]);
+}
+
+#[test]
+fn each_lane_under_a_glu_keeps_its_own_scale_and_bias() {
+    let b = Builder::new();
+    let (input, routed) = (b.tokens(4), b.routed_tokens(4));
+    let dense = || Lane::dense(&b, Format::Q4_K, input);
+    let experts = || Lane::routed(&b, Format::Q4_K, routed);
+    for (gate, up, count) in [(dense(), dense(), 7), (experts(), experts(), 11)] {
+        for first in [gate.result, up.result] {
+            let (members, op) = fused(b.graph(&[first, b.swiglu(gate.result, up.result)])).unwrap();
+            assert_eq!((members.len(), addresses(&op.affine)), (count, up.addresses()));
+            assert_eq!(addresses(op.gate_product().unwrap().1), gate.addresses());
+        }
+    }
+}
+
+#[test]
+fn the_tables_of_experts_have_a_plane_for_each() {
+    let b = Builder::new();
+    let lane = Lane::routed(&b, Format::Q4_K, b.routed_tokens(3));
+    let Affine { scale, bias } = fused(b.graph(&[lane.result])).unwrap().1.affine;
+    for (table, width) in [(scale.unwrap(), 1), (bias.unwrap(), WIDTH as u64)] {
+        assert_eq!((table.shape, table.strides[2]), ([width, 1, EXPERTS as u64, 1], 4 * width));
+    }
+}
+
+#[test]
+fn experts_fuse_only_with_what_follows_their_routes() {
+    let b = Builder::new();
+    let ((input, routes), other) = (b.routed_tokens(3), b.routed_tokens(3).1);
+    let product = b.experts(Format::Q4_K, input, routes);
+    for output in [
+        b.scale_experts(product, b.tensor(Format::F32, [1, EXPERTS, 1]), other),
+        b.add_id(product, b.tokens(EXPERTS), other),
+        b.add_id(product, b.tokens(1), routes),
+        b.swiglu(product, b.experts(Format::Q4_K, input, other)),
+        b.mul(product, b.tensor(Format::F32, [1, 2, 3])),
+        b.add(product, b.tokens(1)),
+    ] {
+        assert_eq!(members(b.graph(&[output])), []);
+    }
+}
+
+#[test]
+fn an_output_on_the_routes_a_scale_or_a_bias_ends_the_fusion_earlier() {
+    let b = Builder::new();
+    let routed = b.routed_tokens(4);
+    let [gate, up] = [(); 2].map(|()| Lane::routed(&b, Format::Q4_K, routed));
+    let glu = b.swiglu(gate.result, up.result);
+    let nodes_and_ops = || best(b.graph(&[glu])).map(|(members, ops)| (members.len(), ops.len()));
+    assert_eq!(nodes_and_ops(), Some((11, 1)));
+    // The gate's own operands are no obstacle once it runs apart.
+    for (operand, expected) in [
+        (routed.1, (5, 1)),
+        (up.scale, (5, 1)),
+        (up.bias, (5, 1)),
+        (gate.scale, (11, 2)),
+        (gate.bias, (11, 2)),
+    ] {
+        let home = address(operand);
+        operand.place_on(glu, 0);
+        assert_eq!(nodes_and_ops(), Some(expected));
+        operand.edit(|tensor| tensor.data = home as *mut c_void);
+    }
+}
+
+#[test]
+fn a_gate_in_another_format_is_computed_first_and_apart() {
+    let b = Builder::new();
+    let input = b.tokens(4);
+    let [gate, up] = [Format::Q6_K, Format::Q4_K].map(|format| Lane::dense(&b, format, input));
+    let glu = b.swiglu(gate.result, up.result);
+    for first in [gate.result, up.result] {
+        let (members, ops) = best(b.graph(&[first, b.add(glu, b.tokens(4))])).unwrap();
+        let [gate_op, up_op] = &ops[..] else { panic!("{ops:?}") };
+        assert_eq!((members.len(), up_op.output.address, up_op.addend), (7, address(glu), None));
+        assert_eq!(addresses(&gate_op.affine), gate.addresses());
+        assert_eq!(addresses(&up_op.affine), up.addresses());
+        assert_eq!(gate_op.output.address, address(gate.result));
+        assert_eq!(up_op.gate_values(), Some(&gate_op.output));
+    }
+}
+
+#[test]
+fn a_gate_does_not_overtake_an_up_lane_whose_operands_it_overwrites() {
+    let b = Builder::new();
+    let input = b.tokens(4);
+    let [gate, up] = [Format::Q6_K, Format::Q4_K].map(|format| Lane::dense(&b, format, input));
+    let glu = b.swiglu(gate.result, up.result);
+    for operand in [input, up.product.source(0), up.scale, up.bias] {
+        gate.result.place_on(operand, 0);
+        assert_eq!(members(b.graph(&[up.result, glu])), [0, 1, 2]);
+    }
+}
+
 /// The pairs that `protect_operands` hands to the allocator.
 fn requests(graph: Graph<'_>) -> Vec<[*mut raw::Tensor; 2]> {
     unsafe extern "C" fn note(pairs: *mut c_void, kept: *mut raw::Tensor, until: *mut raw::Tensor) {
@@ -142,5 +300,18 @@ fn operands_are_kept_until_the_last_node_at_every_batch_size() {
         let kept = [f.gate_weights, f.input, f.up_weights, f.input];
         let expected = kept.map(|tensor| [tensor.node().as_ptr(), sum.node().as_ptr()]);
         assert_eq!(requests(b.graph(&[sum])), expected);
+    }
+}
+
+#[test]
+fn routes_scales_and_biases_are_kept_at_every_batch_size() {
+    let b = Builder::new();
+    for tokens in [0, 1, 512] {
+        let (input, routes) = b.routed_tokens(tokens);
+        let lanes = [Format::Q6_K, Format::Q4_K].map(|f| Lane::routed(&b, f, (input, routes)));
+        let glu = b.swiglu(lanes[0].result, lanes[1].result);
+        let kept = lanes.iter().flat_map(|l| [l.product.source(0), input, routes, l.scale, l.bias]);
+        let expected: Vec<_> = kept.map(|kept| [kept, glu].map(|t| t.node().as_ptr())).collect();
+        assert_eq!(requests(b.graph(&[glu])), expected);
     }
 }

@@ -1,8 +1,8 @@
 use ggml_rs_dispatch::{Caps, Format, Op};
 use ggml_rs_ffi::{Graph, Node, raw};
 
-use super::builder::Builder;
-use crate::counters::Counters;
+use super::builder::{Builder, EXPERTS, WIDTH};
+use crate::counters::{Counters, Fate};
 use crate::graph::Planner;
 use crate::graph::partition::Unit;
 
@@ -46,8 +46,40 @@ fn a_layer_alternates_between_stock_and_our_fusions() {
 #[test]
 fn the_glu_and_add_of_delegated_products_stay_with_stock() {
     let b = Builder::new();
-    let glu = b.swiglu(b.experts(Format::Q4_K, 1), b.experts(Format::Q4_K, 1));
-    assert_eq!(outline(&FULL_STOCK, b.graph(&[b.add(glu, glu)])), ["stock 0..4"]);
+    let (input, routes) = b.routed_tokens(1);
+    let bias = b.tensor(Format::F32, [WIDTH, EXPERTS, 1]);
+    let lane = || b.add_id(b.foreign_experts(Format::Q4_K, input, routes), bias, routes);
+    let glu = b.swiglu(lane(), lane());
+    assert_eq!(outline(&FULL_STOCK, b.graph(&[b.add(glu, glu)])), ["stock 0..6"]);
+}
+
+/// Stock fuses the routing from SOFT_MAX to GET_ROWS, and the MUL by its weights with what follows.
+#[test]
+fn routing_and_weighting_reach_stock_whole() {
+    let b = Builder::new();
+    for tokens in [1, 512] {
+        let router = b.tensor(Format::F32, [WIDTH, EXPERTS, 1]);
+        let odds = b.soft_max(b.mul_mat(router, b.tokens(tokens)));
+        let routes = b.argsort_top_k(odds, 2);
+        let weights = b.pick(odds, routes);
+        let experts = |input| b.experts(Format::Q4_K, input, routes);
+        let input = b.routed_tokens(tokens).0;
+        let weighted = b.mul(experts(b.swiglu(experts(input), experts(input))), weights);
+        let graph = b.graph(&[weights, b.add(b.view(weighted), b.view(weighted))]);
+        let expected = ["product", "stock 1..6", "product gate", "product", "stock 10..14"];
+        assert_eq!(outline(&FULL_STOCK, graph), expected);
+    }
+}
+
+#[test]
+fn gate_and_up_in_different_formats_count_as_fused() {
+    let b = Builder::new();
+    let input = b.tokens(1);
+    let glu = b.swiglu(b.mul_mat(b.weights(Format::Q6_K), input), b.project(input));
+    assert_eq!(outline(&FULL_STOCK, b.graph(&[glu])), ["product", "product gate"]);
+    let mut fates = Vec::new();
+    FULL_STOCK.partition(&b.graph(&[glu]), &mut |_, fate| fates.push(fate)).unwrap();
+    assert_eq!(fates, [Fate::Fused; 3]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 // Moves item i of one tensor to item i of another. Either may have its rows picked by indices, so
-// these kernels serve CPY, GET_ROWS and SET_ROWS. Threads are dealt items rather than rows, which
-// keeps them all busy on the one-element rows of a transposed V cache.
+// these kernels serve CPY, GET_ROWS and SET_ROWS, and with small changes REPEAT and ADD_ID. Threads
+// are dealt items rather than rows, which keeps them all busy on the one-element rows of a
+// transposed V cache.
 #pragma once
 
 #include "items.h"
@@ -33,11 +34,7 @@ DEVICE void copy_pieces(u64 source, u64 destination, u32 bytes) {
 }
 
 // Between tensors of one format. An item is a block, or a 16-byte vector of elements.
-DEVICE void copy_items(const TransferArgs& args) {
-    Position from, to;
-    if (!begin_transfer(args, from, to)) {
-        return;
-    }
+DEVICE void copy_item(const TransferArgs& args, const Position& from, const Position& to) {
     const u64 source = address_at(args.source.elements.view, from);
     const u64 destination = address_at(args.destination.elements.view, to);
     if (args.piece_bytes == 16) {
@@ -51,10 +48,39 @@ DEVICE void copy_items(const TransferArgs& args) {
     }
 }
 
+DEVICE void copy_items(const TransferArgs& args) {
+    Position from, to;
+    if (begin_transfer(args, from, to)) {
+        copy_item(args, from, to);
+    }
+}
+
+// Tiles the destination with the source.
+DEVICE void repeat_items(const TransferArgs& args) {
+    const ItemShape& shape = args.destination.shape;
+    if (begin_item(shape)) {
+        copy_item(args, locate_item(shape, &args.source.shape), locate_item(shape));
+    }
+}
+
 // Between floating-point formats. An item is an element.
 DEVICE void convert_items(const TransferArgs& args) {
     Position from, to;
     if (begin_transfer(args, from, to)) {
         store_element(args.destination.elements, to, load_element(args.source.elements, from));
     }
+}
+
+// An item is an element. An index outside the table adds nothing.
+DEVICE void add_rows(const AddRowsArgs& args) {
+    const TransferEnd& output = args.rows.destination;
+    if (!begin_item(output.shape)) {
+        return;
+    }
+    const Position at = locate_item(output.shape);
+    float value = load_element(args.left, at);
+    if (Position from; locate_end(args.rows.source, from)) {
+        value += load_element(args.rows.source.elements, from);
+    }
+    store_element(output.elements, at, value);
 }

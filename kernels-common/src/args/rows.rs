@@ -165,10 +165,20 @@ pub struct TransferArgs {
     pub source: TransferEnd,
     /// What is written.
     pub destination: TransferEnd,
-    /// For `copy_items`: the size of an item.
+    /// For `copy_items` and `repeat_items`: the size of an item.
     pub item_bytes: u32,
-    /// For `copy_items`: the largest power of two, up to 16, that divides it.
+    /// The largest power of two, up to 16, that divides it.
     pub piece_bytes: u32,
+}
+
+/// Arguments of `add_rows`.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+pub struct AddRowsArgs {
+    /// What the rows are added to.
+    pub left: Elements,
+    /// From the table to the output.
+    pub rows: TransferArgs,
 }
 
 /// Arguments of `rope`. `ggml_rs_dispatch::rows::RopeParameters` explains the numbers.

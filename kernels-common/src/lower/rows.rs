@@ -5,8 +5,8 @@ use ggml_rs_dispatch::{Binary, Format, Glu, Op, Operator, Rope, Scale};
 
 use crate::Command;
 use crate::args::{
-    BinaryArgs, BinaryKind, GatedUnitArgs, ItemShape, RopeArgs, ScaleArgs, TransferArgs,
-    TransferEnd, View,
+    AddRowsArgs, BinaryArgs, BinaryKind, GatedUnitArgs, ItemShape, RopeArgs, ScaleArgs,
+    TransferArgs, TransferEnd, View,
 };
 
 pub(super) fn lower(op: &Op, plan: &RowsPlan, commands: &mut Vec<Command>) {
@@ -19,6 +19,11 @@ pub(super) fn lower(op: &Op, plan: &RowsPlan, commands: &mut Vec<Command>) {
             let op = Scale { input: op.output, output: op.output, factor: 0.0, bias: op.value };
             Command::launch(kernel, geometry, &scale(&op))
         }
+        Op::AddRows(op) => {
+            let args = AddRowsArgs { left: (&op.left).into(), rows: transfer(&op.into(), width) };
+            Command::launch(kernel, geometry, &args)
+        }
+        Op::Repeat(op) => Command::launch(kernel, geometry, &transfer(&op.into(), width)),
         Op::Convert(op) => Command::launch(kernel, geometry, &transfer(&op.into(), width)),
         Op::GetRows(op) => Command::launch(kernel, geometry, &transfer(&op.into(), width)),
         Op::SetRows(op) => Command::launch(kernel, geometry, &transfer(&op.into(), width)),
