@@ -20,6 +20,8 @@ const FLAGS: &[&str] = &[
     "--Werror=all-warnings",
     // A kernel that touches local memory is several times slower than it was meant to be.
     "--ptxas-options=--warn-on-spills,--warn-on-local-memory-usage",
+    // At the default of 5, ptxas schedules right up to the register limit and often spills a few.
+    "--ptxas-options=--register-usage-level=3",
     "--compress-mode=size",
 ];
 
@@ -32,11 +34,16 @@ fn main() -> Result<()> {
         .into_iter()
         .flat_map(|c| modules(&catalogue(Architecture::Cuda(c))).into_iter().map(move |m| (c, m)))
         .collect();
-    let images: Vec<PathBuf> = jobs
+    let results: Vec<Result<PathBuf>> = jobs
         .par_iter()
         .with_max_len(1)
         .map(|(capability, module)| compiler.compile(*capability, module))
-        .collect::<Result<_>>()?;
+        .collect();
+    // All failures at once: a change to a shared header often makes several kernels spill.
+    let failures: String =
+        results.iter().filter_map(|r| r.as_ref().err()).map(|e| format!("{e:#}\n")).collect();
+    ensure!(failures.is_empty(), "{failures}");
+    let images = results.into_iter().flatten();
 
     let mut table = String::from("&[\n");
     for ((capability, Module { symbols, .. }), image) in jobs.iter().zip(images) {

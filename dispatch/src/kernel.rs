@@ -9,6 +9,10 @@ use crate::{Architecture, mul_mat, rows, top_k};
 pub enum Requirement {
     /// Only what `platform.h` offers.
     Portable,
+    /// NVIDIA's warp-wide FP16 matrix instructions.
+    Mma,
+    /// The same for BF16, from Ampere on.
+    BrainMma,
     /// Hopper's warpgroup matrix instructions and bulk copies.
     Wgmma,
 }
@@ -16,9 +20,11 @@ pub enum Requirement {
 impl Requirement {
     /// Whether code for `architecture` can contain such a kernel.
     pub fn is_met_by(self, architecture: Architecture) -> bool {
+        let Architecture::Cuda(capability) = architecture;
         match self {
-            Self::Portable => true,
-            Self::Wgmma => architecture == Architecture::Cuda(90),
+            Self::Portable | Self::Mma => true,
+            Self::BrainMma => capability >= 80,
+            Self::Wgmma => capability == 90,
         }
     }
 }

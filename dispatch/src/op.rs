@@ -10,8 +10,10 @@ pub enum Op {
     MulMat(MulMat),
     Glu(Glu),
     Binary(Binary),
+    AddRows(AddRows),
     Scale(Scale),
     Fill(Fill),
+    Repeat(Repeat),
     Convert(Convert),
     GetRows(GetRows),
     SetRows(SetRows),
@@ -29,6 +31,9 @@ pub struct TopK {
 
 /// `output[n, t] = sum over k of weights[k, n] * input[k, t]`, plane by plane. Each plane of the
 /// weights serves a run of consecutive input planes.
+///
+/// With [`routes`](Self::routes) it is ggml's MUL_MAT_ID: the weights are `[K, N, experts]`, the
+/// input `[K, 1 or slots, T]` and the output `[N, slots, T]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MulMat {
     /// `[K, N, ..]`. With a gate, these are the up weights.
@@ -39,10 +44,15 @@ pub struct MulMat {
     pub output: Tensor,
     /// How far the activations may be narrowed.
     pub precision: Precision,
-    /// A second product over the same input, combined with the first as a [`Glu`] would.
+    /// I32 `[slots, T]`: the expert of each slot of each token. An id that names no expert, such as
+    /// -1, gives a product of zero with no scale or bias.
+    pub routes: Option<Tensor>,
+    /// Applied to the product before the gate.
+    pub affine: Affine,
+    /// What the product is combined with, as a [`Glu`] would.
     pub gate: Option<Gate>,
     /// An F32 tensor added last. Each dimension matches the output's or is 1. It is the output
-    /// itself or does not overlap it.
+    /// itself or does not overlap it. Not with routes.
     pub addend: Option<Tensor>,
     /// No kernel writes the weights, so they may be read while earlier kernels still run.
     pub constant_weights: bool,
@@ -60,11 +70,29 @@ impl MulMat {
             input,
             output,
             precision: Precision::Any,
+            routes: None,
+            affine: Affine::default(),
             gate: None,
             addend: None,
             constant_weights: false,
             overwrites_input: false,
             hadamard: false,
+        }
+    }
+
+    /// The weights and the affine step of the gate, if it is a product.
+    pub fn gate_product(&self) -> Option<(&Tensor, &Affine)> {
+        match &self.gate.as_ref()?.source {
+            GateSource::Product(weights, affine) => Some((weights, affine)),
+            GateSource::Values(_) => None,
+        }
+    }
+
+    /// The values of the gate, if they were computed earlier.
+    pub fn gate_values(&self) -> Option<&Tensor> {
+        match &self.gate.as_ref()?.source {
+            GateSource::Values(values) => Some(values),
+            GateSource::Product(..) => None,
         }
     }
 }
@@ -82,13 +110,36 @@ pub enum Precision {
     F32,
 }
 
+/// `product * scale + bias`, the same for every token.
+///
+/// Both are F32 and do not overlap the output. Each dimension matches the output's or is 1, and
+/// dimension 1 is 1. With routes, dimension 2 runs over the experts and dimension 3 is 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[allow(missing_docs)]
+pub struct Affine {
+    pub scale: Option<Tensor>,
+    pub bias: Option<Tensor>,
+}
+
 /// The gate half of a fused gated product.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
-    /// Weights with the shape of the up weights.
-    pub weights: Tensor,
+    /// Where the gate's values come from.
+    pub source: GateSource,
     /// How gate and up combine.
     pub activation: Activation,
+}
+
+/// The values of a [`Gate`].
+#[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant)]
+pub enum GateSource {
+    /// A second product over the same input and routes, whose weights have the format, shape and
+    /// strides of the up weights.
+    Product(Tensor, Affine),
+    /// F32 values of the output's shape that an earlier op wrote, such as a product with weights
+    /// in another format. They are the output itself or do not overlap it. Not with an addend.
+    Values(Tensor),
 }
 
 /// How a gated linear unit combines gate `g` and up `u`.
@@ -132,6 +183,17 @@ pub struct Binary {
     pub output: Tensor,
 }
 
+/// `output[.., i, p] = left[.., i, p] + table[.., indices[i, p]]`, where an index of -1 adds nothing:
+/// ggml's ADD_ID.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct AddRows {
+    pub left: Tensor,
+    pub table: Tensor,
+    pub indices: Tensor,
+    pub output: Tensor,
+}
+
 /// The arithmetic of a [`Binary`] op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -156,6 +218,14 @@ pub struct Scale {
 pub struct Fill {
     pub output: Tensor,
     pub value: f32,
+}
+
+/// Tiles the output with copies of the input.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Repeat {
+    pub input: Tensor,
+    pub output: Tensor,
 }
 
 /// Copies elements in order between tensors of any shape, strides and format: ggml's CPY, CONT

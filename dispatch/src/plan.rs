@@ -12,7 +12,7 @@ pub const SCRATCH_LIMIT: u64 = 256 << 20;
 
 /// How an op will be computed.
 #[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs)]
+#[allow(missing_docs, clippy::large_enum_variant)]
 pub enum Plan {
     TopK(TopKPlan),
     MulMat(MulMatPlan),

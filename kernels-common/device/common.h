@@ -31,3 +31,13 @@ DEVICE u32 warp_count() {
 DEVICE u64 row_address(const View& view, u64 i1, u64 i2, u64 i3) {
     return view.address + i1 * view.strides[1] + i2 * view.strides[2] + i3 * view.strides[3];
 }
+
+// The sum of the values of this lane and all lower ones.
+DEVICE u32 warp_running_sum(u32 value) {
+#pragma unroll
+    for (u32 distance = 1; distance < WARP_SIZE; distance *= 2) {
+        const u32 earlier = shuffle_up(value, distance);
+        value += lane_index() >= distance ? earlier : 0;
+    }
+    return value;
+}

@@ -18,11 +18,13 @@ pub fn device_dir() -> PathBuf {
 /// If the `args` module cannot be read or parsed.
 pub fn args_header() -> Result<String, Box<dyn Error + Send + Sync>> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/args/mod.rs");
-    let mut config = cbindgen::Config::default();
-    config.pragma_once = true;
-    config.no_includes = true;
-    config.sys_includes = vec!["stdint.h".into()];
-    config.documentation = false;
+    let mut config = cbindgen::Config {
+        pragma_once: true,
+        no_includes: true,
+        sys_includes: vec!["stdint.h".into()],
+        documentation: false,
+        ..Default::default()
+    };
     config.export.include = launch_structs(source.parent().expect("a file has a folder"))?;
     let mut text = Vec::new();
     cbindgen::Builder::new().with_config(config).with_src(source).generate()?.write(&mut text);

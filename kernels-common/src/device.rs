@@ -35,8 +35,10 @@ pub struct Vendor {
     /// The registry name of ggml's own backend for the same cards.
     pub stock_name: &'static str,
     /// Lists the usable devices, promptly and without creating a context on any.
-    pub enumerate: fn() -> Result<Vec<Arc<dyn Device>>, Error>,
+    pub enumerate: fn() -> Result<Devices, Error>,
 }
+
+type Devices = Vec<Arc<dyn Device>>;
 
 /// The fixed facts about a device.
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 // Turns staged weights into the A operand of tensor-core instructions, in registers.
 //
-// A warp holds 8 pairs of rows, four lanes to a pair. The instructions' rows g and g + 8 are the two
-// sides of pair g. The order of k is that of narrow.h.
+// A warp holds 8 pairs of rows, four lanes to a pair. The instructions' rows g and g + 8 are the
+// two sides of pair g. The order of k is that of narrow.h.
 #pragma once
 
 #include "formats/all.h"
@@ -31,9 +31,8 @@ struct ChunkOperand {
         for (int side = 0; side < 2; ++side) {
             const Span& span = spans[side];
             const u32 scale = pack_halves(span.scale[group], span.scale[group]);
-            const u32 lowest = Format::has_minimum
-                                   ? pack_halves(-span.minimum[group], -span.minimum[group])
-                                   : 0;
+            const u32 lowest =
+                Format::has_minimum ? pack_halves(-span.minimum[group], -span.minimum[group]) : 0;
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
                 const int step = i / 2;
@@ -52,25 +51,31 @@ constexpr bool IS_BRAIN = false;
 template <>
 constexpr bool IS_BRAIN<BF16> = true;
 
-// One chunk of a pair of F16 or BF16 rows, which the instructions take as they are.
+// One chunk of a pair of floating-point rows.
 template <typename Format>
 struct ChunkOperand<Format, false> {
     static constexpr int groups = Chunk<Format>::elements / 64;
     static constexpr int last_reading_group = groups - 1;
     static constexpr bool is_brain = IS_BRAIN<Format>;
 
+    static constexpr int group_bytes = GROUP_WEIGHTS * Format::block_bytes;
+
     const u8* own[2];
 
     DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member)
-        : own{rows[0] + 32 * member, rows[1] + 32 * member} {}
+        : own{rows[0] + group_bytes * member, rows[1] + group_bytes * member} {}
 
     DEVICE void widen(int group, Fragments& fragments) const {
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
-            const auto words = load_words<8, 16>(own[side] + 128 * group);
+            const auto words = load_words<group_bytes / 4, 16>(own[side] + 4 * group_bytes * group);
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
-                fragments[2 * i + side] = words.at[i];
+                if constexpr (Format::block_bytes == 1) {
+                    fragments[2 * i + side] = Format::widen_pair(words.at[i / 2], i % 2);
+                } else {
+                    fragments[2 * i + side] = words.at[i];
+                }
             }
         }
     }

@@ -2,77 +2,16 @@
 //
 // The weights are wgmma's A operand, which may come from registers: each warp stages its own 16
 // rows in GGUF layout and widens one group of 64 k while the tensor cores multiply the last. The
-// activations, narrowed beforehand (narrow.h), are the B operand. They arrive by bulk copy in a ring
-// that the whole block shares, and that its first warp refills.
+// activations, narrowed beforehand (narrow.h), are the B operand. They arrive by bulk copy in a
+// ring that the whole block shares, and that its first warp refills.
 //
 //     shared memory   | activation stages | warp 0's weight stages | warp 1's ... | barriers |
 //
 // Blocks stay resident and take tiles in turn. The next tile's loads start before the epilogue.
 #pragma once
 
-#include "fragments.h"
-#include "tile.h"
+#include "weight_ring.h"
 #include <sm90.h>
-
-// A warp's ring of staged weights. A stage has 8 slots for side 0 of its pairs, then 8 for side 1.
-template <typename Format>
-struct WeightRing {
-    const TensorCoreArgs& args;
-    u8* slots;
-    u64 rows[2];
-    u32 end_chunk;
-    u32 stage;
-
-    static DEVICE u32 warp_bytes(const TensorCoreArgs& args) {
-        return args.weight_stages * 16 * args.slot_bytes;
-    }
-
-    DEVICE WeightRing(const TensorCoreArgs& args, u8* memory)
-        : args(args),
-          slots(memory + warp_index() * warp_bytes(args) + lane_index() / 4 * args.slot_bytes) {}
-
-    DEVICE void start(const WorkItem& item) {
-        const u64 offset = TokenTile(args, item.token_tile).plane.weights_offset(args.product);
-        rows[0] = weight_row(args.product, offset, item.own_pair(), 0);
-        rows[1] = weight_row(args.product, offset, item.own_pair(), 1);
-        end_chunk = item.first_chunk + item.chunks;
-        stage = 0;
-#pragma unroll 1
-        for (u32 i = 0; i < args.weight_stages; ++i) {
-            request(item.first_chunk + i);
-        }
-    }
-
-    DEVICE ChunkOperand<Format> take(u32 chunk) const {
-        await_stage(args.weight_stages);
-        return {{slot(0) + Chunk<Format>::skew(rows[0], chunk),
-                 slot(1) + Chunk<Format>::skew(rows[1], chunk)},
-                lane_index() % 4};
-    }
-
-    // Refills the stage that held `chunk`.
-    DEVICE void release(u32 chunk) {
-        warp_barrier();
-        request(chunk + args.weight_stages);
-    }
-
-  private:
-    DEVICE u8* slot(u32 side) const {
-        return slots + (2 * stage + side) * 8 * args.slot_bytes;
-    }
-
-    DEVICE void request(u32 chunk) {
-        if (chunk < end_chunk) {
-#pragma unroll
-            for (u32 side = 0; side < 2; ++side) {
-                Chunk<Format>::stage(slot(side), rows[side], args.product.depth, chunk, 4,
-                                     lane_index() % 4);
-            }
-        }
-        commit_copies();
-        stage = next_in_ring(stage, args.weight_stages);
-    }
-};
 
 // The block's ring of activations. Each stage has a barrier for being full and one for being free.
 template <u32 StageBytes>
@@ -172,19 +111,31 @@ DEVICE void matmul_wgmma(const TensorCoreArgs& args) {
     u8* const weight_memory = shared_memory() + args.activation_stages * stage_bytes;
     WeightRing<Format> weights(args, weight_memory);
     ActivationRing<stage_bytes> activations(
-        args.activation_stages, weight_memory + warp_count() * WeightRing<Format>::warp_bytes(args));
+        args.activation_stages,
+        weight_memory + warp_count() * WeightRing<Format>::warp_bytes(args));
+    const auto start_weights = [&](const WorkItem& item) {
+        weights.start(item);
+#pragma unroll 1
+        for (u32 i = 0; i < args.weight_stages; ++i) {
+            weights.request(item.first_chunk + i);
+            commit_copies();
+        }
+    };
     const auto start_activations = [&](const WorkItem& item) {
         const u64 chunk = u64{item.token_tile} * args.chunks + item.first_chunk;
         activations.start(args.narrowed + chunk * chunk_stages * stage_bytes,
                           item.chunks * chunk_stages);
     };
 
-    const u32 items = args.token_tiles * args.row_tiles * args.splits;
-    WorkItem item(args, block_index());
     if (!args.product.constant_weights) {
         await_inputs();
     }
-    weights.start(item);
+    const u32 items = live_tiles(args) * args.row_tiles * args.splits;
+    if (block_index() >= items) {
+        return;
+    }
+    WorkItem item(args, block_index());
+    start_weights(item);
     await_inputs();
     start_activations(item);
 
@@ -195,7 +146,8 @@ DEVICE void matmul_wgmma(const TensorCoreArgs& args) {
         pin_registers(sums.registers);
 #pragma unroll 1
         for (u32 done = 0; done < item.chunks; ++done) {
-            const Operand operand = weights.take(item.first_chunk + done);
+            await_stage(args.weight_stages);
+            const Operand operand = weights.operand(item.first_chunk + done);
 #pragma unroll
             for (int group = 0; group < Operand::groups; ++group) {
                 const u32 stages_done = done * chunk_stages + group / StageGroups;
@@ -207,13 +159,15 @@ DEVICE void matmul_wgmma(const TensorCoreArgs& args) {
                 wgmma_fence();
 #pragma unroll
                 for (int step = 0; step < 4; ++step) {
-                    wgmma<Tokens, Operand::is_brain>(sums.registers, fragments[group % 2] + 4 * step,
+                    wgmma<Tokens, Operand::is_brain>(sums.registers,
+                                                     fragments[group % 2] + 4 * step,
                                                      wgmma_descriptor(tile, step));
                 }
                 wgmma_commit();
 
                 if (group == Operand::last_reading_group) {
-                    weights.release(item.first_chunk + done);
+                    weights.request(item.first_chunk + done + args.weight_stages);
+                    commit_copies();
                 }
                 if (group % StageGroups == StageGroups - 1 && stages_done >= refill_lag) {
                     activations.refill();
@@ -228,7 +182,7 @@ DEVICE void matmul_wgmma(const TensorCoreArgs& args) {
             }
         }
 
-        const TokenScales<Tokens> scales(args, item);
+        const TileLines<Tokens> lines(args, item);
         wgmma_wait<0>();
         pin_registers(sums.registers);
         activations.release_previous();
@@ -236,9 +190,9 @@ DEVICE void matmul_wgmma(const TensorCoreArgs& args) {
         const WorkItem finished = item;
         if (index + block_count() < items) {
             item = WorkItem(args, index + block_count());
-            weights.start(item);
+            start_weights(item);
             start_activations(item);
         }
-        sums.finish(args, finished, scales);
+        sums.finish(args, finished, lines);
     }
 }

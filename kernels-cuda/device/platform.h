@@ -160,6 +160,23 @@ DEVICE void copy_async(u8* destination, u64 source, u32 bytes) {
 #endif
 }
 
+// Copies 16 bytes if `is_wanted`, without the cost of a branch.
+DEVICE void copy_async_if(bool is_wanted, u8* destination, u64 source) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("{\n"
+                 ".reg .pred wanted;\n"
+                 "setp.ne.u32 wanted, %2, 0;\n"
+                 "@wanted cp.async.cg.shared.global.L2::128B [%0], [%1], 16;\n"
+                 "}" ::"r"(static_cast<u32>(__cvta_generic_to_shared(destination))),
+                 "l"(source), "r"(u32{is_wanted})
+                 : "memory");
+#else
+    if (is_wanted) {
+        copy_async(destination, source, 16);
+    }
+#endif
+}
+
 // Closes a group of this thread's copies, which may be empty.
 DEVICE void commit_copies() {
 #if __CUDA_ARCH__ >= 800
@@ -206,6 +223,27 @@ DEVICE u32 select_bytes(u32 low, u32 high, u32 selector) {
     return result;
 }
 
+// As select_bytes from bytes below 128, but a nibble of 8 or more gives zero.
+DEVICE u32 select_or_zero(u32 low, u32 high, u32 selector) {
+    // Such a nibble spreads the chosen byte's top bit.
+    return select_bytes(low, high, selector);
+}
+
+// The value, kept in a register. ptxas otherwise reloads a constant for each instruction that
+// cannot take it as an immediate; it does not know that a lane's own mask is never zero.
+DEVICE u32 in_register(u32 constant) {
+    u32 own_mask;
+    asm("mov.u32 %0, %%lanemask_eq;" : "=r"(own_mask));
+    return constant + (own_mask == 0);
+}
+
+// The value, computed here once. To save registers, nvcc otherwise repeats the arithmetic behind
+// a loop's constants in every iteration.
+DEVICE u32 settled(u32 value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 // The low word of high:low >> (bits % 32).
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     return __funnelshift_r(low, high, bits);
@@ -214,6 +252,12 @@ DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
 // `sum` plus the dot product of four signed bytes.
 DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
     return __dp4a(static_cast<i32>(a), static_cast<i32>(b), sum);
+}
+
+// As dot4, with the bytes of `a` unsigned.
+DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
 }
 
 // ---- Floating point. Conversions round to nearest even. ----

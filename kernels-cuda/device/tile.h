@@ -1,7 +1,8 @@
 // A tensor-core kernel's tiles: the order in which blocks take them, and their epilogue.
 #pragma once
 
-#include "ops/narrow.h"
+#include "ops/epilogue.h"
+#include "ops/token_tiles.h"
 
 // A tile of the output, or one split of it.
 struct WorkItem {
@@ -25,23 +26,39 @@ struct WorkItem {
         chunks = lesser(args.split_chunks, args.chunks - first_chunk);
     }
 
-    DEVICE u32 own_pair() const {
-        return (row_tile * thread_count() + thread_index()) / 4;
+    DEVICE u32 own_pair(const TensorCoreArgs& args) const {
+        return (row_tile * args.row_warps + warp_index() % args.row_warps) * 8 + lane_index() / 4;
     }
 };
 
-// The factors that undo the scaling of a tile's tokens. Lane l holds those of l, l + 32 and so on.
+// A tile's lines, spread over the warp: lane l holds those of tokens l, l + 32 and so on.
 template <int Tokens>
-struct TokenScales {
+struct TileLines {
     static constexpr int count = divide_up(Tokens, WARP_SIZE);
-    float held[count];
+    Line held[count];
 
-    DEVICE TokenScales(const TensorCoreArgs& args, const WorkItem& item) {
-        const float* const scales = global<const float>(args.token_scales);
+    DEVICE TileLines(const TensorCoreArgs& args, const WorkItem& item) {
+        const Line* const lines = global<const Line>(args.lines) + item.token_tile * Tokens;
 #pragma unroll
         for (int i = 0; i < count; ++i) {
-            held[i] = scales[item.token_tile * Tokens + i * WARP_SIZE + lane_index() % Tokens];
+            held[i] = lines[i * WARP_SIZE + lane_index() % Tokens];
         }
+    }
+
+    // The line of a thread's sum `i`, less that of its first.
+    static DEVICE constexpr u32 distance(int i) {
+        return i / 2 * 8 + i % 2;
+    }
+    DEVICE float scale(int i) const {
+        return shuffle(held[i / 8].scale, lane(i));
+    }
+    DEVICE u32 row(int i) const {
+        return shuffle(held[i / 8].row, lane(i));
+    }
+
+  private:
+    static DEVICE u32 lane(int i) {
+        return lane_index() % 4 * 2 + distance(i) % WARP_SIZE;
     }
 };
 
@@ -53,74 +70,57 @@ struct TileSums {
     static constexpr int count = Tokens / 4;
     float registers[2 * count] = {};
 
-    DEVICE void finish(const TensorCoreArgs& args, const WorkItem& item,
-                       const TokenScales<Tokens>& scales) {
+    DEVICE void finish(const TensorCoreArgs& args, const WorkItem& item, TileLines<Tokens> lines) {
         const ProductArgs& product = args.product;
-        const u32 first_line = lane_index() % 4 * 2;
-#pragma unroll
-        for (int i = 0; i < count; ++i) {
-            const float factor = shuffle(scales.held[i / 8], first_line + distance(i) % WARP_SIZE);
-            sum(i, 0) *= factor;
-            sum(i, 1) *= factor;
-        }
-        const u32 pair = item.own_pair();
-        if (pair >= product.pairs) {
-            return;
-        }
-
         const TokenTile tile(args, item.token_tile);
-        const u32 token = tile.first_token + first_line;
-        const i32 tokens_left = product.tokens - token;
-        Destination destination(product, tile.plane, pair, token);
+        const u32 pair = item.own_pair(args);
+        for_batches(tile, [&](int i) {
+            const float scale = lines.scale(i);
+            sum(i, 0) *= scale;
+            sum(i, 1) *= scale;
+        });
+
+        Destination destination(product, tile.plane, pair, 0);
         u32 stride = product.output.strides[1];
         if (args.splits > 1) {
-            destination.output =
-                partial_sum(args, item.split, item.token_tile * Tokens + first_line, pair);
+            // Partial sums are stored by line, and a split tile's rows are consecutive.
             stride = product.pairs * sizeof(Pair);
+            destination.output = partial_sum(args, item.split, item.token_tile * Tokens, pair) -
+                                 u64{stride} * tile.first_token;
         } else {
-            apply_epilogue(product, destination, tokens_left);
+            apply_affine_and_gate(product, tile, pair);
+            apply_extra(product, tile, lines, destination);
         }
 
-        if (args.splits > 1 || product.wide_output) {
-            for_each(tokens_left, [&](int i) {
-                *global<Pair>(destination.output + u64{stride} * distance(i)) = at(i);
+        const auto for_stores = [&](auto store) {
+            for_batches(tile, [&](int i) {
+                const u32 row = lines.row(i);
+                if (row != NO_ROW && pair < product.pairs) {
+                    store(Pair{sum(i, 0), sum(i, 1)}, u64{stride} * row);
+                }
             });
+        };
+        if (args.splits > 1 || product.wide_output) {
+            for_stores(
+                [&](Pair sums, u64 offset) { *global<Pair>(destination.output + offset) = sums; });
         } else {
-            for_each(tokens_left,
-                     [&](int i) { destination.store(at(i), u64{stride} * distance(i)); });
+            for_stores([&](Pair sums, u64 offset) { destination.store(sums, offset); });
         }
     }
 
   private:
-    // How many tokens sum i lies after the thread's first.
-    static DEVICE constexpr int distance(int i) {
-        return i / 2 * 8 + i % 2;
-    }
     DEVICE float& sum(int i, int side) {
         return registers[i / 2 * 4 + i % 2 + 2 * side];
-    }
-    DEVICE Pair at(int i) {
-        return {sum(i, 0), sum(i, 1)};
-    }
-
-    template <typename Visit>
-    static DEVICE void for_each(i32 tokens_left, Visit visit) {
-#pragma unroll
-        for (int i = 0; i < count; ++i) {
-            if (distance(i) < tokens_left) {
-                visit(i);
-            }
-        }
     }
 
     // Visits padding too, up to the end of a batch. Within a batch loads are in flight together,
     // and the branch between batches keeps ptxas from overlapping more than the registers hold.
-    template <typename Visit>
-    static DEVICE void for_batches(i32 tokens_left, Visit visit) {
-        constexpr int batch = lesser(count, 16);
+    template <int Batch = 16, typename Visit>
+    static DEVICE void for_batches(const TokenTile& tile, Visit visit) {
+        constexpr int batch = lesser(count, Batch);
 #pragma unroll
         for (int first = 0; first < count; first += batch) {
-            if (distance(first) >= tokens_left) {
+            if (first > 0 && TileLines<Tokens>::distance(first) >= tile.lines) {
                 return;
             }
 #pragma unroll
@@ -130,20 +130,44 @@ struct TileSums {
         }
     }
 
-    // The addend may be the output, so all its loads come before the first store.
-    DEVICE void apply_epilogue(const ProductArgs& product, const Destination& destination,
-                               i32 tokens_left) {
-        if (product.gate != 0) {
-            for_batches(tokens_left,
-                        [&](int i) { sum(i, 0) = gated(product.glu, sum(i, 0), sum(i, 1)); });
+    DEVICE void apply_affine_and_gate(const ProductArgs& product, const TokenTile& tile, u32 pair) {
+        if (product.has_affine) {
+            const Affine affine(product, tile.plane, pair);
+#pragma unroll
+            for (int i = 0; i < 2 * count; ++i) {
+                sum(i / 2, i % 2) = affine.apply(sum(i / 2, i % 2), i % 2);
+            }
         }
-        if (product.addend.address != 0) {
-            const u32 stride = product.addend.strides[1];
-            for_batches(tokens_left, [&](int i) {
-                const u32 token = lesser(distance(i), tokens_left - 1);
-                const Pair added = destination.load_addend(product, u64{stride} * token);
-                sum(i, 0) += added.at[0];
-                sum(i, 1) += added.at[1];
+        if (product.gate != 0) {
+            for_batches(tile, [&](int i) { sum(i, 0) = gated(product.glu, sum(i, 0), sum(i, 1)); });
+        }
+    }
+
+    // The extra operand may be the output, so all its loads come before the first store.
+    DEVICE void apply_extra(const ProductArgs& product, const TokenTile& tile,
+                            const TileLines<Tokens>& lines, const Destination& destination) {
+        if (product.extra.address == 0) {
+            return;
+        }
+        const u32 stride = product.extra.strides[1];
+        const auto load = [&](u32 row, u32 side) {
+            return destination.load_extra(product, side, u64{stride} * (row == NO_ROW ? 0 : row));
+        };
+        if (!product.extra_is_gate) {
+            for_batches(tile, [&](int i) {
+                const u32 row = lines.row(i);
+                sum(i, 0) += load(row, 0);
+                sum(i, 1) += load(row, 1);
+            });
+            return;
+        }
+        // The sides trade places twice, so that one copy of the long formula serves both.
+#pragma unroll 1
+        for (u32 side = 0; side < 2; ++side) {
+            for_batches<8>(tile, [&](int i) {
+                const float result = gated(product.glu, load(lines.row(i), side), sum(i, 0));
+                sum(i, 0) = sum(i, 1);
+                sum(i, 1) = result;
             });
         }
     }

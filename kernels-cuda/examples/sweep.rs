@@ -10,10 +10,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use ggml_rs_client::case::{self, Case, Product, ProductOp};
+use ggml_rs_client::case::{self, Case, EXPERTS, EXPERTS_USED, Product, ProductOp};
 use ggml_rs_client::{Host, random};
 use ggml_rs_dispatch::mul_mat::{self, Choice};
-use ggml_rs_dispatch::{Activation, Format, Gate, MulMat, Op, Plan, SCRATCH_LIMIT, Tensor};
+use ggml_rs_dispatch::{
+    Activation, Affine, Format, Gate, GateSource, MulMat, Op, Plan, SCRATCH_LIMIT, Tensor,
+};
 use ggml_rs_kernels_common::{Allocation, Command, Device, Memory, Stream, Transfer, lower};
 
 fn main() -> Result<()> {
@@ -68,34 +70,45 @@ impl<'a> Sweep<'a> {
     /// The product over enough separate operands to miss the cache.
     fn copies(&mut self, host: &Host, product: &Product) -> Result<Vec<MulMat>> {
         let &Product { op, format, depth, rows, tokens } = product;
-        ensure!(op != ProductOp::MulMatId, "MUL_MAT_ID has no kernel of ours");
-        let weights = random::weights(host, format, depth * rows, 1);
+        let is_routed = op == ProductOp::MulMatId;
+        let (experts, slots) = if is_routed { (EXPERTS, EXPERTS_USED) } else { (1, 1) };
+        let weights = random::weights(host, format, depth * rows * experts, 1);
         let input = random::weights(host, Format::F32, depth * tokens, 2);
-        let [depth, rows, tokens] = [depth, rows, tokens].map(|size| size as u64);
-        let count = 400_000_000_usize.div_ceil(weights.len() + 4 * input.len()).clamp(2, 64);
-        (0..count)
-            .map(|_| {
+        let read = weights.len() / experts * experts.min(slots * tokens) + 4 * input.len();
+        (0..200_000_000_usize.div_ceil(read).clamp(2, 64))
+            .map(|seed| {
+                let by_token = |columns, slots| match is_routed {
+                    true => [columns, slots, tokens],
+                    false => [columns, tokens, 1],
+                };
                 let mut copy = MulMat::new(
-                    self.tensor(format, depth, rows, &weights)?,
-                    self.tensor(Format::F32, depth, tokens, &input)?,
-                    self.tensor(Format::F32, rows, tokens, &[])?,
+                    self.tensor(format, [depth, rows, experts], &weights)?,
+                    self.tensor(Format::F32, by_token(depth, 1), &input)?,
+                    self.tensor::<f32>(Format::F32, by_token(rows, slots), &[])?,
                 );
                 copy.constant_weights = true;
-                if op != ProductOp::MulMat {
-                    let weights = self.tensor(format, depth, rows, &weights)?;
-                    copy.gate = Some(Gate { weights, activation: Activation::SwiGlu });
+                if is_routed {
+                    let routes = random::routes(tokens, slots, experts, seed as u64);
+                    copy.routes = Some(self.tensor(Format::I32, [slots, tokens, 1], &routes)?);
+                } else if op == ProductOp::Swiglu {
+                    let weights = self.tensor(format, [depth, rows, 1], &weights)?;
+                    let source = GateSource::Product(weights, Affine::default());
+                    copy.gate = Some(Gate { source, activation: Activation::SwiGlu });
                 }
                 Ok(copy)
             })
             .collect()
     }
 
-    fn tensor(&mut self, format: Format, columns: u64, rows: u64, data: &[u8]) -> Result<Tensor> {
-        let memory = self.device.allocate(Memory::Device, format.row_bytes(columns) * rows)?;
+    fn tensor<T>(&mut self, format: Format, shape: [usize; 3], data: &[T]) -> Result<Tensor> {
+        let shape = [shape[0], shape[1], shape[2], 1].map(|size| size as u64);
+        let bytes = Tensor::packed(format, shape, 0).extent().end;
+        let memory = self.device.allocate(Memory::Device, bytes)?;
         let address = memory.address();
         self.tensors.push(memory);
-        self.finish(Command::Upload(Transfer::flat(data.as_ptr() as u64, address, data.len() as u64)))?;
-        Ok(Tensor::packed(format, [columns, rows, 1, 1], address))
+        let upload = Transfer::flat(data.as_ptr() as u64, address, size_of_val(data) as u64);
+        self.finish(Command::Upload(upload))?;
+        Ok(Tensor::packed(format, shape, address))
     }
 
     /// The last token's results, which are then poisoned.

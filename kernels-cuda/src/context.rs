@@ -40,7 +40,13 @@ struct Loaded {
 
 impl Context {
     pub(crate) fn new(device: CUdevice, capability: u32, shared_bytes: u32) -> Self {
-        Self { device, capability, shared_bytes, primary: OnceLock::new(), loaded: Mutex::default() }
+        Self {
+            device,
+            capability,
+            shared_bytes,
+            primary: OnceLock::new(),
+            loaded: Mutex::default(),
+        }
     }
 
     /// Whether a kernel may start before its predecessor ends; see `await_inputs` in `platform.h`.

@@ -56,8 +56,9 @@ impl CudaStream {
         };
         let mut parameters = [launch.arguments.as_ptr().cast_mut().cast::<c_void>()];
         // SAFETY: every kernel takes one struct, which the driver copies before it returns.
-        let status =
-            unsafe { cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), ptr::null_mut()) };
+        let status = unsafe {
+            cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), ptr::null_mut())
+        };
         check(&launch.symbol, status)
     }
 

@@ -33,6 +33,7 @@ const RUNTIME: &[&str] = &[
     "engine/traps.cpp",
     "cuda/barriers.cpp",
     "cuda/copies.cpp",
+    "cuda/mma.cpp",
     "cuda/wgmma.cpp",
 ];
 

@@ -1,7 +1,7 @@
 //! The choices worth timing or testing for a product.
 
 use super::matvec::{self, FloatMatVec, MatVec};
-use super::tensor_core::{self, TensorCore};
+use super::tensor_core::{Instruction, TensorCore};
 use super::{Choice, MulMatPlan, Shape, plan_choice};
 use crate::{Caps, MulMat};
 
@@ -9,12 +9,12 @@ use crate::{Caps, MulMat};
 pub fn candidates(op: &MulMat, caps: &Caps) -> Vec<MulMatPlan> {
     let Ok(shape) = Shape::of(op) else { return Vec::new() };
     let mut choices = vec![Choice::Tiled];
-    if shape.tokens <= 16 {
+    if shape.batch() <= 8 {
         choices.extend(matrix_vector(&shape, caps).map(Choice::MatVec));
         choices.extend(float_matrix_vector(&shape).map(Choice::FloatMatVec));
     }
-    if shape.tokens > 1 {
-        choices.extend(tensor_core(&shape, caps).map(Choice::TensorCore));
+    for instruction in [Instruction::Mma, Instruction::Wgmma] {
+        choices.extend(tensor_core(instruction, &shape, caps).map(Choice::TensorCore));
     }
     choices.into_iter().filter_map(|choice| plan_choice(op, caps, choice).ok()).collect()
 }
@@ -30,40 +30,68 @@ fn grid<const N: usize>(lists: [&[u32]; N]) -> impl Iterator<Item = [u32; N]> {
     })
 }
 
+/// The least of `widths` that holds `tokens`, or else the greatest.
+pub(super) fn covering(widths: &[u32], tokens: u32) -> Option<u32> {
+    widths.iter().find(|&&width| width >= tokens).or(widths.last()).copied()
+}
+
 fn matrix_vector(shape: &Shape, caps: &Caps) -> impl Iterator<Item = MatVec> {
-    let tokens = shape.tokens.next_power_of_two().min(4);
-    grid([&[8, 12, 16], &[8, 32], &[2, 3, 4], &[1, 2], &[0, 3], &[0, 1]])
-        .map(move |[warps, team, stages, resident, lookahead, late]| MatVec {
+    let tokens = covering(matvec::built_tokens(shape.format), shape.tokens).unwrap_or(1);
+    grid([&[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]])
+        .map(move |[warps, team, stages, resident]| MatVec {
             tokens,
             warps,
             team,
             stages,
             resident,
-            lookahead,
-            late,
         })
-        .filter(|choice| choice.shared_bytes(shape, caps) <= caps.shared_share(choice.resident).into())
+        .filter(|choice| {
+            choice.shared_bytes(shape, caps) <= caps.shared_share(choice.resident).into()
+        })
 }
 
 fn float_matrix_vector(shape: &Shape) -> impl Iterator<Item = FloatMatVec> {
-    grid([&matvec::FLOAT_TOKENS, &[4, 16, 32, 64, 128, 256]])
-        .filter(|&[tokens, _]| (tokens == 1) == (shape.tokens == 1))
-        .map(|[tokens, team]| FloatMatVec { tokens, team })
+    let tokens = if shape.tokens == 1 { 1 } else { 4 };
+    [4, 16, 32, 64, 128, 256].into_iter().map(move |team| FloatMatVec { tokens, team })
 }
 
-fn tensor_core(shape: &Shape, caps: &Caps) -> impl Iterator<Item = TensorCore> {
-    let widths = tensor_core::tile_tokens(shape.format);
-    let covering = widths.iter().find(|&&width| width >= shape.tokens).or(widths.last());
-    grid([widths, &[1, 2], &[1, 2, 3, 4, 7, 8], &[1, 2, 3, 4], &[1, 2, 4]]).filter_map(
-        move |[tokens, warpgroups, splits, weight_stages, resident]| {
-            let choice =
-                TensorCore { tokens, warpgroups, splits, weight_stages, activation_stages: 0, resident };
-            let tiles = choice.tiles(shape);
-            let is_sensible = (covering?.div_ceil(4)..=*covering?).contains(&tokens)
-                && (tokens == *covering? || tiles <= 4 * u64::from(caps.processors))
-                && (splits == 1 || tiles * u64::from(splits) <= 4 * u64::from(caps.processors * resident))
-                && resident <= choice.most_resident(shape);
-            is_sensible.then(|| choice.fill_shared_memory(shape, caps))?
-        },
-    )
+fn tensor_core(
+    instruction: Instruction,
+    shape: &Shape,
+    caps: &Caps,
+) -> impl Iterator<Item = TensorCore> {
+    let widths = instruction.widths(shape.format);
+    let widest = covering(widths, if shape.experts.is_some() { 2 } else { 1 } * shape.batch());
+    let lists =
+        [widths, &[1, 2, 4, 7, 8, 12, 16], &[1, 2, 4, 8], &[1, 2, 3, 4], &[1, 2, 3], &[1, 2]];
+    let mut choices: Vec<_> = grid(lists)
+        .filter_map(|[tokens, row_warps, parts, splits, weight_stages, resident]| {
+            let activation_stages = 0;
+            let choice = TensorCore {
+                instruction,
+                tokens,
+                row_warps,
+                parts,
+                splits,
+                weight_stages,
+                activation_stages,
+            }
+            .fill_shared_memory(shape, caps, resident)?;
+            let tiles = choice.token_tiles(shape) * u64::from(choice.row_tiles(shape));
+            let is_sensible = (widest? / 4..=widest?).contains(&tokens)
+                && (tokens > 32 || tokens >= widest?.min(32) || shape.experts.is_some())
+                && row_warps * parts >= 4
+                && choice.resident(shape, caps) >= resident
+                && (splits == 1 || tiles * u64::from(splits) <= 2 * u64::from(caps.processors));
+            is_sensible.then_some(choice)
+        })
+        .collect();
+    let mut seen = Vec::new();
+    choices.retain(|choice| {
+        !seen.contains(choice) && {
+            seen.push(*choice);
+            true
+        }
+    });
+    choices.into_iter()
 }

@@ -1,12 +1,8 @@
 //! Products with a few tokens, which memory bandwidth bounds.
 
-use super::{QUANTIZED, Shape, count, require};
+use super::{FLOATS, QUANTIZED, Shape, count, is_common, require};
 use crate::{Caps, Format, Geometry, Kernel, MulMat, Precision, Refusal};
 
-/// The token counts that `matvec` is built for.
-pub const TOKENS: [u32; 3] = [1, 2, 4];
-/// The token counts that `matvec_float` is built for.
-pub const FLOAT_TOKENS: [u32; 2] = [1, 4];
 /// The most threads in a block of `matvec`.
 pub const MAX_THREADS: u32 = 512;
 /// The threads in a block of `matvec_float`.
@@ -18,7 +14,7 @@ const SPAN_BYTES: u64 = 80;
 /// Parameters of `matvec`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MatVec {
-    /// Tokens that share one pass over the weights; one of [`TOKENS`].
+    /// Tokens that share one pass over the weights; one of [`built_tokens`].
     pub tokens: u32,
     /// Warps in a block.
     pub warps: u32,
@@ -28,16 +24,12 @@ pub struct MatVec {
     pub stages: u32,
     /// Blocks for each processor.
     pub resident: u32,
-    /// x
-    pub lookahead: u32,
-    /// x
-    pub late: u32,
 }
 
 /// Parameters of `matvec_float`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FloatMatVec {
-    /// Tokens that share one pass over the weights; one of [`FLOAT_TOKENS`].
+    /// Tokens that share one pass over the weights; one of [`built_tokens`].
     pub tokens: u32,
     /// Threads that share a pair of rows: a power of two from 4 to [`FLOAT_THREADS`].
     pub team: u32,
@@ -58,6 +50,11 @@ pub struct MatVecPlan {
     pub stages: u32,
     /// Shared memory for one chunk of one row.
     pub slot_bytes: u32,
+}
+
+/// The token counts that a format's kernel is built for.
+pub fn built_tokens(format: Format) -> &'static [u32] {
+    if format.is_quantized() && is_common(format) { &[1, 2, 4] } else { &[1, 4] }
 }
 
 /// The runs of `tokens` tokens in all planes.
@@ -86,7 +83,7 @@ impl MatVec {
         require(shape.format.is_quantized() && shape.depth > 0, "no quantized weights")?;
         require(op.precision == Precision::Any, "activations that may not be quantized")?;
         require(
-            TOKENS.contains(&self.tokens)
+            built_tokens(shape.format).contains(&self.tokens)
                 && (1..=MAX_THREADS / caps.warp_size).contains(&self.warps)
                 && is_team(self.team, caps.warp_size)
                 && (1..=4).contains(&self.stages)
@@ -117,14 +114,14 @@ impl MatVec {
 
 impl FloatMatVec {
     pub(super) fn plan(&self, shape: &Shape, caps: &Caps) -> Result<MatVecPlan, Refusal> {
-        require(shape.format.is_float(), "no floating-point weights")?;
+        require(!shape.format.is_quantized(), "no floating-point weights")?;
         require(
-            FLOAT_TOKENS.contains(&self.tokens) && is_team(self.team, FLOAT_THREADS),
+            built_tokens(shape.format).contains(&self.tokens) && is_team(self.team, FLOAT_THREADS),
             "parameters out of range",
         )?;
         let blocks_per_group = shape.pairs.div_ceil(FLOAT_THREADS / self.team);
         Ok(MatVecPlan {
-            kernel: float_kernel(shape.format, self.tokens),
+            kernel: kernel(shape.format, self.tokens),
             geometry: Geometry {
                 blocks: count(groups(shape, self.tokens).saturating_mul(blocks_per_group.into()))?,
                 threads: FLOAT_THREADS,
@@ -140,24 +137,16 @@ impl FloatMatVec {
 }
 
 fn kernel(format: Format, tokens: u32) -> Kernel {
-    // With room for two blocks, the next product fetches its weights while this one runs.
-    let resident_blocks = if tokens == 1 { 2 } else { 1 };
-    Kernel { resident_blocks, ..Kernel::new("ops/matvec.h", "matvec", MAX_THREADS) }
-        .with(format.decoder())
-        .with(tokens)
-}
-
-fn float_kernel(format: Format, tokens: u32) -> Kernel {
-    let resident_blocks = if tokens == 1 { 3 } else { 2 };
-    Kernel { resident_blocks, ..Kernel::new("ops/matvec_float.h", "matvec_float", FLOAT_THREADS) }
-        .with(format.decoder())
-        .with(tokens)
+    let kernel = if format.is_quantized() {
+        Kernel::new("ops/matvec.h", "matvec", MAX_THREADS)
+    } else {
+        let kernel = Kernel::new("ops/matvec_float.h", "matvec_float", FLOAT_THREADS);
+        Kernel { resident_blocks: if tokens == 1 { 3 } else { 2 }, ..kernel }
+    };
+    kernel.with(format.decoder()).with(tokens)
 }
 
 pub(super) fn kernels() -> Vec<Kernel> {
-    let quantized = QUANTIZED.iter().flat_map(|&f| TOKENS.map(|tokens| kernel(f, tokens)));
-    let floats = [Format::F32, Format::F16, Format::BF16]
-        .into_iter()
-        .flat_map(|f| FLOAT_TOKENS.map(|tokens| float_kernel(f, tokens)));
-    quantized.chain(floats).collect()
+    let instances = |&format| built_tokens(format).iter().map(move |&t| kernel(format, t));
+    QUANTIZED.iter().chain(FLOATS).flat_map(instances).collect()
 }

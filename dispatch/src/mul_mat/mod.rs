@@ -8,6 +8,8 @@ mod defaults;
 pub mod matvec;
 mod shape;
 pub mod tensor_core;
+#[cfg(test)]
+mod tests;
 pub mod tiled;
 
 use std::fmt;
@@ -21,17 +23,40 @@ use crate::{Caps, Evidence, Format, Kernel, MulMat, Refusal, SCRATCH_LIMIT, Stan
 
 /// The quantized formats that have a decoder, and so every kind of product kernel.
 pub const QUANTIZED: &[Format] = &[
+    Format::Q1_0,
+    Format::Q2_0,
     Format::Q4_0,
     Format::Q4_1,
     Format::Q5_0,
     Format::Q5_1,
     Format::Q8_0,
+    Format::Q2_K,
+    Format::Q3_K,
     Format::Q4_K,
     Format::Q5_K,
     Format::Q6_K,
+    Format::IQ1_S,
+    Format::IQ1_M,
+    Format::IQ2_XXS,
+    Format::IQ2_XS,
+    Format::IQ2_S,
+    Format::IQ3_XXS,
+    Format::IQ3_S,
     Format::IQ4_NL,
     Format::IQ4_XS,
+    Format::MXFP4,
+    Format::NVFP4,
 ];
+
+/// The formats of weights that hold one floating-point number per element.
+pub const FLOATS: &[Format] = &[Format::F32, Format::F16, Format::BF16, Format::F8_E4M3];
+
+/// Whether a format holds the bulk of many published models. Each kernel instance takes a second or
+/// two to compile, so only these formats get every size of tile.
+fn is_common(format: Format) -> bool {
+    use Format::{BF16, F16, IQ4_XS, MXFP4, Q4_0, Q4_K, Q5_K, Q6_K, Q8_0};
+    matches!(format, Q4_0 | Q8_0 | Q4_K | Q5_K | Q6_K | IQ4_XS | MXFP4 | F16 | BF16)
+}
 
 /// A kernel and its parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +73,7 @@ pub enum Choice {
 
 /// The launches of a [`Choice`].
 #[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs)]
+#[allow(missing_docs, clippy::large_enum_variant)]
 pub enum Method {
     MatVec(MatVecPlan),
     TensorCore(TensorCorePlan),
@@ -88,7 +113,8 @@ impl MulMatPlan {
             Method::MatVec(plan) => vec![&plan.kernel],
             Method::Tiled(plan) => vec![&plan.kernel],
             Method::TensorCore(plan) => {
-                [&plan.narrow, &plan.multiply].into_iter().chain(&plan.sum_splits).collect()
+                let sort = plan.sort_routes.iter().map(|(kernel, _)| kernel);
+                sort.chain([&plan.narrow, &plan.multiply]).chain(&plan.sum_splits).collect()
             }
         }
     }
@@ -105,9 +131,8 @@ impl fmt::Display for MulMatPlan {
 
 pub(crate) fn plan(op: &MulMat, caps: &Caps) -> Result<MulMatPlan, Refusal> {
     let shape = Shape::of(op)?;
-    let tuned = defaults::choices(op, &shape, caps)
-        .into_iter()
-        .find_map(|choice| plan_shape(op, shape, caps, choice).ok());
+    let tuned =
+        defaults::choices(&shape, caps).find_map(|choice| plan_shape(op, shape, caps, choice).ok());
     let mut plan = tuned.map_or_else(|| plan_shape(op, shape, caps, Choice::Tiled), Ok)?;
     (plan.evidence, plan.standing) = defaults::rate(op, &plan, caps);
     Ok(plan)

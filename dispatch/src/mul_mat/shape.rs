@@ -1,7 +1,7 @@
 //! What every product kernel requires of its operands, and the sizes that plans work with.
 
-use super::{QUANTIZED, count, require};
-use crate::{Format, MulMat, Refusal};
+use super::{FLOATS, QUANTIZED, count, require};
+use crate::{Format, MulMat, Refusal, Tensor};
 
 /// The sizes of a product that has passed the checks common to all kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,8 +14,10 @@ pub struct Shape {
     pub pairs: u32,
     /// Rows of the input in each plane.
     pub tokens: u32,
-    /// Matrices in the output.
+    /// Matrices in the output. With routes each slot of each token is a plane of one token.
     pub planes: u32,
+    /// The matrices that routes choose from, if there are routes.
+    pub experts: Option<u32>,
     /// Whether all weights are in packed rows aligned to 16 bytes.
     pub wide_weights: bool,
 }
@@ -24,7 +26,7 @@ impl Shape {
     pub(super) fn of(op: &MulMat) -> Result<Self, Refusal> {
         let MulMat { weights, input, output, .. } = op;
         let format = weights.format;
-        if !format.is_float() && !QUANTIZED.contains(&format) {
+        if !FLOATS.contains(&format) && !QUANTIZED.contains(&format) {
             return Err(Refusal::Format("weights", format));
         }
         if !input.format.is_float() {
@@ -35,46 +37,44 @@ impl Shape {
         }
 
         let [depth, rows, ..] = weights.shape;
-        let repeats = |d: usize| {
-            weights.shape[d] > 0 && input.shape[d].is_multiple_of(weights.shape[d])
-        };
         require(
             input.shape[0] == depth
                 && depth.is_multiple_of(format.block_elements())
-                && output.shape == [rows, input.shape[1], input.shape[2], input.shape[3]]
-                && repeats(2)
-                && repeats(3),
+                && output.shape[0] == rows
+                && planes_match(op),
             "operands whose shapes do not match",
         )?;
         require(output.has_packed_rows(), "a transposed output")?;
         require(!format.is_quantized() || weights.has_packed_rows(), "transposed blocks")?;
 
-        let gate = op.gate.as_ref().map(|gate| &gate.weights);
+        let gate = op.gate_product().map(|(weights, _)| weights);
+        let layout = |tensor: &Tensor| (tensor.format, tensor.shape, tensor.strides);
         require(
-            gate.is_none_or(|g| (g.format, g.shape, g.strides) == (format, weights.shape, weights.strides)),
+            gate.is_none_or(|gate| layout(gate) == layout(weights)),
             "gate and up weights that differ in format or layout",
         )?;
-        require(
-            op.addend.is_none_or(|addend| {
-                let fits = |d: usize| addend.shape[d] == 1 || addend.shape[d] == output.shape[d];
-                addend.format == Format::F32 && (0..4).all(fits)
-            }),
-            "an addend that is not F32 or does not broadcast",
-        )?;
-        let mut operands = [weights, input, output].into_iter().chain(gate).chain(&op.addend);
-        require(operands.all(|tensor| tensor.is_aligned()), "an operand with misaligned blocks")?;
+        let mut operands = [weights, input, output].into_iter().chain(gate).chain(&op.routes);
+        require(operands.all(Tensor::is_aligned), "an operand with misaligned blocks")?;
+        check_epilogue(op)?;
 
         // Kernels hold offsets within a row in 31 bits, whatever its format.
         count(4 * depth)?;
+        let is_routed = op.routes.is_some();
         Ok(Self {
             format,
             depth: count(depth)?,
             pairs: if gate.is_some() { count(rows)? } else { count(rows)?.div_ceil(2) },
-            tokens: count(input.shape[1])?,
-            planes: count(output.planes())?,
+            tokens: if is_routed { 1 } else { count(input.shape[1])? },
+            planes: count(if is_routed { output.rows() } else { output.planes() })?,
+            experts: is_routed.then(|| count(weights.shape[2])).transpose()?,
             wide_weights: weights.has_packed_rows()
                 && [weights].into_iter().chain(gate).all(|tensor| tensor.rows_aligned_to(16)),
         })
+    }
+
+    /// The tokens that one matrix of weights multiplies; with routes, on average.
+    pub(super) fn batch(&self) -> u32 {
+        self.experts.map_or(self.tokens, |experts| self.planes.div_ceil(experts))
     }
 
     /// Elements in the part of a row that four lanes decode together: `Chunk` in `staging.h`.
@@ -103,4 +103,53 @@ impl Shape {
     pub(super) fn row_slot_bytes(&self) -> u32 {
         self.slot_bytes() | 16
     }
+}
+
+fn planes_match(MulMat { weights, input, output, routes, .. }: &MulMat) -> bool {
+    let Some(routes) = routes else {
+        let repeats =
+            |d: usize| weights.shape[d] > 0 && input.shape[d].is_multiple_of(weights.shape[d]);
+        return output.shape[1..] == input.shape[1..] && repeats(2) && repeats(3);
+    };
+    let [_, slots, tokens, _] = output.shape;
+    routes.format == Format::I32
+        && routes.shape == [slots, tokens, 1, 1]
+        && [[1, tokens, 1], [slots, tokens, 1]].iter().any(|rest| input.shape[1..] == *rest)
+        && weights.shape[2] > 0
+        && weights.shape[3] == 1
+        && output.shape[3] == 1
+        && output.is_packed()
+}
+
+fn check_epilogue(op: &MulMat) -> Result<(), Refusal> {
+    let repeats_over = |tensor: &Tensor, shape: [u64; 4]| {
+        let fits = |d: usize| tensor.shape[d] == 1 || tensor.shape[d] == shape[d];
+        tensor.format == Format::F32 && tensor.is_aligned() && (0..4).all(fits)
+    };
+    let [rows, _, channels, samples] = op.output.shape;
+    let per_row =
+        [rows, 1, if op.routes.is_some() { op.weights.shape[2] } else { channels }, samples];
+    let affines = [&op.affine].into_iter().chain(op.gate_product().map(|(_, affine)| affine));
+    require(
+        affines
+            .flat_map(|affine| affine.scale.iter().chain(&affine.bias))
+            .all(|tensor| repeats_over(tensor, per_row)),
+        "a scale or bias that is not F32 or differs between tokens",
+    )?;
+    require(
+        op.addend.is_none_or(|addend| {
+            repeats_over(&addend, op.output.shape)
+                && op.routes.is_none()
+                && op.gate_values().is_none()
+        }),
+        "an addend that is not F32, does not broadcast, or follows routes or a gate's values",
+    )?;
+    require(
+        op.gate_values().is_none_or(|values| {
+            repeats_over(values, op.output.shape)
+                && values.shape == op.output.shape
+                && values.is_packed()
+        }),
+        "a gate's values that are not laid out as the output",
+    )
 }

@@ -1,6 +1,6 @@
 //! The product of last resort, which takes any strides and narrows nothing.
 
-use super::{QUANTIZED, Shape, count};
+use super::{FLOATS, QUANTIZED, Shape, count};
 use crate::{Format, Geometry, Kernel, Refusal};
 
 /// Rows and tokens in a tile, as in `matmul_tiled.h`.
@@ -37,11 +37,10 @@ pub(super) fn plan(shape: &Shape) -> Result<TiledPlan, Refusal> {
 }
 
 fn kernel(format: Format) -> Kernel {
-    let decoder = if format.is_float() { "AnyFloat" } else { format.decoder() };
     Kernel { resident_blocks: 2, ..Kernel::new("ops/matmul_tiled.h", "matmul_tiled", THREADS) }
-        .with(decoder)
+        .with(format.decoder())
 }
 
 pub(super) fn kernels() -> Vec<Kernel> {
-    QUANTIZED.iter().chain([&Format::F32]).map(|&format| kernel(format)).collect()
+    QUANTIZED.iter().chain(FLOATS).map(|&format| kernel(format)).collect()
 }

@@ -1,9 +1,19 @@
 // Every format.
 #pragma once
 
+#include "f8_e4m3.h"
 #include "floats.h"
+#include "iq1.h"
+#include "iq2.h"
+#include "iq3.h"
 #include "iq4_nl.h"
 #include "iq4_xs.h"
+#include "mxfp4.h"
+#include "nvfp4.h"
+#include "q1_0.h"
+#include "q2_0.h"
+#include "q2_k.h"
+#include "q3_k.h"
 #include "q4_0.h"
 #include "q4_1.h"
 #include "q4_k.h"

@@ -16,6 +16,16 @@ struct F8_E4M3 {
         return 256.0f * half_to_float(half);
     }
 
+    // Bytes 0 and 1 of a word, or 2 and 3, as two FP16 values.
+    static DEVICE u32 widen_pair(u32 word, int pair) {
+        const u32 high_bytes = select_bytes(word, 0, pair ? 0x3424 : 0x1404);
+        const u32 magnitudes = high_bytes >> 1 & 0x3f803f80;
+        // Only a NaN's magnitude carries into the exponent's top bit.
+        const u32 nans = (magnitudes + 0x00800080) & 0x40004000;
+        constexpr u32 factors = 0x5c005c00;
+        return multiply_add_halves((high_bytes & 0x80008000) | magnitudes | nans, factors, 0);
+    }
+
     // Rounds to nearest even, and saturates at 448.
     static DEVICE u8 narrow(float value) {
         const u32 bits = float_bits(value) & 0x7fffffff;

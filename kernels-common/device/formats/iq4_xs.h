@@ -8,7 +8,7 @@
 #include "iq4_nl.h"
 
 struct IQ4_XS : Blocks<256, 136> {
-    static constexpr bool has_signs = true;
+    static constexpr int zero_point = 128;
 
     static DEVICE Span decode(const u8* row, u32 index) {
         const u8* block = row + index / 4 * block_bytes;
@@ -22,7 +22,7 @@ struct IQ4_XS : Blocks<256, 136> {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
             const auto packed = load_words<4, alignment>(block + 8 + 32 * quarter + 16 * half);
-            iq4_codebook().look_up(packed, span.quants + 8 * half);
+            look_up_iq4(packed, span.quants + 8 * half);
             const int scale = (lows >> 4 * half & 0xf) | (tops >> 2 * half & 3) << 4;
             span.set_half(half, d * (scale - 32));
         }

@@ -15,37 +15,41 @@ DEVICE void split_nibbles(const Words<N>& packed, u32* quants) {
     }
 }
 
-// Sixteen signed bytes, held in registers.
-struct Codebook {
-    u32 words[4];
+// Eight bytes for select_bytes.
+struct ByteTable {
+    u32 low = 0;
+    u32 high = 0;
 
-    DEVICE constexpr Codebook(const int (&values)[16]) : words{} {
-        for (int i = 0; i < 16; ++i) {
-            words[i / 4] |= static_cast<u32>(values[i] & 0xff) << 8 * (i % 4);
+    DEVICE constexpr ByteTable(const int (&values)[8]) {
+        for (int i = 0; i < 4; ++i) {
+            low |= static_cast<u32>(values[i]) << 8 * i;
+            high |= static_cast<u32>(values[4 + i]) << 8 * i;
         }
-    }
-
-    // As split_nibbles, but each nibble is an index into the codebook.
-    template <int N>
-    DEVICE void look_up(const Words<N>& packed, u32* quants) const {
-#pragma unroll
-        for (int i = 0; i < N; ++i) {
-            // A byte select reaches 8 entries, so take both candidates and let bit 3 pick one.
-            const u32 index = packed.at[i] & 0x77777777;
-            const u32 pick = (packed.at[i] >> 1 & 0x44444444) | 0x32103210;
-            const u32 first = four(index, pick);
-            const u32 second = four(index >> 16, pick >> 16);
-            quants[i] = select_bytes(first, second, 0x6420);
-            quants[N + i] = select_bytes(first, second, 0x7531);
-        }
-    }
-
-  private:
-    DEVICE u32 four(u32 index, u32 pick) const {
-        return select_bytes(select_bytes(words[0], words[1], index),
-                            select_bytes(words[2], words[3], index), pick);
     }
 };
+
+// As split_nibbles, but nibbles 0 to 7 stand for the magnitudes in `first` and 8 to 15 for those in
+// `second`. One table's values are negative. The quants have a zero point of 128.
+template <bool FirstIsNegative, int N>
+DEVICE void look_up_nibbles(ByteTable first, ByteTable second, const Words<N>& packed,
+                            u32* quants) {
+    const u32 first_low = in_register(first.low);
+    const u32 second_low = in_register(second.low);
+    const auto four = [&](u32 nibbles, u32 flipped) {
+        const u32 a = select_or_zero(first_low, first.high, nibbles);
+        const u32 b = select_or_zero(second_low, second.high, flipped);
+        // In each byte one of the two is zero, so nothing carries.
+        return FirstIsNegative ? 0x80808080 - a + b : 0x80808080 + a - b;
+    };
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+        const u32 flipped = packed.at[i] ^ 0x88888888;
+        const u32 low = four(packed.at[i], flipped);
+        const u32 high = four(packed.at[i] >> 16, flipped >> 16);
+        quants[i] = select_bytes(low, high, 0x6420);
+        quants[N + i] = select_bytes(low, high, 0x7531);
+    }
+}
 
 // Moves the low four bits of `bits` to bit 0 of a word's four bytes.
 DEVICE u32 spread_bits(u32 bits) {

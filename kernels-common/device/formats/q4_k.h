@@ -2,7 +2,8 @@
 //
 //     | d: f16 | dmin: f16 | 12 bytes of s and m | 4 x 32 bytes of nibbles |
 //
-// weight = d * s * q - dmin * m. Byte i of each of the three words of s and m holds, high bits first:
+// weight = d * s * q - dmin * m. Byte i of each of the three words of s and m holds, high bits
+// first:
 //
 //     word 0   top 2 bits of s[i + 4]   s[i]
 //     word 1   top 2 bits of m[i + 4]   m[i]
@@ -15,16 +16,16 @@
 DEVICE void decode_k_header(const u8* block, u32 quarter, Span& span) {
     const auto header = load_words<4, 16>(block);
     const auto six_bits = [&](u32 own, u32 shared) {
-        const u32 four = quarter < 2 ? own & 0x3f3f3f3f
-                                     : (shared & LOW_NIBBLES) | (own >> 2 & 0x30303030);
+        const u32 four =
+            quarter < 2 ? own & 0x3f3f3f3f : (shared & LOW_NIBBLES) | (own >> 2 & 0x30303030);
         return four >> 16 * (quarter % 2);
     };
     const u32 scales = six_bits(header.at[1], header.at[3]);
     const u32 minimums = six_bits(header.at[2], header.at[3] >> 4);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-        span.set_half(half, half_to_float(header.at[0]) * byte_to_float(scales, half),
-                      half_to_float(header.at[0] >> 16) * byte_to_float(minimums, half));
+        span.set_half(half, half_to_float(header.at[0]) * byte_of(scales, half),
+                      half_to_float(header.at[0] >> 16) * byte_of(minimums, half));
     }
 }
 

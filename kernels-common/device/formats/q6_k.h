@@ -2,7 +2,8 @@
 //
 //     | 2 x 64 bytes of low nibbles | 2 x 32 bytes of top 2 bits | 16 x s | d: f16 |
 //
-// In each 128 weights, weight i has nibble i / 64 of byte i % 64, and bit pair i / 32 of byte i % 32.
+// In each 128 weights, weight i has nibble i / 64 of byte i % 64, and bit pair i / 32 of byte i
+// % 32.
 #pragma once
 
 #include "nibbles.h"
@@ -15,9 +16,9 @@ struct Q6_K : Blocks<256, 210> {
         const u8* block = row + index / 4 * block_bytes;
         const u32 quarter = index % 4;
         const u32 shift = 4 * (quarter % 2);
-        const auto lows = load_words<16, alignment>(block + 64 * (quarter / 2), shift);
-        const auto tops = load_words<8, alignment>(block + 128 + 32 * (quarter / 2), shift);
-        const u32 scales = load_words<1, alignment>(block + 192 + 4 * quarter).at[0];
+        const auto lows = load_words<16, alignment>(block, shift, 16 * (quarter / 2));
+        const auto tops = load_words<8, alignment>(block, shift, 32 + 8 * (quarter / 2));
+        const u32 scales = load_words<1, alignment>(block, 0, 48 + quarter).at[0];
         const float d = load_half(block + 208);
 
         Span span;
@@ -28,7 +29,7 @@ struct Q6_K : Blocks<256, 210> {
         }
 #pragma unroll
         for (int group = 0; group < SPAN_GROUPS; ++group) {
-            span.scale[group] = d * (byte_to_float(scales ^ 0x80808080, group) - 128.0f);
+            span.scale[group] = d * static_cast<i8>(byte_of(scales, group));
         }
         return span;
     }

@@ -4,8 +4,9 @@
 //
 //     weight[16 * g + i] = scale[g] * (quant[16 * g + i] - Format::zero_point) - minimum[g]
 //
-// with each quant a signed byte. Integer kernels multiply the quants as they are; tensor-core
-// kernels widen them in registers. One lane decodes a whole span, so it unpacks each scale once.
+// with each quant a byte, unsigned unless the format has_signs. Integer kernels multiply the quants
+// as they are; tensor-core kernels widen them in registers. One lane decodes a whole span, so it
+// unpacks each scale once.
 //
 // A format is a struct that derives from Blocks and defines
 //
@@ -41,24 +42,26 @@ struct Words {
 };
 
 // Loads N words from an address that is a multiple of `Alignment`. Below an alignment of 4 it reads
-// the aligned words that the bytes touch, and no others. Each word is shifted right by `shift`, from
-// 0 to 7, which is free where words need realigning; the bits shifted in are unspecified.
+// the aligned words that the bytes touch, and no others. Each word is shifted right by `shift`,
+// from 0 to 7, which is free where words need realigning; the bits shifted in are unspecified. The
+// address is `skipped` words after `start`, so that loads from one start share their realignment.
 template <int N, int Alignment>
-DEVICE Words<N> load_words(const u8* bytes, u32 shift = 0) {
+DEVICE Words<N> load_words(const u8* start, u32 shift = 0, u32 skipped = 0) {
     Words<N> words;
     if constexpr (Alignment >= 4) {
         constexpr int width = lesser(Alignment / 4, N & -N);
 #pragma unroll
         for (int i = 0; i < N; i += width) {
-            const auto loaded = *reinterpret_cast<const Vector<u32, width>*>(bytes + 4 * i);
+            const auto loaded =
+                *reinterpret_cast<const Vector<u32, width>*>(start + 4 * (skipped + i));
 #pragma unroll
             for (int j = 0; j < width; ++j) {
                 words.at[i + j] = loaded.at[j] >> shift;
             }
         }
     } else {
-        const u32 skew = reinterpret_cast<uintptr_t>(bytes) % 4;
-        const u32* aligned = reinterpret_cast<const u32*>(bytes - skew);
+        const u32 skew = reinterpret_cast<uintptr_t>(start) % 4;
+        const u32* aligned = reinterpret_cast<const u32*>(start - skew) + skipped;
         u32 low = aligned[0];
 #pragma unroll
         for (int i = 0; i < N; ++i) {
@@ -77,10 +80,8 @@ DEVICE float load_half(const u8* bytes) {
     return half_to_float(load_u16(bytes));
 }
 
-// Byte `index` of a word, unsigned. Placing it in the mantissa of 2^23 avoids the conversion unit,
-// which has a quarter of the adder's throughput or less.
-DEVICE float byte_to_float(u32 word, int index) {
-    return bits_float(select_bytes(word, 0x4b000000, 0x7440 + index)) - 0x1p23f;
+DEVICE u32 byte_of(u32 word, int index) {
+    return word >> 8 * index & 0xff;
 }
 
 // The facts about a format that kernels need, with the commonest answers.
@@ -92,7 +93,7 @@ struct Blocks {
     static constexpr int alignment = (Bytes | 16) & -(Bytes | 16);
 
     static constexpr int zero_point = 0;
-    // Whether a quant can be negative.
+    // Whether the quants are signed.
     static constexpr bool has_signs = false;
     static constexpr bool has_minimum = false;
     // Whether the two groups of each 32 weights differ in scale or minimum.
@@ -113,7 +114,8 @@ struct HalfSpanBlocks : Blocks<32, Bytes> {
 // Weight `index` of a span.
 template <typename Format>
 DEVICE float span_weight(const Span& span, int index) {
-    const int quant = static_cast<i8>(span.quants[index / 4] >> 8 * (index % 4));
+    const u8 byte = span.quants[index / 4] >> 8 * (index % 4);
+    const int quant = Format::has_signs ? static_cast<i8>(byte) : byte;
     const float scaled = span.scale[index / GROUP_WEIGHTS] * (quant - Format::zero_point);
     return Format::has_minimum ? scaled - span.minimum[index / GROUP_WEIGHTS] : scaled;
 }

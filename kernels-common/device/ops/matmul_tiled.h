@@ -8,16 +8,11 @@
 #pragma once
 
 #include "formats/all.h"
-#include "ops/product.h"
+#include "ops/epilogue.h"
 #include "ops/staging.h"
 
 constexpr u32 TILE = 64;
 using TileLine = Vector<float, 4>[TILE / 4];
-
-// Stands for F32, F16 and BF16, which differ only in a load.
-struct AnyFloat {
-    static constexpr int block_elements = 1;
-};
 
 struct TileProduct {
     TileLine* weights = reinterpret_cast<TileLine*>(shared_memory());
@@ -58,7 +53,7 @@ DEVICE void matmul_tiled(const TiledArgs& args) {
 
     const u32 plane_tiles = divide_up(product.tokens, TILE);
     const u32 token_tile = block_index() / args.row_tiles;
-    const Plane plane(product, token_tile / plane_tiles);
+    const Plane plane = Plane::routed(product, token_tile / plane_tiles);
     const u32 first_token = token_tile % plane_tiles * TILE;
     const u32 first_pair = block_index() % args.row_tiles * (TILE / 2);
 
@@ -75,13 +70,14 @@ DEVICE void matmul_tiled(const TiledArgs& args) {
             const u32 k = first + member * GROUP_WEIGHTS;
             tile.add(product, token_row, k, [&](u32 i) {
                 const u64 address = row + (k + i) * product.weights.strides[0];
-                return k + i < product.depth ? load_float(product.weight_format, address) : 0.0f;
+                using Storage = const typename Format::Storage;
+                return k + i < product.depth ? Format::widen(*global<Storage>(address)) : 0.0f;
             });
         }
     } else {
         u8* const slot = reinterpret_cast<u8*>(tile.activations + TILE) + column * args.slot_bytes;
         for (u32 chunk = 0; chunk * Chunk<Format>::elements < product.depth; ++chunk) {
-            Chunk<Format>::stage(slot, row, product.depth, chunk, 4, member);
+            Chunk<Format>::stage(slot, 0, {row}, product.depth, chunk, 4, member);
             commit_copies();
             await_stage(1);
             const Span span = Format::decode(slot + Chunk<Format>::skew(row, chunk), member);

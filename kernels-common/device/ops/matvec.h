@@ -90,7 +90,9 @@ DEVICE float add_span_product(const Span& weights, const ActivationSpan& activat
             i32 dot = -Format::zero_point * sum;
 #pragma unroll
             for (int i = 4 * first; i < 4 * (first + run); ++i) {
-                dot = dot4(weights.quants[i], activations.quants[i / 4].at[i % 4], dot);
+                const u32 four = activations.quants[i / 4].at[i % 4];
+                dot = Format::has_signs ? dot4(weights.quants[i], four, dot)
+                                        : dot4_unsigned(weights.quants[i], four, dot);
             }
             scaled = fmaf(weights.scale[first], dot, scaled);
             if constexpr (Format::has_minimum) {
@@ -102,80 +104,67 @@ DEVICE float add_span_product(const Span& weights, const ActivationSpan& activat
     return total;
 }
 
-// A warp's place in its work. It is the same in every lane.
+// A warp's place in its work.
 struct MatVecStep {
     // The pair of the warp's first team.
     u32 pair;
     // The span of each team's first lane.
     u32 span;
+    // The rows of this lane's team.
+    u64 rows[2];
 };
 
 template <typename Format, int Tokens>
 DEVICE void matvec(const MatVecArgs& args) {
     const ProductArgs& product = args.product;
-    if (!args.late) {
-        admit_next_kernel();
+    if (!product.constant_weights) {
+        await_inputs();
     }
     const MatVecGroup<Tokens> group(args);
     const u32 team = 1u << args.team_shift;
     const u32 teams = WARP_SIZE >> args.team_shift;
     const u32 team_index = lane_index() >> args.team_shift;
-    const u32 member = lane_index() & (team - 1);
+    const u32 member = settled(lane_index() & (team - 1));
     const u32 spans = divide_up<u32>(product.depth, SPAN_WEIGHTS);
 
     const u32 side_bytes = WARP_SIZE / 4 * args.slot_bytes;
     const u32 ring_bytes = args.stages * 2 * side_bytes;
-    u8* const ring =
-        shared_memory() + warp_index() * ring_bytes + (lane_index() - member) / 4 * args.slot_bytes;
+    u8* const ring = shared_memory() + settled(warp_index() * ring_bytes +
+                                               (lane_index() - member) / 4 * args.slot_bytes);
     auto* const activations =
-        reinterpret_cast<ActivationSpan*>(shared_memory() + warp_count() * ring_bytes);
+        reinterpret_cast<ActivationSpan*>(shared_memory() + settled(warp_count() * ring_bytes));
 
+    const auto start_of = [&](u32 pair) {
+        return MatVecStep{pair,
+                          0,
+                          {weight_row(product, group.weights_offset, pair + team_index, 0),
+                           weight_row(product, group.weights_offset, pair + team_index, 1)}};
+    };
     // Neighbouring pairs go to different blocks, so that a last, partial round is spread evenly.
-    const MatVecStep start = {(warp_index() * args.blocks_per_group + group.block) * teams, 0};
+    const u32 first_pair = (warp_index() * args.blocks_per_group + group.block) * teams;
     const u32 pair_stride = warp_count() * args.blocks_per_group * teams;
-    const auto after = [&](MatVecStep step) {
-        return step.span + team < spans ? MatVecStep{step.pair, step.span + team}
-                                        : MatVecStep{step.pair + pair_stride, 0};
-    };
-    const auto row = [&](MatVecStep step, u32 side) {
-        return weight_row(product, group.weights_offset, step.pair + team_index, side);
-    };
 
-    MatVecStep requested = start;
+    MatVecStep requested = start_of(first_pair);
     const auto request = [&](u32 stage) {
         if (requested.pair < product.pairs) {
-#pragma unroll
-            for (u32 side = 0; side < 2; ++side) {
-                Chunk<Format>::stage(ring + (2 * stage + side) * side_bytes, row(requested, side),
-                                     product.depth, requested.span / 4, team, member);
+            Chunk<Format>::stage(ring + 2 * stage * side_bytes, side_bytes, requested.rows,
+                                 product.depth, requested.span / 4, team, member);
+            requested.span += team;
+            if (requested.span >= spans) {
+                requested = start_of(requested.pair + pair_stride);
             }
-            requested = after(requested);
-        } else if (args.late) {
+        } else {
+            // Only now, so that the next kernel's loads fill the gap between the two.
             admit_next_kernel();
         }
         commit_copies();
     };
-
-    if (!product.constant_weights) {
-        await_inputs();
-    }
 #pragma unroll 1
     for (u32 stage = 0; stage < args.stages; ++stage) {
         request(stage);
     }
+
     await_inputs();
-
-    MatVecStep ahead = requested;
-#pragma unroll 1
-    for (u32 i = 0; i < args.lookahead && ahead.pair < product.pairs; ++i, ahead = after(ahead)) {
-        const u32 offset = ahead.span / 4 * Chunk<Format>::bytes + 128 * member;
-        if (128 * member < team / 4 * Chunk<Format>::bytes &&
-            offset < Chunk<Format>::row_bytes(product.depth)) {
-            prefetch(row(ahead, 0) + offset);
-            prefetch(row(ahead, 1) + offset);
-        }
-    }
-
 #pragma unroll 1
     for (u32 token = 0; token < Tokens; ++token) {
         quantize_token(product, group.token_row(product, token), activations + token * spans);
@@ -183,33 +172,32 @@ DEVICE void matvec(const MatVecArgs& args) {
     block_barrier();
 
     u32 stage = 0;
-    for (MatVecStep step = start; step.pair < product.pairs;) {
-        const u32 pair = step.pair + team_index;
+    for (u32 pair = first_pair; pair < product.pairs; pair += pair_stride) {
         Pair sums[Tokens] = {};
-        do {
+        const MatVecStep start = start_of(pair);
+        const u32 row_bits[2] = {settled(start.rows[0]), settled(start.rows[1])};
+#pragma unroll 1
+        for (u32 span = 0; span < spans; span += team) {
             await_stage(args.stages);
-            if (step.span + member < spans) {
+            // Past the end of the row the weights are zeros, so any activations will do.
+            const u32 own = lesser(span + member, spans - 1);
 #pragma unroll
-                for (u32 side = 0; side < 2; ++side) {
-                    const u32 skew = Chunk<Format>::skew(row(step, side), step.span / 4);
-                    const Span weights =
-                        Format::decode(ring + (2 * stage + side) * side_bytes + skew, member);
+            for (u32 side = 0; side < 2; ++side) {
+                const u32 skew = Chunk<Format>::skew(row_bits[side], span / 4);
+                const Span weights =
+                    Format::decode(ring + (2 * stage + side) * side_bytes + skew, member);
 #pragma unroll
-                    for (u32 token = 0; token < Tokens; ++token) {
-                        const ActivationSpan values =
-                            activations[token * spans + step.span + member];
-                        float& sum = sums[token].at[side];
-                        sum = add_span_product<Format>(weights, values, sum);
-                    }
+                for (u32 token = 0; token < Tokens; ++token) {
+                    const ActivationSpan values = activations[token * spans + own];
+                    float& sum = sums[token].at[side];
+                    sum = add_span_product<Format>(weights, values, sum);
                 }
             }
             warp_barrier();
             request(stage);
             stage = next_in_ring(stage, args.stages);
-            step = after(step);
-        } while (step.span != 0);
-
+        }
         sum_over_lanes(sums, team);
-        group.store(product, pair, member, sums);
+        group.store(product, pair + team_index, member, sums);
     }
 }

@@ -1,9 +1,9 @@
 // What the quantized and floating-point matrix-vector kernels share.
 #pragma once
 
-#include "ops/product.h"
+#include "ops/epilogue.h"
 
-// The plane and the run of tokens that a block works on.
+// The plane and the run of tokens that a block works on. With routes it reads memory.
 template <int Tokens>
 struct MatVecGroup {
     Plane plane;
@@ -37,7 +37,8 @@ struct MatVecGroup {
 
   private:
     DEVICE MatVecGroup(const MatVecArgs& args, u32 group, u32 plane_groups)
-        : plane(args.product, group / plane_groups), first_token(group % plane_groups * Tokens),
+        : plane(Plane::routed(args.product, group / plane_groups)),
+          first_token(group % plane_groups * Tokens),
           block(block_index() - group * args.blocks_per_group),
           weights_offset(plane.weights_offset(args.product)) {}
 };

@@ -4,14 +4,16 @@
 // matrix of long rows, such as a router's, from waiting on a few warps.
 #pragma once
 
+#include "formats/f8_e4m3.h"
 #include "ops/matvec_common.h"
 
-// Adds this thread's share of the whole 16-byte pieces, and returns the elements that they cover.
+// Adds this thread's share of the whole pieces of up to 16 bytes, and returns the elements that
+// they cover.
 template <typename Format, int Tokens>
 DEVICE u32 add_wide_products(const ProductArgs& product, const u64 (&rows)[2],
                              const u64 (&tokens)[Tokens], u32 team, u32 member,
                              Pair (&sums)[Tokens]) {
-    constexpr u32 width = 16 / Format::block_bytes;
+    constexpr u32 width = lesser(16 / Format::block_bytes, 8);
     constexpr u32 in_flight = 4;
     using Piece = Vector<typename Format::Storage, width>;
     const u32 pieces = product.depth / width;
@@ -75,6 +77,9 @@ template <typename Format, int Tokens>
 DEVICE void matvec_float(const MatVecArgs& args) {
     const ProductArgs& product = args.product;
     admit_next_kernel();
+    if (has_routes(product)) {
+        await_inputs();
+    }
     const MatVecGroup<Tokens> group(args);
     const u32 team = 1u << args.team_shift;
     const u32 member = thread_index() & (team - 1);

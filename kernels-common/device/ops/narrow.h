@@ -1,4 +1,4 @@
-// The kernels before and after a tensor-core product.
+// Narrows a tensor-core product's activations to 16 bits.
 //
 // Tensor cores sum over 16 values of k at a time, and each of four lanes supplies 4 of them. Any
 // order of k gives the same product, so the activations are stored in the order in which lanes
@@ -15,19 +15,7 @@
 // stored at position (2s + h) ^ (token % 8), which spreads a column of pieces over all banks.
 #pragma once
 
-#include "ops/product.h"
-
-constexpr u32 GROUP_LINE_BYTES = 128;
-
-// A token tile, from its index in the launch.
-struct TokenTile {
-    Plane plane;
-    u32 first_token;
-
-    DEVICE TokenTile(const TensorCoreArgs& args, u32 index)
-        : plane(args.product, (args.first_tile + index) / args.plane_tiles),
-          first_token((args.first_tile + index) % args.plane_tiles * args.tile_tokens) {}
-};
+#include "ops/token_tiles.h"
 
 DEVICE u32 block_max(u32 value) {
     u32* const exchange = reinterpret_cast<u32*>(shared_memory());
@@ -39,86 +27,87 @@ DEVICE u32 block_max(u32 value) {
     return warp_max(lane_index() < warp_count() ? exchange[lane_index()] : 0);
 }
 
-// One block narrows one token. FP16 lacks the range of real activations, so a power of two first
-// brings the token's largest magnitude to [2^14, 2^15). Tokens that pad a tile are left as they
-// are: their sums are never stored.
+// What a token is multiplied by before it is narrowed, and what undoes that.
+struct Scaling {
+    float factor;
+    float inverse;
+
+    // FP16 lacks the range of real activations, so a power of two brings the largest magnitude to
+    // [2^14, 2^15). The bounds keep the factor and its inverse normal numbers.
+    static DEVICE Scaling for_half(u32 largest_bits) {
+        const u32 exponent = lesser(greater(largest_bits >> 23, 15u), 254u);
+        return {bits_float((254 + 14 - exponent) << 23), bits_float((exponent - 14) << 23)};
+    }
+
+    // BF16 has the range, but few digits. Making the largest magnitude a power of two keeps it
+    // exact, as 8-bit blocks do, and no other value errs by more than it would in those.
+    static DEVICE Scaling for_brain(u32 largest_bits) {
+        const float mantissa = bits_float((largest_bits & 0x7fffff) | float_bits(1.0f));
+        return {fast_divide(1.0f, mantissa), mantissa};
+    }
+};
+
+// One block narrows one token. Lines that pad a tile are left as they are: their sums are never
+// stored.
 template <int Groups, int ChunkGroups, bool Brain>
 DEVICE void narrow_activations(const TensorCoreArgs& args) {
     const ProductArgs& product = args.product;
     admit_next_kernel();
     const u32 tile_index = block_index() / args.tile_tokens;
     const u32 line = block_index() % args.tile_tokens;
-    const TokenTile tile(args, tile_index);
-    const u64 token_row = tile.plane.row(product.input, tile.first_token + line);
     await_inputs();
-    if (tile.first_token + line >= product.tokens) {
+    if (tile_index >= live_tiles(args)) {
+        return;
+    }
+    const TokenTile tile(args, tile_index);
+    Line* const record = global<Line>(args.lines) + block_index();
+    if (line >= tile.lines) {
+        if (thread_index() == 0) {
+            *record = {0.0f, NO_ROW};
+        }
         return;
     }
 
-    const u32 groups = args.chunks * ChunkGroups;
+    const u32 row = has_routes(product) ? sorted_planes(args, args.first_tile + tile_index)[line]
+                                        : tile.first_token + line;
+    const u64 token_row = has_routes(product) ? Plane::at(product, row).row(product.input, 0)
+                                              : tile.plane.row(product.input, row);
+    const u32 steps = args.chunks * ChunkGroups * 4;
     const auto load = [&](u32 step) {
-        ActivationRuns values;
-        const u32 k = step / (4 * Groups) * (64 * Groups) + step % (4 * Groups) * 4;
-        values.load(product, token_row, k, 16 * Groups);
+        ActivationRuns values = {};
+        if (step < steps && tile.plane.expert != NO_EXPERT) {
+            const u32 k = step / (4 * Groups) * (64 * Groups) + step % (4 * Groups) * 4;
+            values.load(product, token_row, k, 16 * Groups);
+        }
         return values;
     };
 
-    u32 exponent = 127 + 14;
-    if constexpr (!Brain) {
-        u32 largest = 0;
-        for (u32 step = thread_index(); step < 4 * groups; step += thread_count()) {
-            largest = greater(largest, load(step).largest_bits());
-        }
-        // The bounds keep the factor and its inverse normal numbers.
-        exponent = lesser(greater(block_max(largest) >> 23, 15u), 254u);
+    // Most tokens fit the block's registers, and are read once.
+    ActivationRuns values = load(thread_index());
+    u32 largest = values.largest_bits();
+    for (u32 step = thread_index() + thread_count(); step < steps; step += thread_count()) {
+        largest = greater(largest, load(step).largest_bits());
     }
-    const float factor = bits_float((254 + 14 - exponent) << 23);
+    largest = block_max(largest);
+    const Scaling scaling = Brain ? Scaling::for_brain(largest) : Scaling::for_half(largest);
     if (thread_index() == 0) {
-        global<float>(args.token_scales)[block_index()] = bits_float((exponent - 14) << 23);
+        *record = {scaling.inverse, row};
     }
 
-    for (u32 step = thread_index(); step < 4 * groups; step += thread_count()) {
-        const ActivationRuns values = load(step);
-        const u64 index = (u64{tile_index} * groups + step / 4) * args.tile_tokens + line;
+    for (u32 step = thread_index(); step < steps; values = load(step += thread_count())) {
+        const u64 index = (u64{tile_index} * (steps / 4) + step / 4) * args.tile_tokens + line;
         auto* const pieces = global<Vector<u32, 4>>(args.narrowed + index * GROUP_LINE_BYTES);
 #pragma unroll
         for (u32 h = 0; h < 2; ++h) {
             Vector<u32, 4> piece;
 #pragma unroll
             for (u32 t = 0; t < 4; ++t) {
-                const float* const two = values.runs[t].at + 2 * h;
-                piece.at[t] = Brain ? BF16::narrow(two[0]) | u32{BF16::narrow(two[1])} << 16
-                                    : pack_halves(two[0] * factor, two[1] * factor);
+                const float first = values.runs[t].at[2 * h] * scaling.factor;
+                const float second = values.runs[t].at[2 * h + 1] * scaling.factor;
+                piece.at[t] = Brain ? BF16::narrow(first) | u32{BF16::narrow(second)} << 16
+                                    : pack_halves(first, second);
             }
             pieces[(step % 4 * 2 + h) ^ line % 8] = piece;
         }
     }
-}
-
-// The address of a pair's sums over one split, for token `line` of the launch.
-DEVICE u64 partial_sum(const TensorCoreArgs& args, u32 split, u32 line, u32 pair) {
-    const u64 index = u64{split} * args.token_tiles * args.tile_tokens + line;
-    return args.partial_sums + (index * args.product.pairs + pair) * sizeof(Pair);
-}
-
-// Adds up the splits in order, so that every run gives the same bits. One thread, one pair.
-DEVICE void sum_splits(const TensorCoreArgs& args) {
-    const ProductArgs& product = args.product;
-    admit_next_kernel();
-    const u32 line_blocks = divide_up(product.pairs, thread_count());
-    const u32 line = block_index() / line_blocks;
-    const u32 pair = block_index() % line_blocks * thread_count() + thread_index();
-    const TokenTile tile(args, line / args.tile_tokens);
-    const u32 token = tile.first_token + line % args.tile_tokens;
-    await_inputs();
-    if (pair >= product.pairs || token >= product.tokens) {
-        return;
-    }
-
-    Pair sums = {};
-#pragma unroll 4
-    for (u32 split = 0; split < args.splits; ++split) {
-        sums = sums + *global<const Pair>(partial_sum(args, split, line, pair));
-    }
-    store_pair(product, tile.plane, pair, token, sums);
 }

@@ -1,4 +1,4 @@
-// What all matrix products share: finding operands, and the epilogue.
+// How all matrix products find their operands.
 //
 // Kernels multiply weight rows in pairs, and the two sums of a pair end in one thread:
 //
@@ -9,35 +9,58 @@
 #pragma once
 
 #include "formats/floats.h"
-#include "ops/activation.h"
 
 using Pair = Vector<float, 2>;
 
-// One of the output's matrices.
-struct Plane {
-    u32 channel;
-    u32 sample;
+constexpr u32 NO_EXPERT = ~0u;
 
-    DEVICE Plane(const ProductArgs& product, u32 index)
-        : channel(index % product.channels), sample(index / product.channels) {}
+DEVICE bool has_routes(const ProductArgs& product) {
+    return product.routes.address != 0;
+}
+
+// One of the output's matrices. With routes each slot of each token is a plane of one row.
+struct Plane {
+    u32 channel = 0;
+    u32 sample = 0;
+    u32 expert = 0;
+
+    static DEVICE Plane at(const ProductArgs& product, u32 index) {
+        return {index % product.channels, index / product.channels};
+    }
+
+    // With routes this reads memory, so it must follow await_inputs().
+    static DEVICE Plane routed(const ProductArgs& product, u32 index) {
+        Plane plane = at(product, index);
+        if (has_routes(product)) {
+            const u32 id = *global<const u32>(plane.row(product.routes, 0));
+            plane.expert = id < product.experts ? id : NO_EXPERT;
+        }
+        return plane;
+    }
 
     DEVICE u64 row(const View& view, u32 index) const {
         return row_address(view, index, channel, sample);
     }
 
+    // A plane with no expert multiplies by the first and drops the result.
     DEVICE u64 weights_offset(const ProductArgs& product) const {
+        if (has_routes(product)) {
+            return expert == NO_EXPERT ? 0 : expert * product.weights.strides[2];
+        }
         return channel / product.repeats[0] * product.weights.strides[2] +
                sample / product.repeats[1] * product.weights.strides[3];
     }
 };
 
-// The address of row `side`, 0 or 1, of a pair. Rows past the end repeat the last one, so that
-// ragged tiles need no other care until they are stored.
+// The index of row `side`, 0 or 1, of a pair. Rows past the end repeat the last one, so that ragged
+// tiles need no other care until they are stored.
+DEVICE u32 row_index(const ProductArgs& product, u32 pair, u32 side) {
+    return lesser(product.gate != 0 ? pair : 2 * pair + side, product.rows - 1);
+}
+
 DEVICE u64 weight_row(const ProductArgs& product, u64 plane_offset, u32 pair, u32 side) {
-    const bool has_gate = product.gate != 0;
-    const u32 row = lesser(has_gate ? pair : 2 * pair + side, product.rows - 1);
-    const u64 first = has_gate && side == 0 ? product.gate : product.weights.address;
-    return first + plane_offset + row * product.weights.strides[1];
+    const u64 first = product.gate != 0 && side == 0 ? product.gate : product.weights.address;
+    return first + plane_offset + row_index(product, pair, side) * product.weights.strides[1];
 }
 
 // Activations k to k + 3 of a token, where 4 divides k, with zeros past the end.
@@ -88,49 +111,3 @@ struct ActivationRuns {
         return largest;
     }
 };
-
-// The output rows of one pair. A gated pair has only a first.
-struct Destination {
-    u64 output;
-    u64 addend;
-    bool has_second;
-
-    DEVICE Destination(const ProductArgs& product, const Plane& plane, u32 pair, u32 token) {
-        const u32 row = product.gate != 0 ? pair : 2 * pair;
-        output = plane.row(product.output, token) + 4ull * row;
-        addend = plane.row(product.addend, token) + row * product.addend.strides[0];
-        has_second = product.gate == 0 && row + 1 < product.rows;
-    }
-
-    // `offset` leads from this token to a later one.
-    DEVICE Pair load_addend(const ProductArgs& product, u64 offset = 0) const {
-        const u64 first = addend + offset;
-        return {*global<const float>(first),
-                has_second ? *global<const float>(first + product.addend.strides[0]) : 0.0f};
-    }
-
-    DEVICE void store(Pair values, u64 offset = 0) const {
-        float* const first = global<float>(output + offset);
-        first[0] = values.at[0];
-        if (has_second) {
-            first[1] = values.at[1];
-        }
-    }
-};
-
-DEVICE Pair operator+(Pair a, Pair b) {
-    return {a.at[0] + b.at[0], a.at[1] + b.at[1]};
-}
-
-// Finishes one token of one pair, unless either is past the end.
-DEVICE void store_pair(const ProductArgs& product, const Plane& plane, u32 pair, u32 token,
-                       Pair sums) {
-    if (pair >= product.pairs || token >= product.tokens) {
-        return;
-    }
-    const Destination destination(product, plane, pair, token);
-    if (product.gate != 0) {
-        sums.at[0] = gated(product.glu, sums.at[0], sums.at[1]);
-    }
-    destination.store(product.addend.address != 0 ? sums + destination.load_addend(product) : sums);
-}

@@ -29,41 +29,54 @@ struct Chunk {
         return is_aligned ? 0 : (static_cast<u32>(row) + chunk * bytes) % 16;
     }
 
-    // Starts copying `team / 4` chunks, of which at least a part lies in the row. Zeros stand in
-    // for what lies past its end. `member` is this lane's place in the team.
-    static DEVICE void stage(u8* slots, u64 row, u32 depth, u32 chunk, u32 team, u32 member) {
+    // For each of `rows`, starts copying `team / 4` chunks, of which at least a part lies in the
+    // row. Zeros stand in for what lies past its end. `member` is this lane's place in the team,
+    // and the rows' slots lie `spacing` apart.
+    template <int Rows>
+    static DEVICE void stage(u8* slots, u32 spacing, const u64 (&rows)[Rows], u32 depth, u32 chunk,
+                             u32 team, u32 member) {
         constexpr u32 rounds = divide_up(bytes + (is_aligned ? 0 : 15), 4u * 16);
-        const u32 lead = skew(row, chunk);
-        const u64 source = row + chunk * bytes - lead + 16 * member;
-        const i32 window = lead + team / 4 * bytes - 16 * member;
-        const i32 left = lead + row_bytes(depth) - chunk * bytes - 16 * member;
-        u8* destination = slots + 16 * member;
-        const auto copy = [&](auto bytes_at) {
+        const u32 window = team / 4 * bytes;
+        const u32 left = row_bytes(depth) - chunk * bytes;
+        const auto for_pieces = [&](auto copy) {
 #pragma unroll
-            for (u32 round = 0; round < rounds; ++round) {
-                const i32 offset = 16 * team * round;
-                if (64 * (round + 1) <= bytes || offset < window) {
-                    copy_async(destination + offset, source + offset, bytes_at(offset));
+            for (int i = 0; i < Rows; ++i) {
+                const u32 lead = skew(rows[i], chunk);
+                const u64 source = rows[i] + (chunk * bytes + 16 * member) - lead;
+#pragma unroll
+                for (u32 round = 0; round < rounds; ++round) {
+                    const u32 step = 16 * team * round;
+                    const i32 start = 16 * member + step - lead;
+                    copy(64 * (round + 1) <= bytes || start < static_cast<i32>(window),
+                         slots + i * spacing + 16 * member + step, source + step, start);
                 }
             }
         };
         if (left >= window) {
-            copy([](i32) { return 16; });
+            for_pieces([](bool is_wanted, u8* destination, u64 source, i32) {
+                copy_async_if(is_wanted, destination, source);
+            });
         } else {
-            copy([&](i32 offset) { return lesser(greater(left - offset, 0), 16); });
+            for_pieces([&](bool is_wanted, u8* destination, u64 source, i32 start) {
+                if (is_wanted) {
+                    copy_async(destination, source, lesser(greater<i32>(left - start, 0), 16));
+                }
+            });
         }
     }
 };
 
 // Waits for the oldest stage of a ring of 1 to 4, each of which is one group of copies.
 DEVICE void await_stage(u32 stages) {
-    if (stages == 2) {
-        await_copies<1>();
-    } else if (stages == 3) {
+    // Separate tests become predicates, where a chain of them would become a jump table.
+    await_copies<3>();
+    if (stages <= 3) {
         await_copies<2>();
-    } else if (stages == 4) {
-        await_copies<3>();
-    } else {
+    }
+    if (stages <= 2) {
+        await_copies<1>();
+    }
+    if (stages <= 1) {
         await_copies<0>();
     }
     warp_barrier();

@@ -28,18 +28,6 @@ struct KeyRange {
     u32 span;
 };
 
-// The sum over this lane and those before it.
-DEVICE u32 warp_running_sum(u32 value) {
-#pragma unroll
-    for (int distance = 1; distance < WARP_SIZE; distance *= 2) {
-        const u32 earlier = shuffle_up(value, distance);
-        if (lane_index() >= static_cast<u32>(distance)) {
-            value += earlier;
-        }
-    }
-    return value;
-}
-
 DEVICE int highest_bit(u32 bits) {
     return 31 - leading_zeros(bits);
 }

@@ -6,7 +6,7 @@ mod mul_mat;
 mod rows;
 mod top_k;
 
-use bytemuck::NoUninit;
+use bytemuck::{NoUninit, Pod, Zeroable};
 use ggml_rs_dispatch::{Activation, Format, Tensor};
 
 pub use mul_mat::*;
@@ -14,7 +14,7 @@ pub use rows::*;
 pub use top_k::*;
 
 /// Where a tensor's elements are.
-#[derive(Clone, Copy, Debug, Default, NoUninit)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct View {
     /// The first element, or 0 for an absent operand.

@@ -16,8 +16,15 @@ pub struct ProductArgs {
     pub input: View,
     /// The F32 result.
     pub output: View,
-    /// F32 values added last, with a stride of 0 where they repeat.
-    pub addend: View,
+    /// F32 values in the output's shape that the epilogue reads: an addend, or the gate's values.
+    /// Here and below a stride is 0 where values repeat.
+    pub extra: View,
+    /// The I32 expert of each plane.
+    pub routes: View,
+    /// The F32 factors of each side of a pair.
+    pub scales: [View; 2],
+    /// The F32 biases of each side of a pair.
+    pub biases: [View; 2],
     /// How gate and up combine.
     pub glu: GluArgs,
     /// The format of the activations.
@@ -42,8 +49,16 @@ pub struct ProductArgs {
     pub wide_output: bool,
     /// Whether the weights are in packed rows aligned to 16 bytes.
     pub wide_weights: bool,
-    /// The format of the weights, for the kernel that takes any floating-point format.
-    pub weight_format: FloatFormat,
+    /// Whether there is any scale or bias.
+    pub has_affine: bool,
+    /// Whether `extra` is the gate's values.
+    pub extra_is_gate: bool,
+    /// Unused.
+    pub padding: [u8; 2],
+    /// The matrices of the weights along dimension 2.
+    pub experts: u32,
+    /// The output's planes.
+    pub planes: u32,
 }
 
 /// Arguments of `matvec` and `matvec_float`.
@@ -60,10 +75,6 @@ pub struct MatVecArgs {
     pub stages: u32,
     /// Shared memory for one chunk of one row.
     pub slot_bytes: u32,
-    /// Steps beyond the ring to fetch into the cache while the activations are narrowed.
-    pub lookahead: u32,
-    /// Whether to admit the next kernel only when the weights have been requested.
-    pub late: u32,
 }
 
 /// Arguments of `matmul_tiled`.
@@ -87,8 +98,12 @@ pub struct TensorCoreArgs {
     pub product: ProductArgs,
     /// Scratch: the activations in 16 bits; see `narrow.h`.
     pub narrowed: u64,
-    /// Scratch: for each token, the F32 factor that undoes its scaling.
-    pub token_scales: u64,
+    /// Scratch: a `Line` for each token of each tile.
+    pub lines: u64,
+    /// Scratch, with routes: the number of tiles, then each one's `ExpertTile`.
+    pub expert_tiles: u64,
+    /// Scratch, with routes: the plane of each token of each tile.
+    pub sorted_planes: u64,
     /// Scratch: two F32 sums for each split, token and pair.
     pub partial_sums: u64,
     /// Tokens in a tile.
@@ -103,6 +118,10 @@ pub struct TensorCoreArgs {
     pub band_tiles: u32,
     /// Tiles along the weight rows.
     pub row_tiles: u32,
+    /// Warps of a block that take different rows. Any others share rows and take different chunks.
+    pub row_warps: u32,
+    /// The warps that share rows.
+    pub parts: u32,
     /// Chunks in a row.
     pub chunks: u32,
     /// The parts into which rows are cut.

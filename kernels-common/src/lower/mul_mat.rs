@@ -1,8 +1,8 @@
 //! Launches of the matrix products.
 
 use ggml_rs_dispatch::mul_mat::tensor_core::TensorCorePlan;
-use ggml_rs_dispatch::mul_mat::{Choice, Method, MulMatPlan, Shape};
-use ggml_rs_dispatch::{Activation, Format, MulMat, Tensor};
+use ggml_rs_dispatch::mul_mat::{Method, MulMatPlan, Shape};
+use ggml_rs_dispatch::{Activation, Affine, Format, MulMat, Tensor};
 
 use crate::args::{FloatFormat, MatVecArgs, ProductArgs, TensorCoreArgs, TiledArgs, View};
 use crate::{Command, Transfer};
@@ -16,7 +16,6 @@ pub(super) fn lower(op: &MulMat, plan: &MulMatPlan, scratch: u64, commands: &mut
         input.address = scratch;
     }
     let product = product_args(op, &input, &plan.shape);
-    let (lookahead, late) = match plan.choice { Choice::MatVec(c) => (c.lookahead, c.late), _ => (0, 0) };
 
     match &plan.method {
         Method::MatVec(plan) => {
@@ -26,13 +25,12 @@ pub(super) fn lower(op: &MulMat, plan: &MulMatPlan, scratch: u64, commands: &mut
                 team_shift: plan.team.ilog2(),
                 stages: plan.stages,
                 slot_bytes: plan.slot_bytes,
-                lookahead,
-                late,
             };
             commands.push(Command::launch(&plan.kernel, plan.geometry, &args));
         }
         Method::Tiled(plan) => {
-            let args = TiledArgs { product, row_tiles: plan.row_tiles, slot_bytes: plan.slot_bytes };
+            let args =
+                TiledArgs { product, row_tiles: plan.row_tiles, slot_bytes: plan.slot_bytes };
             commands.push(Command::launch(&plan.kernel, plan.geometry, &args));
         }
         Method::TensorCore(method) => {
@@ -51,7 +49,9 @@ fn tensor_core(
         let args = TensorCoreArgs {
             product,
             narrowed: scratch,
-            token_scales: scratch + plan.scratch.token_scales,
+            lines: scratch + plan.scratch.lines,
+            expert_tiles: scratch + plan.scratch.expert_tiles,
+            sorted_planes: scratch + plan.scratch.sorted_planes,
             partial_sums: scratch + plan.scratch.partial_sums,
             tile_tokens: plan.choice.tokens,
             plane_tiles: plan.plane_tiles,
@@ -59,6 +59,8 @@ fn tensor_core(
             token_tiles: pass.token_tiles.end - pass.token_tiles.start,
             band_tiles: plan.band_tiles,
             row_tiles: plan.row_tiles,
+            row_warps: plan.choice.row_warps,
+            parts: plan.choice.parts,
             chunks: plan.chunks,
             splits: plan.choice.splits,
             split_chunks: plan.split_chunks,
@@ -66,6 +68,10 @@ fn tensor_core(
             activation_stages: plan.choice.activation_stages,
             slot_bytes: plan.slot_bytes,
         };
+        if let Some((kernel, geometry)) = plan.sort_routes.as_ref().filter(|_| args.first_tile == 0)
+        {
+            commands.push(Command::launch(kernel, *geometry, &args));
+        }
         commands.push(Command::launch(&plan.narrow, pass.narrow, &args));
         commands.push(Command::launch(&plan.multiply, pass.multiply, &args));
         if let Some(kernel) = &plan.sum_splits {
@@ -78,27 +84,49 @@ fn tensor_core(
 fn product_args(op: &MulMat, input: &Tensor, shape: &Shape) -> ProductArgs {
     let MulMat { weights, output, .. } = op;
     let rows = weights.shape[1];
+    let is_routed = op.routes.is_some();
+    let by_token = |tensor: &Tensor| {
+        let View { address, strides: [element, slot, token, _] } = repeating(tensor);
+        // Slots and tokens become the planes. Tensor-core kernels instead count the rows of a
+        // packed tensor straight through, by the stride of dimension 1.
+        let strides = [element, tensor.format.row_bytes(tensor.shape[0]), slot, token];
+        if is_routed { View { address, strides } } else { repeating(tensor) }
+    };
+    let gate = op.gate_product();
+    let affines = [gate.map_or(&op.affine, |(_, affine)| affine), &op.affine];
+    let optional = |tensor: &Option<Tensor>| tensor.as_ref().map(repeating).unwrap_or_default();
     ProductArgs {
         weights: weights.into(),
-        gate: op.gate.as_ref().map_or(0, |gate| gate.weights.address),
-        input: input.into(),
-        output: output.into(),
-        addend: op.addend.as_ref().map(repeating).unwrap_or_default(),
+        gate: gate.map_or(0, |(weights, _)| weights.address),
+        input: by_token(input),
+        output: by_token(output),
+        extra: op.gate_values().or(op.addend.as_ref()).map(by_token).unwrap_or_default(),
+        routes: op.routes.map_or_else(View::default, |routes| View {
+            address: routes.address,
+            strides: [0, 0, routes.strides[0], routes.strides[1]],
+        }),
+        scales: affines.map(|affine| optional(&affine.scale)),
+        biases: affines.map(|affine| optional(&affine.bias)),
         glu: op.gate.as_ref().map_or(Activation::SwiGlu, |gate| gate.activation).into(),
         input_format: FloatFormat::of(input),
         depth: shape.depth,
         rows: rows as u32,
         pairs: shape.pairs,
         tokens: shape.tokens,
-        channels: output.shape[2] as u32,
+        channels: output.shape[if is_routed { 1 } else { 2 }] as u32,
         repeats: [2, 3].map(|d| (output.shape[d] / weights.shape[d]) as u32),
-        constant_weights: op.constant_weights,
+        // Which weights a routed product needs is itself an input.
+        constant_weights: op.constant_weights && !is_routed,
         wide_input: input.format == Format::F32
             && input.has_packed_rows()
             && input.rows_aligned_to(16),
-        wide_output: op.gate.is_none() && rows.is_multiple_of(2) && output.rows_aligned_to(8),
+        wide_output: gate.is_none() && rows.is_multiple_of(2) && output.rows_aligned_to(8),
         wide_weights: shape.wide_weights,
-        weight_format: FloatFormat::of(if weights.format.is_float() { weights } else { output }),
+        has_affine: affines.iter().any(|&affine| *affine != Affine::default()),
+        extra_is_gate: op.gate_values().is_some(),
+        padding: [0; 2],
+        experts: weights.shape[2] as u32,
+        planes: shape.planes,
     }
 }
 

@@ -105,6 +105,11 @@ DEVICE u32 atomic_min(u32* target, u32 value) {
 // ---- Copies from global to shared memory that run in the background ----
 
 void copy_async(u8* destination, u64 source, u32 bytes);
+DEVICE void copy_async_if(bool is_wanted, u8* destination, u64 source) {
+    if (is_wanted) {
+        copy_async(destination, source, 16);
+    }
+}
 void commit_copies();
 void await_copies(int pending);
 template <int Pending>
@@ -145,12 +150,33 @@ DEVICE u32 select_bytes(u32 low, u32 high, u32 selector) {
     return Words(__builtin_ia32_pshufb128(Bytes(Words{low, high}), Bytes(picks)))[0];
 }
 
+DEVICE u32 select_or_zero(u32 low, u32 high, u32 selector) {
+    if ((low | high) & 0x80808080) {
+        sim::fail("select_or_zero from bytes %#x and %#x", low, high);
+    }
+    const u32 zeroed = __builtin_ia32_pdep_si(__builtin_ia32_pext_si(selector, 0x8888), 0x01010101);
+    return select_bytes(low, high, selector & 0x7777) & ~(zeroed * 0xff);
+}
+
+DEVICE u32 in_register(u32 constant) {
+    return constant;
+}
+
+DEVICE u32 settled(u32 value) {
+    return value;
+}
+
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     return (u64{high} << 32 | low) >> bits % 32;
 }
 
 DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
     const auto product = [&](int shift) { return i8(a >> shift) * i8(b >> shift); };
+    return sum + product(0) + product(8) + product(16) + product(24);
+}
+
+DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
+    const auto product = [&](int shift) { return u8(a >> shift) * i8(b >> shift); };
     return sum + product(0) + product(8) + product(16) + product(24);
 }
 

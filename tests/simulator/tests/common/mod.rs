@@ -74,11 +74,16 @@ impl Gpu {
     /// Plans, lowers and runs `op`, with poisoned scratch memory. Panics on a refusal or a fault.
     pub fn run(&mut self, op: &Op) -> Plan {
         let plan = plan(op, &self.caps).unwrap_or_else(|why| panic!("refused ({why}): {op:?}"));
+        self.run_plan(op, &plan);
+        plan
+    }
+
+    /// As [`run`](Self::run), with a given plan.
+    pub fn run_plan(&mut self, op: &Op, plan: &Plan) {
         let scratch = self.device.allocate(Memory::Device, plan.scratch_bytes()).unwrap();
         let mut commands = Vec::new();
-        lower(op, &plan, scratch.address(), &mut commands);
+        lower(op, plan, scratch.address(), &mut commands);
         self.submit(&commands);
-        plan
     }
 
     fn submit(&mut self, commands: &[Command]) {

@@ -1,0 +1,199 @@
+//! The launches of a tensor-core product: sort the routes if there are any, narrow the activations,
+//! multiply, and add up the splits if there are several.
+
+use std::ops::Range;
+
+use super::kernels::{self, NARROW_THREADS, SORT_THREADS, SUM_THREADS};
+use super::{Instruction, TensorCore};
+use crate::mul_mat::{Shape, count, require};
+use crate::{Caps, Geometry, Kernel, MulMat, Refusal};
+
+/// The narrowed activations that blocks running together should share. It is a sixth of an H100's
+/// cache, which leaves room for the weights and the output that stream through.
+const BAND_BYTES: u64 = 8 << 20;
+
+/// Offsets into scratch of the fields of `TensorCoreArgs`. The narrowed activations come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct ScratchLayout {
+    pub lines: u64,
+    pub partial_sums: u64,
+    pub expert_tiles: u64,
+    pub sorted_planes: u64,
+    pub total: u64,
+}
+
+/// A tensor-core product, which runs in passes over as many token tiles as fit in scratch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TensorCorePlan {
+    /// The parameters, with the number of splits that the rows really have.
+    pub choice: TensorCore,
+    /// Gathers each expert's tokens, once for all passes.
+    pub sort_routes: Option<(Kernel, Geometry)>,
+    /// Converts the activations.
+    pub narrow: Kernel,
+    /// Multiplies.
+    pub multiply: Kernel,
+    /// Adds up the splits.
+    pub sum_splits: Option<Kernel>,
+    /// The use of scratch.
+    pub scratch: ScratchLayout,
+    /// Token tiles in a plane.
+    pub plane_tiles: u32,
+    /// Token tiles that sweep the weights together.
+    pub band_tiles: u32,
+    /// Tiles along the weight rows.
+    pub row_tiles: u32,
+    /// Chunks in a row.
+    pub chunks: u32,
+    /// Chunks in each split but the last.
+    pub split_chunks: u32,
+    /// Shared memory for one chunk of one row.
+    pub slot_bytes: u32,
+    token_tiles: u32,
+    pass_tiles: u32,
+    pair_blocks: u32,
+    narrow_threads: u32,
+    /// The multiplying launch, with the most blocks that it may have.
+    geometry: Geometry,
+}
+
+/// One pass of a [`TensorCorePlan`].
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Pass {
+    pub token_tiles: Range<u32>,
+    pub narrow: Geometry,
+    pub multiply: Geometry,
+    pub sum_splits: Geometry,
+}
+
+impl TensorCore {
+    pub(in crate::mul_mat) fn plan(
+        &self,
+        op: &MulMat,
+        shape: &Shape,
+        caps: &Caps,
+        scratch_limit: u64,
+    ) -> Result<TensorCorePlan, Refusal> {
+        self.check(op, shape, caps)?;
+        let chunks = shape.chunks();
+        let split_chunks = chunks.div_ceil(self.splits);
+        let choice = Self { splits: chunks.div_ceil(split_chunks), ..*self };
+        let is_split = choice.splits > 1;
+        let token_tiles = count(self.token_tiles(shape))?;
+        let row_tiles = self.row_tiles(shape);
+        let (scratch, pass_tiles) = choice.lay_out(shape, token_tiles, scratch_limit)?;
+        count(u64::from(pass_tiles) * u64::from(row_tiles) * u64::from(choice.splits))?;
+
+        // How many routed tiles there are is known only on the device, so they form no bands.
+        let band_tiles = match shape.experts {
+            Some(_) => 1,
+            None => count(BAND_BYTES / self.narrowed_bytes(shape))?.clamp(1, pass_tiles),
+        };
+        Ok(TensorCorePlan {
+            choice,
+            sort_routes: shape.experts.map(|n| sort_routes(n, shape, caps)).transpose()?,
+            narrow: kernels::narrow(shape.format),
+            multiply: kernels::multiply(self.instruction, shape.format, self.tokens),
+            sum_splits: is_split.then(kernels::sum_splits),
+            scratch,
+            plane_tiles: shape.tokens.div_ceil(self.tokens),
+            band_tiles,
+            row_tiles,
+            chunks,
+            split_chunks,
+            slot_bytes: shape.row_slot_bytes(),
+            token_tiles,
+            pass_tiles,
+            pair_blocks: if is_split { shape.pairs.div_ceil(SUM_THREADS) } else { 0 },
+            narrow_threads: narrow_threads(shape, caps),
+            geometry: Geometry {
+                blocks: match self.instruction {
+                    Instruction::Wgmma => caps.processors * self.resident(shape, caps),
+                    Instruction::Mma => u32::MAX,
+                },
+                threads: self.warps() * caps.warp_size,
+                shared_bytes: self.shared_bytes(shape),
+            },
+        })
+    }
+
+    /// The narrowed activations of one tile.
+    fn narrowed_bytes(&self, shape: &Shape) -> u64 {
+        u64::from(self.tokens) * 2 * u64::from(shape.chunks() * shape.chunk_elements())
+    }
+
+    /// The use of scratch, and the token tiles of a pass.
+    fn lay_out(
+        &self,
+        shape: &Shape,
+        token_tiles: u32,
+        limit: u64,
+    ) -> Result<(ScratchLayout, u32), Refusal> {
+        let tokens = u64::from(self.tokens);
+        let routed_tiles = if shape.experts.is_some() { token_tiles.into() } else { 0 };
+        let (expert_tiles, sorted_planes) = (8 * (routed_tiles + 1), 4 * routed_tiles * tokens);
+
+        // For each tile of a pass.
+        let (narrowed, lines) = (self.narrowed_bytes(shape), 8 * tokens);
+        let stored_splits = if self.splits > 1 { self.splits } else { 0 };
+        let sums = tokens * 8 * u64::from(stored_splits) * u64::from(shape.pairs);
+
+        let room = limit.saturating_sub(expert_tiles + sorted_planes);
+        let tiles = (room / (narrowed + lines + sums)).min(token_tiles.into());
+        require(tiles > 0, "a tile that does not fit in scratch")?;
+        let pass = tiles * (narrowed + lines + sums);
+        let layout = ScratchLayout {
+            lines: tiles * narrowed,
+            partial_sums: tiles * (narrowed + lines),
+            expert_tiles: pass,
+            sorted_planes: pass + expert_tiles,
+            total: pass + expert_tiles + sorted_planes,
+        };
+        Ok((layout, count(tiles)?))
+    }
+}
+
+fn sort_routes(experts: u32, shape: &Shape, caps: &Caps) -> Result<(Kernel, Geometry), Refusal> {
+    // A count and a position for each expert, and for none.
+    let shared_bytes = count(8 * (u64::from(experts) + 1))?;
+    require(shared_bytes <= caps.shared_bytes, "too many experts to sort")?;
+    let threads = shape.planes.max(experts).next_multiple_of(caps.warp_size).min(SORT_THREADS);
+    Ok((kernels::sort_routes(), Geometry { blocks: 1, threads, shared_bytes }))
+}
+
+/// A thread takes 16 activations at a time. With many tokens, smaller blocks overlap one token's
+/// stores with another's loads.
+fn narrow_threads(shape: &Shape, caps: &Caps) -> u32 {
+    let is_crowded = shape.tokens.saturating_mul(shape.planes) > 2 * caps.processors;
+    let most = if is_crowded { NARROW_THREADS / 2 } else { NARROW_THREADS };
+    (shape.chunks() * shape.chunk_elements() / 16).next_multiple_of(caps.warp_size).min(most)
+}
+
+impl TensorCorePlan {
+    /// Whether all of the input is read before any output is written.
+    pub(in crate::mul_mat) fn is_one_pass(&self) -> bool {
+        self.pass_tiles == self.token_tiles
+    }
+
+    /// The passes, in order.
+    pub fn passes(&self) -> impl Iterator<Item = Pass> {
+        (0..self.token_tiles).step_by(self.pass_tiles as usize).map(|first| {
+            let tiles = self.pass_tiles.min(self.token_tiles - first);
+            let lines = tiles * self.choice.tokens;
+            let items = tiles * self.row_tiles * self.choice.splits;
+            Pass {
+                token_tiles: first..first + tiles,
+                // Shared memory holds one word for each warp.
+                narrow: Geometry { blocks: lines, threads: self.narrow_threads, shared_bytes: 128 },
+                multiply: Geometry { blocks: items.min(self.geometry.blocks), ..self.geometry },
+                sum_splits: Geometry {
+                    blocks: lines * self.pair_blocks,
+                    threads: SUM_THREADS,
+                    shared_bytes: 0,
+                },
+            }
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! Products on tensor cores: their parameters, and which combinations of them can run.
+
+mod kernels;
+mod launches;
+
+pub use self::kernels::Instruction;
+pub(super) use self::kernels::all as kernels;
+use self::kernels::{chunk_groups, stage_groups};
+pub use self::launches::{Pass, ScratchLayout, TensorCorePlan};
+use super::{Shape, count, require};
+use crate::{Caps, Format, MulMat, Precision, Refusal};
+
+/// Bytes of one token's 64 narrowed activations.
+const GROUP_LINE_BYTES: u32 = 128;
+
+/// Parameters of a tensor-core product. Only `parts` and `splits` change the order of summation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TensorCore {
+    /// The kernel.
+    pub instruction: Instruction,
+    /// Tokens in a tile; one of [`Instruction::widths`].
+    pub tokens: u32,
+    /// Warps of a block that take different rows, 16 each. For wgmma, a multiple of 4.
+    pub row_warps: u32,
+    /// Warps of a block that share rows and take chunks in turn. Above 1 only for narrow
+    /// `mma.sync` tiles.
+    pub parts: u32,
+    /// The most blocks between which rows are cut, so that few tiles still fill the device.
+    pub splits: u32,
+    /// Chunks of weights in flight or in shared memory, from 1 to 4.
+    pub weight_stages: u32,
+    /// Stages of activations in flight or in shared memory.
+    pub activation_stages: u32,
+}
+
+impl TensorCore {
+    fn warps(&self) -> u32 {
+        self.row_warps * self.parts
+    }
+
+    /// Shared memory of one block.
+    pub(super) fn shared_bytes(&self, shape: &Shape) -> u32 {
+        let stage = stage_groups(shape.format, self.tokens) * self.tokens * GROUP_LINE_BYTES;
+        let barriers = if self.instruction == Instruction::Wgmma { 16 } else { 0 };
+        let rings = self.activation_stages * (self.parts * stage + barriers)
+            + self.weight_stages * self.warps() * 16 * shape.row_slot_bytes();
+        // The parts' sums replace the rings.
+        let sums = if self.parts > 1 { self.warps() * 16 * self.tokens * 4 } else { 0 };
+        rings.max(sums)
+    }
+
+    /// The blocks that one processor has registers and shared memory for.
+    pub(super) fn resident(&self, shape: &Shape, caps: &Caps) -> u32 {
+        let shared_bytes = self.shared_bytes(shape);
+        (1..=self.instruction.max_warps(self.tokens) / self.warps())
+            .rfind(|&blocks| shared_bytes <= caps.shared_share(blocks))
+            .unwrap_or(0)
+    }
+
+    pub(super) fn row_tiles(&self, shape: &Shape) -> u32 {
+        shape.pairs.div_ceil(8 * self.row_warps)
+    }
+
+    /// The tiles of tokens; with routes, the most that there can be.
+    pub(super) fn token_tiles(&self, shape: &Shape) -> u64 {
+        let (planes, width) = (u64::from(shape.planes), u64::from(self.tokens));
+        match shape.experts {
+            // Every expert, and the planes with none, can leave a tile nearly empty.
+            Some(experts) => planes.min((planes + (u64::from(experts) + 1) * (width - 1)) / width),
+            None => planes * u64::from(shape.tokens.div_ceil(self.tokens)),
+        }
+    }
+
+    /// The depths of the activations' ring that the kernel can work with.
+    fn allows_stages(&self, format: Format) -> bool {
+        match self.instruction {
+            Instruction::Wgmma => (3..=16).contains(&self.activation_stages),
+            Instruction::Mma => {
+                // Weights ride in the activations' groups of copies, so they must be requested
+                // at least as many steps ahead. Floats are requested on a chunk's last step.
+                let chunk_steps = chunk_groups(format) / stage_groups(format, self.tokens);
+                let delay = if format.is_quantized() { 0 } else { chunk_steps - 1 };
+                (2..=5).contains(&self.activation_stages)
+                    && self.activation_stages - 1 + delay <= self.weight_stages * chunk_steps
+            }
+        }
+    }
+
+    /// With the deepest useful ring of activations that leaves room for `resident` blocks.
+    pub(super) fn fill_shared_memory(
+        self,
+        shape: &Shape,
+        caps: &Caps,
+        resident: u32,
+    ) -> Option<Self> {
+        (2..=6).rev().map(|activation_stages| Self { activation_stages, ..self }).find(|choice| {
+            choice.allows_stages(shape.format)
+                && choice.shared_bytes(shape) <= caps.shared_share(resident)
+        })
+    }
+
+    fn check(&self, op: &MulMat, shape: &Shape, caps: &Caps) -> Result<(), Refusal> {
+        let format = shape.format;
+        let is_built = self.instruction.requirement(format).is_met_by(caps.architecture)
+            && self.instruction.widths(format).contains(&self.tokens);
+        require(is_built, "a tile that this device has no kernel for")?;
+        require(shape.depth > 0, "empty rows")?;
+        require(format.is_quantized() || shape.wide_weights, "unaligned rows")?;
+        let kept = if format == Format::BF16 { Precision::BF16 } else { Precision::F16 };
+        require(op.precision <= kept, "activations that may not be narrowed")?;
+        for tensor in op.addend.iter().chain(op.gate_values()).chain([&op.output]) {
+            count(tensor.strides[1])?;
+        }
+
+        let has_chunk_stages = stage_groups(format, self.tokens) == chunk_groups(format);
+        let fits_instruction = match self.instruction {
+            Instruction::Wgmma => self.row_warps.is_multiple_of(4) && self.parts == 1,
+            Instruction::Mma => self.parts == 1 || has_chunk_stages,
+        };
+        require(
+            fits_instruction
+                && (1..=self.instruction.max_warps(self.tokens))
+                    .contains(&self.row_warps.saturating_mul(self.parts))
+                && (1..=4).contains(&self.weight_stages)
+                && self.allows_stages(format)
+                && (self.splits == 1 || self.splits > 1 && shape.experts.is_none()),
+            "parameters out of range",
+        )?;
+        require(self.resident(shape, caps) > 0, "stages beyond shared memory")
+    }
+}

@@ -1,0 +1,138 @@
+use std::collections::HashSet;
+
+use super::*;
+use crate::{Architecture, Precision, Tensor, catalogue};
+
+const CARDS: [Caps; 4] = [
+    Caps::H100,
+    Caps::T4,
+    Caps { architecture: Architecture::Cuda(80), shared_bytes: 163 << 10, ..Caps::H100 },
+    Caps { architecture: Architecture::Cuda(86), shared_bytes: 99 << 10, ..Caps::T4 },
+];
+
+fn dense(format: Format, depth: u64, rows: u64, tokens: u64) -> MulMat {
+    MulMat::new(
+        Tensor::packed(format, [depth, rows, 1, 1], 0),
+        Tensor::packed(Format::F32, [depth, tokens, 1, 1], 0),
+        Tensor::packed(Format::F32, [rows, tokens, 1, 1], 0),
+    )
+}
+
+fn routed(format: Format, depth: u64, rows: u64, tokens: u64) -> MulMat {
+    MulMat {
+        routes: Some(Tensor::packed(Format::I32, [8, tokens, 1, 1], 0)),
+        ..MulMat::new(
+            Tensor::packed(format, [depth, rows, 128, 1], 0),
+            Tensor::packed(Format::F32, [depth, 1, tokens, 1], 0),
+            Tensor::packed(Format::F32, [rows, 8, tokens, 1], 0),
+        )
+    }
+}
+
+fn launches(plan: &MulMatPlan) -> Vec<(&Kernel, crate::Geometry)> {
+    match &plan.method {
+        Method::MatVec(plan) => vec![(&plan.kernel, plan.geometry)],
+        Method::Tiled(plan) => vec![(&plan.kernel, plan.geometry)],
+        Method::TensorCore(plan) => {
+            let pass = plan.passes().next().unwrap();
+            let sort = plan.sort_routes.iter().map(|(kernel, geometry)| (kernel, *geometry));
+            let sums = plan.sum_splits.iter().map(|kernel| (kernel, pass.sum_splits));
+            let always = [(&plan.narrow, pass.narrow), (&plan.multiply, pass.multiply)];
+            sort.chain(always).chain(sums).collect()
+        }
+    }
+}
+
+#[test]
+fn every_default_names_kernels_that_exist_and_fit() {
+    let sizes =
+        [(256, 1), (768, 2048), (4096, 14336), (28672, 8192), (1 << 20, 16), (512, 256_000)];
+    for caps in &CARDS {
+        let built: HashSet<Kernel> = catalogue(caps.architecture).into_iter().collect();
+        for (&format, (depth, rows)) in
+            QUANTIZED.iter().chain(FLOATS).flat_map(|format| sizes.map(|size| (format, size)))
+        {
+            let tokens = [1, 2, 3, 5, 8, 9, 17, 32, 33, 100, 512, 4096, 20_000];
+            for op in
+                tokens.into_iter().flat_map(|t| [dense, routed].map(|f| f(format, depth, rows, t)))
+            {
+                // Only a grid of 2^31 blocks or more may be refused.
+                let Ok(plan) = plan(&op, caps) else {
+                    assert!(op.output.elements() >= 1 << 31, "{op:?}");
+                    continue;
+                };
+                assert!(plan.scratch_bytes() <= SCRATCH_LIMIT, "{plan}");
+                for (kernel, geometry) in launches(&plan) {
+                    assert!(built.contains(kernel), "{plan}");
+                    assert!(geometry.blocks > 0, "{plan}");
+                    assert!((1..=kernel.max_threads).contains(&geometry.threads), "{plan}");
+                    assert!(geometry.shared_bytes <= caps.shared_bytes, "{plan}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_layers_products_never_fall_to_the_last_resort() {
+    for (caps, &format) in CARDS.iter().flat_map(|caps| QUANTIZED.iter().map(move |f| (caps, f))) {
+        for tokens in [1, 3, 8, 20, 64, 512] {
+            for op in [dense(format, 14336, 4096, tokens), routed(format, 2048, 768, tokens)] {
+                assert_ne!(plan(&op, caps).unwrap().choice, Choice::Tiled, "{op:?} on {caps:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn hints_limit_how_far_activations_are_narrowed() {
+    let choice = |format, tokens, precision| {
+        plan(&MulMat { precision, ..dense(format, 4096, 4096, tokens) }, &Caps::H100)
+            .unwrap()
+            .choice
+    };
+    assert!(matches!(choice(Format::Q4_K, 1, Precision::Any), Choice::MatVec(_)));
+    assert!(matches!(choice(Format::Q4_K, 1, Precision::F16), Choice::TensorCore(_)));
+    assert!(matches!(choice(Format::BF16, 512, Precision::BF16), Choice::TensorCore(_)));
+    assert_eq!(choice(Format::F16, 512, Precision::BF16), Choice::Tiled);
+    assert_eq!(choice(Format::BF16, 512, Precision::F32), Choice::Tiled);
+}
+
+#[test]
+fn stock_keeps_what_was_not_measured() {
+    let standing = |op, caps| plan(&op, caps).unwrap().standing;
+    assert_eq!(standing(dense(Format::Q4_K, 4096, 4096, 512), &Caps::H100), Standing::Preferred);
+    assert_eq!(standing(dense(Format::Q4_K, 4096, 4096, 512), &Caps::T4), Standing::Fallback);
+    assert_eq!(standing(dense(Format::F32, 4096, 4096, 512), &Caps::H100), Standing::Fallback);
+}
+
+#[test]
+fn an_input_under_the_output_is_copied_unless_it_is_read_first() {
+    let stash = |tokens| {
+        let op = MulMat { overwrites_input: true, ..dense(Format::Q8_0, 4096, 4096, tokens) };
+        plan(&op, &Caps::H100).map(|plan| plan.stash_bytes)
+    };
+    assert_eq!(stash(1), Ok(4 * 4096));
+    assert_eq!(stash(512), Ok(0));
+    assert!(stash(100_000).is_err());
+}
+
+#[test]
+fn operands_that_no_kernel_reads_rightly_are_refused() {
+    let good = dense(Format::Q4_K, 512, 64, 4);
+    let changed = |change: fn(&mut MulMat)| {
+        let mut op = good.clone();
+        change(&mut op);
+        plan(&op, &Caps::H100).err()
+    };
+    assert_eq!(changed(|_| {}), None);
+    assert_eq!(
+        changed(|op| op.input.format = Format::I32),
+        Some(Refusal::Format("activations", Format::I32))
+    );
+    assert!(changed(|op| op.weights.address = 8).is_some());
+    assert!(changed(|op| op.weights.strides[0] *= 2).is_some());
+    assert!(changed(|op| op.output.strides[0] = 8).is_some());
+    assert!(changed(|op| op.input.shape[0] = 256).is_some());
+    assert!(changed(|op| op.affine.bias = Some(op.output)).is_some());
+}

@@ -1,0 +1,21 @@
+// MXFP4: 32 weights in 17 bytes.   | e | 16 bytes of E2M1 nibbles |   weight = 2^(e - 127) * q
+#pragma once
+
+#include "nibbles.h"
+
+// The quants are twice the E2M1 values, which makes them integers.
+template <int N>
+DEVICE void look_up_e2m1(const Words<N>& packed, u32* quants) {
+    constexpr ByteTable doubled = {{0, 1, 2, 3, 4, 6, 8, 12}};
+    look_up_nibbles<false>(doubled, doubled, packed, quants);
+}
+
+struct MXFP4 : HalfSpanBlocks<MXFP4, 17> {
+    static constexpr int zero_point = 128;
+
+    static DEVICE void decode_block(const u8* block, int half, Span& span) {
+        look_up_e2m1(load_words<4, alignment>(block + 1), span.quants + 8 * half);
+        const u32 exponent = block[0];
+        span.set_half(half, 0.5f * bits_float(greater(exponent << 23, 1u << 22)));
+    }
+};

@@ -1,0 +1,88 @@
+// What happens to a product's sums, in this order: scale and bias, the gate, the addend, the store.
+#pragma once
+
+#include "ops/activation.h"
+#include "ops/product.h"
+
+DEVICE Pair operator+(Pair a, Pair b) {
+    return {a.at[0] + b.at[0], a.at[1] + b.at[1]};
+}
+
+// The scale and bias of a pair's two rows.
+struct Affine {
+    Pair scale = {1.0f, 1.0f};
+    Pair bias = {};
+
+    DEVICE Affine(const ProductArgs& product, const Plane& plane, u32 pair) {
+        if (!product.has_affine || plane.expert == NO_EXPERT) {
+            return;
+        }
+        const Plane owner = has_routes(product) ? Plane{plane.expert} : plane;
+#pragma unroll
+        for (u32 side = 0; side < 2; ++side) {
+            const auto load = [&](const View& view, float& value) {
+                if (view.address != 0) {
+                    const u64 offset = row_index(product, pair, side) * view.strides[0];
+                    value = *global<const float>(owner.row(view, 0) + offset);
+                }
+            };
+            load(product.scales[side], scale.at[side]);
+            load(product.biases[side], bias.at[side]);
+        }
+    }
+
+    DEVICE float apply(float sum, u32 side) const {
+        return fmaf(sum, scale.at[side], bias.at[side]);
+    }
+};
+
+// The output rows of one pair, at some token. A gated pair has only a first. Each `offset` leads
+// from that token to another.
+struct Destination {
+    u64 output;
+    u64 extra;
+    bool has_second;
+
+    DEVICE Destination(const ProductArgs& product, const Plane& plane, u32 pair, u32 token) {
+        const u32 row = row_index(product, pair, 0);
+        output = plane.row(product.output, token) + 4ull * row;
+        extra = plane.row(product.extra, token) + row * product.extra.strides[0];
+        has_second = product.gate == 0 && row + 1 < product.rows;
+    }
+
+    DEVICE float load_extra(const ProductArgs& product, u32 side, u64 offset = 0) const {
+        const u64 step = has_second && side == 1 ? product.extra.strides[0] : 0;
+        return *global<const float>(extra + step + offset);
+    }
+
+    DEVICE void store(Pair values, u64 offset = 0) const {
+        float* const first = global<float>(output + offset);
+        first[0] = values.at[0];
+        if (has_second) {
+            first[1] = values.at[1];
+        }
+    }
+};
+
+// Finishes one token of one pair, unless either is past the end.
+DEVICE void store_pair(const ProductArgs& product, const Plane& plane, u32 pair, u32 token,
+                       Pair sums) {
+    if (pair >= product.pairs || token >= product.tokens) {
+        return;
+    }
+    const Destination destination(product, plane, pair, token);
+    const Affine affine(product, plane, pair);
+    sums = plane.expert == NO_EXPERT
+               ? Pair{}
+               : Pair{affine.apply(sums.at[0], 0), affine.apply(sums.at[1], 1)};
+    if (product.gate != 0) {
+        sums.at[0] = gated(product.glu, sums.at[0], sums.at[1]);
+    }
+    if (product.extra.address != 0) {
+        const Pair extra = {destination.load_extra(product, 0), destination.load_extra(product, 1)};
+        sums = product.extra_is_gate ? Pair{gated(product.glu, extra.at[0], sums.at[0]),
+                                            gated(product.glu, extra.at[1], sums.at[1])}
+                                     : sums + extra;
+    }
+    destination.store(sums);
+}

@@ -1,0 +1,72 @@
+// The tiles of tokens that a tensor-core product works on, and its records in scratch.
+//
+// A tile's tokens share their weights. Without routes they are neighbours in one plane. With routes
+// they are planes with one expert, which sort_routes has gathered.
+#pragma once
+
+#include "ops/product.h"
+
+// One token's 64 narrowed activations.
+constexpr u32 GROUP_LINE_BYTES = 128;
+
+constexpr u32 NO_ROW = ~0u;
+
+// One token of a tile.
+struct alignas(8) Line {
+    // Undoes the scaling of its activations.
+    float scale;
+    // Its row in the tile's plane of the output, or NO_ROW if it only pads the tile.
+    u32 row;
+};
+
+struct alignas(8) ExpertTile {
+    u32 expert;
+    u32 lines;
+};
+
+// These three are indexed by the tile's number in the whole product.
+DEVICE u32* expert_tile_count(const TensorCoreArgs& args) {
+    return global<u32>(args.expert_tiles);
+}
+DEVICE ExpertTile* expert_tile(const TensorCoreArgs& args, u32 tile) {
+    return global<ExpertTile>(args.expert_tiles) + 1 + tile;
+}
+DEVICE u32* sorted_planes(const TensorCoreArgs& args, u32 tile) {
+    return global<u32>(args.sorted_planes) + u64{tile} * args.tile_tokens;
+}
+
+// The tiles of this launch that have tokens. A launch is sized for the least even routing.
+DEVICE u32 live_tiles(const TensorCoreArgs& args) {
+    if (!has_routes(args.product)) {
+        return args.token_tiles;
+    }
+    const u32 total = *expert_tile_count(args);
+    return lesser(greater(total, args.first_tile) - args.first_tile, args.token_tiles);
+}
+
+// A live tile, from its index in the launch. With routes its plane is the first, whose rows then
+// run on through all the others.
+struct TokenTile {
+    Plane plane;
+    u32 first_token = 0;
+    u32 lines;
+
+    DEVICE TokenTile(const TensorCoreArgs& args, u32 index) {
+        const u32 tile = args.first_tile + index;
+        if (has_routes(args.product)) {
+            const ExpertTile record = *expert_tile(args, tile);
+            plane.expert = record.expert;
+            lines = record.lines;
+        } else {
+            plane = Plane::at(args.product, tile / args.plane_tiles);
+            first_token = tile % args.plane_tiles * args.tile_tokens;
+            lines = lesser(args.product.tokens - first_token, args.tile_tokens);
+        }
+    }
+};
+
+// The address of a pair's sums over one split, for line `line` of the launch.
+DEVICE u64 partial_sum(const TensorCoreArgs& args, u32 split, u32 line, u32 pair) {
+    const u64 index = u64{split} * args.token_tiles * args.tile_tokens + line;
+    return args.partial_sums + (index * args.product.pairs + pair) * sizeof(Pair);
+}

@@ -1,0 +1,151 @@
+// Weights of any format times many tokens, with mma.sync.
+//
+// It serves cards without wgmma, and narrow tiles on Hopper too. Those are bound by decoding, and
+// here a block may have any number of warps: some take different rows, and `parts` of them share
+// the same rows and take chunks in turn, so that any matrix keeps every processor busy.
+//
+//     shared memory   | activation stages | warp 0's weight stages | warp 1's ... |
+//
+// A step multiplies one stage of activations, and both rings share its group of copies. One block
+// computes one tile.
+#pragma once
+
+#include "weight_ring.h"
+#include <sm75.h>
+
+// Multiplies one group of 64 k. `tile` is laid out as narrow.h describes.
+template <int Tokens, bool Brain>
+DEVICE void multiply_group(TileSums<Tokens>& sums, const Fragments& fragments, const u8* tile) {
+    const u32 line = lane_index() % 8;
+#pragma unroll
+    for (u32 half = 0; half < 2; ++half) {
+        const u8* const piece =
+            tile + line * GROUP_LINE_BYTES + ((4 * half + lane_index() / 8) ^ line) * 16;
+#pragma unroll
+        for (u32 column = 0; column < Tokens / 8; ++column) {
+            u32 b[4];
+            load_matrices(b, piece + column * 8 * GROUP_LINE_BYTES);
+            mma<Brain>(sums.registers + 4 * column, fragments + 8 * half, b);
+            mma<Brain>(sums.registers + 4 * column, fragments + 8 * half + 4, b + 2);
+        }
+    }
+}
+
+// Adds the sums of the other parts, in order, to those of part 0. The rings are no longer in use.
+template <int Tokens>
+DEVICE void sum_parts(const TensorCoreArgs& args, TileSums<Tokens>& sums) {
+    const u32 part_threads = args.row_warps * WARP_SIZE;
+    float* const exchange = reinterpret_cast<float*>(shared_memory()) + thread_index();
+    block_barrier();
+#pragma unroll
+    for (u32 i = 0; i < Tokens / 2; ++i) {
+        exchange[i * thread_count()] = sums.registers[i];
+    }
+    block_barrier();
+    for (u32 part = 1; part < args.parts && thread_index() < part_threads; ++part) {
+#pragma unroll
+        for (u32 i = 0; i < Tokens / 2; ++i) {
+            sums.registers[i] += exchange[i * thread_count() + part * part_threads];
+        }
+    }
+}
+
+// A stage of activations holds `StageGroups` groups for each part. With several parts, that is a
+// whole chunk.
+template <typename Format, int Tokens, int StageGroups>
+DEVICE void matmul_mma(const TensorCoreArgs& args) {
+    using Operand = ChunkOperand<Format>;
+    constexpr u32 group_bytes = Tokens * GROUP_LINE_BYTES;
+    constexpr u32 part_bytes = StageGroups * group_bytes;
+    constexpr u32 chunk_bytes = Operand::groups * group_bytes;
+
+    admit_next_kernel();
+    if (!args.product.constant_weights) {
+        await_inputs();
+    }
+    if (block_index() >= live_tiles(args) * args.row_tiles * args.splits) {
+        return;
+    }
+    const WorkItem item(args, block_index());
+    const u32 part = warp_index() / args.row_warps;
+    const u32 stage_bytes = args.parts * part_bytes;
+    const u32 in_flight = args.activation_stages - 1;
+
+    // The first weights join the first group of activations.
+    WeightRing<Format> weights(args, shared_memory() + args.activation_stages * stage_bytes);
+    weights.start(item);
+#pragma unroll 1
+    for (u32 i = 0; i < args.weight_stages; ++i) {
+        weights.request(item.first_chunk + i * args.parts + part);
+    }
+    await_inputs();
+
+    u64 source =
+        args.narrowed + (u64{item.token_tile} * args.chunks + item.first_chunk) * chunk_bytes;
+    u32 unrequested = item.chunks * chunk_bytes;
+    u32 writing = 0;
+    const auto request_activations = [&] {
+        const u32 bytes = lesser(stage_bytes, unrequested);
+        u8* const stage = shared_memory() + writing * stage_bytes;
+#pragma unroll 1
+        for (u32 offset = 16 * thread_index(); offset < bytes; offset += 32 * thread_count()) {
+            const u32 second = offset + 16 * thread_count();
+            copy_async(stage + offset, source + offset, 16);
+            copy_async_if(second < bytes, stage + second, source + second);
+        }
+        source += bytes;
+        unrequested -= bytes;
+        writing = next_in_ring(writing, args.activation_stages);
+    };
+#pragma unroll 1
+    for (u32 i = 0; i < in_flight; ++i) {
+        request_activations();
+        commit_copies();
+    }
+
+    TileSums<Tokens> sums;
+    const TileLines<Tokens> lines(args, item);
+    u32 reading = 0;
+    // Waits for the next stage, and refills the one that every warp has now finished with.
+    const auto take_stage = [&] {
+        await_stage(in_flight);
+        block_barrier();
+        request_activations();
+        const u8* const stage = shared_memory() + reading * stage_bytes + part * part_bytes;
+        reading = next_in_ring(reading, args.activation_stages);
+        return stage;
+    };
+
+#pragma unroll 1
+    for (u32 done = 0; done < item.chunks; done += args.parts) {
+        const u32 chunk = item.first_chunk + done + part;
+        const u8* stage = take_stage();
+        if (StageGroups == Operand::groups && done + part >= item.chunks) {
+            break;
+        }
+        const Operand operand = weights.operand(chunk);
+#pragma unroll
+        for (int group = 0; group < Operand::groups; ++group) {
+            if (group > 0 && group % StageGroups == 0) {
+                stage = take_stage();
+            }
+            Fragments fragments;
+            operand.widen(group, fragments);
+            if (group == Operand::last_reading_group) {
+                weights.request(chunk + args.weight_stages * args.parts);
+            }
+            if (group % StageGroups == StageGroups - 1) {
+                commit_copies();
+            }
+            multiply_group<Tokens, Operand::is_brain>(sums, fragments,
+                                                      stage + group % StageGroups * group_bytes);
+        }
+    }
+
+    if (StageGroups == Operand::groups && args.parts > 1) {
+        sum_parts(args, sums);
+    }
+    if (part == 0) {
+        sums.finish(args, item, lines);
+    }
+}

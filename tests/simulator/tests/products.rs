@@ -1,0 +1,245 @@
+//! Every product kernel, forced with random parameters on seeded, ragged products.
+
+mod common;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use common::Gpu;
+use fastrand::Rng;
+use ggml_rs_client::{Host, random};
+use ggml_rs_dispatch::mul_mat::{Choice, FLOATS, MulMatPlan, QUANTIZED, candidates};
+use ggml_rs_dispatch::{
+    Activation, Affine, Caps, Format, Gate, GateSource, MulMat, Op, Plan, Tensor, catalogue,
+};
+
+static HOST: LazyLock<&Host> = LazyLock::new(|| {
+    let folder = env::var_os("GGML_RS_TEST_HOST").expect("no host: run `cargo xtask test`");
+    Host::open(Path::new(&folder)).unwrap()
+});
+
+/// An expected result, and the length of the vector of terms whose rounding can disturb it.
+#[derive(Clone, Copy, Default)]
+struct Expected {
+    value: f64,
+    norm: f64,
+}
+
+/// A product on the device, with its right answer.
+struct Case {
+    op: MulMat,
+    expected: Vec<Expected>,
+}
+
+struct Builder<'a> {
+    gpu: &'a mut Gpu,
+    rng: &'a mut Rng,
+    format: Format,
+    input: (Tensor, Vec<f32>),
+    weights_shape: [u64; 4],
+    output_shape: [u64; 4],
+    routes: Option<Vec<i32>>,
+}
+
+fn floats(gpu: &mut Gpu, rng: &mut Rng, shape: [u64; 4]) -> (Tensor, Vec<f32>) {
+    let values =
+        random::values(shape.iter().product::<u64>() as usize, rng.u64(..), random::normal);
+    (gpu.tensor(Format::F32, shape, &values), values)
+}
+
+impl Builder<'_> {
+    /// Random weights, perhaps with a scale and a bias, and their product with the input.
+    fn lane(&mut self) -> (Tensor, Affine, Vec<Expected>) {
+        let [depth, rows, matrices, _] = self.weights_shape.map(|size| size as usize);
+        let bytes = random::weights(&HOST, self.format, depth * rows * matrices, self.rng.u64(..));
+        let weights = HOST.to_float(self.format, &bytes);
+        let owners = if self.routes.is_some() { matrices as u64 } else { 1 };
+        let mut optional = |rows| {
+            (self.rng.u8(..3) == 0).then(|| floats(self.gpu, self.rng, [rows, 1, owners, 1]))
+        };
+        let (scale, bias) = (optional(1), optional(rows as u64));
+
+        let lines = (self.output_shape[1] * self.output_shape[2]) as usize;
+        let input_lines = self.input.1.len() / depth;
+        let mut expected = vec![Expected::default(); lines * rows];
+        for (line, results) in expected.chunks_mut(rows).enumerate() {
+            let (matrix, owner) = match &self.routes {
+                Some(routes) if routes[line] < 0 => continue,
+                Some(routes) => (routes[line] as usize, routes[line] as usize),
+                None => (line * matrices / lines, 0),
+            };
+            let input = &self.input.1[line * input_lines / lines * depth..][..depth];
+            let factor = scale.as_ref().map_or(1.0, |(_, values)| f64::from(values[owner]));
+            for (row, result) in results.iter_mut().enumerate() {
+                let weights = &weights[(matrix * rows + row) * depth..][..depth];
+                let terms = weights.iter().zip(input).map(|(&w, &x)| f64::from(w * x) * factor);
+                let added = bias.as_ref().map_or(0.0, |(_, values)| values[owner * rows + row]);
+                result.value = terms.clone().sum::<f64>() + f64::from(added);
+                result.norm = terms.map(|term| term * term).sum::<f64>().sqrt();
+            }
+        }
+        let affine = Affine { scale: scale.map(|(t, _)| t), bias: bias.map(|(t, _)| t) };
+        (self.gpu.tensor(self.format, self.weights_shape, &bytes), affine, expected)
+    }
+
+    fn gate(&mut self) -> Option<(GateSource, Vec<Expected>)> {
+        match self.rng.u8(..4) {
+            0 => {
+                let (weights, affine, expected) = self.lane();
+                Some((GateSource::Product(weights, affine), expected))
+            }
+            1 => {
+                let (tensor, values) = floats(self.gpu, self.rng, self.output_shape);
+                let exact = |&value: &f32| Expected { value: value.into(), norm: 0.0 };
+                Some((GateSource::Values(tensor), values.iter().map(exact).collect()))
+            }
+            _ => None,
+        }
+    }
+
+    fn build(mut self) -> Case {
+        let (weights, affine, mut expected) = self.lane();
+        let output = self.gpu.empty(Format::F32, self.output_shape);
+        let mut op = MulMat { affine, ..MulMat::new(weights, self.input.0, output) };
+        op.constant_weights = self.rng.bool();
+        if let Some(routes) = &self.routes {
+            let shape = [self.output_shape[1], self.output_shape[2], 1, 1];
+            op.routes = Some(self.gpu.tensor(Format::I32, shape, routes));
+        }
+        if let Some((source, gates)) = self.gate() {
+            op.gate = Some(Gate { source, activation: Activation::SwiGlu });
+            for (up, gate) in expected.iter_mut().zip(gates) {
+                let swish = gate.value / (1.0 + (-gate.value).exp());
+                let norm = 1.1 * gate.norm * (up.value.abs() + up.norm) + swish.abs() * up.norm;
+                *up = Expected { value: swish * up.value, norm };
+            }
+        }
+        if op.routes.is_none() && op.gate_values().is_none() && self.rng.bool() {
+            let (addend, values) = floats(self.gpu, self.rng, self.output_shape);
+            op.addend = Some(addend);
+            expected.iter_mut().zip(values).for_each(|(sum, added)| sum.value += f64::from(added));
+        }
+        Case { op, expected }
+    }
+}
+
+/// A product in which each matrix meets about `tokens` tokens.
+fn random_case(gpu: &mut Gpu, rng: &mut Rng, format: Format, tokens: u64, is_routed: bool) -> Case {
+    // Floating-point rows reach the tensor cores only when they are multiples of 16 bytes.
+    let unit = format.block_elements().max(16);
+    let depth = unit * rng.u64(64_u64.div_ceil(unit)..=1100 / unit);
+    let rows = rng.u64(1..=if tokens > 32 { 70 } else { 200 });
+    let (matrices, input_shape, output_shape, routes);
+    if is_routed {
+        let slots = rng.u64(1..=3);
+        let tokens = (3 * tokens).div_ceil(slots);
+        matrices = 3;
+        input_shape = [depth, if rng.bool() { 1 } else { slots }, tokens, 1];
+        output_shape = [rows, slots, tokens, 1];
+        routes = Some((0..slots * tokens).map(|_| rng.i32(-1..3).max(rng.i32(-1..3))).collect());
+    } else {
+        let planes = rng.u64(1..=2);
+        matrices = rng.u64(1..=planes);
+        input_shape = [depth, tokens, planes, 1];
+        output_shape = [rows, tokens, planes, 1];
+        routes = None;
+    }
+    let input = floats(gpu, rng, input_shape);
+    let weights_shape = [depth, rows, matrices, 1];
+    Builder { gpu, rng, format, input, weights_shape, output_shape, routes }.build()
+}
+
+/// Runs a plan over a poisoned output.
+fn compute(gpu: &mut Gpu, op: &MulMat, plan: &MulMatPlan) -> Vec<f32> {
+    gpu.write(op.output.address, &vec![f32::NAN; op.output.elements() as usize]);
+    gpu.run_plan(&Op::MulMat(op.clone()), &Plan::MulMat(plan.clone()));
+    gpu.read(&op.output)
+}
+
+fn check(gpu: &mut Gpu, case: &Case, plan: &MulMatPlan) {
+    // About eight standard deviations of what rounding the operands does to one sum.
+    let tolerance = match plan.choice {
+        Choice::MatVec(_) => 0.05,
+        Choice::TensorCore(_) if plan.shape.format == Format::BF16 => 0.015,
+        Choice::TensorCore(_) => 0.005,
+        Choice::FloatMatVec(_) | Choice::Tiled => 1e-5,
+    };
+    let results = compute(gpu, &case.op, plan);
+    for (index, (&result, expected)) in results.iter().zip(&case.expected).enumerate() {
+        let limit = tolerance * expected.norm + 1e-5 * expected.value.abs() + 1e-6;
+        assert!(
+            (f64::from(result) - expected.value).abs() <= limit,
+            "result {index} is {result}, not {} within {limit}\n{plan}\n{:#?}",
+            expected.value,
+            case.op,
+        );
+    }
+}
+
+/// The plans for `op`, by the kernels that they launch.
+fn plans_by_kernels(op: &MulMat, caps: &Caps) -> BTreeMap<Vec<String>, Vec<MulMatPlan>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for plan in candidates(op, caps) {
+        groups.entry(plan.kernels().iter().map(|k| k.symbol()).collect()).or_default().push(plan);
+    }
+    groups
+}
+
+fn every_kernel_is_right(format: Format) {
+    let mut rng = Rng::with_seed(format as u64);
+    let mut reached = BTreeSet::new();
+    let dense = [1..=1, 2..=2, 3..=8, 9..=16, 17..=32, 33..=64, 129..=270].map(|t| (t, false));
+    for (tokens, is_routed) in dense.into_iter().chain([(1..=3, true), (33..=50, true)]) {
+        let mut gpu = Gpu::new();
+        let tokens = rng.u64(tokens);
+        let case = random_case(&mut gpu, &mut rng, format, tokens, is_routed);
+        for (symbols, plans) in plans_by_kernels(&case.op, &gpu.caps) {
+            check(&mut gpu, &case, rng.choice(&plans).unwrap());
+            reached.extend(symbols);
+        }
+    }
+    let own = catalogue(Gpu::new().caps.architecture)
+        .into_iter()
+        .filter(|k| k.function.starts_with("mat") && k.template[0] == format.decoder());
+    let own: Vec<_> = own.map(|kernel| kernel.symbol()).collect();
+    assert!(!own.is_empty());
+    assert_eq!(own.iter().find(|&symbol| !reached.contains(symbol)), None, "never ran");
+}
+
+#[test]
+fn every_kernel_of_the_floating_point_formats_is_right() {
+    FLOATS.iter().copied().for_each(every_kernel_is_right);
+}
+
+#[test]
+fn every_kernel_of_the_formats_with_short_blocks_is_right() {
+    QUANTIZED.iter().copied().filter(|f| f.block_elements() < 256).for_each(every_kernel_is_right);
+}
+
+#[test]
+fn every_kernel_of_the_formats_with_long_blocks_is_right() {
+    QUANTIZED.iter().copied().filter(|f| f.block_elements() == 256).for_each(every_kernel_is_right);
+}
+
+#[test]
+fn tile_shapes_of_one_instruction_give_the_same_bits() {
+    let (mut gpu, mut rng) = (Gpu::new(), Rng::with_seed(1));
+    let case = random_case(&mut gpu, &mut rng, Format::Q4_K, 70, false);
+    let mut plans = candidates(&case.op, &gpu.caps);
+    rng.shuffle(&mut plans);
+    let mut first_results = BTreeMap::new();
+    let unsplit = plans.iter().filter_map(|plan| match plan.choice {
+        Choice::TensorCore(tile) if tile.parts == 1 && tile.splits == 1 => Some((plan, tile)),
+        _ => None,
+    });
+    let mut compared = 0;
+    for (plan, tile) in unsplit.take(12) {
+        let bits: Vec<u32> = bytemuck::cast_slice(&compute(&mut gpu, &case.op, plan)).to_vec();
+        let first = first_results.entry(format!("{:?}", tile.instruction)).or_insert(bits.clone());
+        assert!(*first == bits, "{plan}");
+        compared += 1;
+    }
+    assert_eq!(compared, 12);
+}
