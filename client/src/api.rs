@@ -78,9 +78,14 @@ api! {
     fn ggml_reshape_4d(Handle, TensorPtr, i64, i64, i64, i64) -> TensorPtr;
     fn ggml_transpose(Handle, TensorPtr) -> TensorPtr;
     fn ggml_add(Handle, TensorPtr, TensorPtr) -> TensorPtr;
+    fn ggml_add_id(Handle, TensorPtr, TensorPtr, TensorPtr) -> TensorPtr;
+    fn ggml_mul(Handle, TensorPtr, TensorPtr) -> TensorPtr;
+    fn ggml_repeat_4d(Handle, TensorPtr, i64, i64, i64, i64) -> TensorPtr;
+    fn ggml_get_rows(Handle, TensorPtr, TensorPtr) -> TensorPtr;
     fn ggml_mul_mat(Handle, TensorPtr, TensorPtr) -> TensorPtr;
     fn ggml_mul_mat_id(Handle, TensorPtr, TensorPtr, TensorPtr) -> TensorPtr;
     fn ggml_swiglu_split(Handle, TensorPtr, TensorPtr) -> TensorPtr;
+    fn ggml_swiglu_oai(Handle, TensorPtr, TensorPtr, f32, f32) -> TensorPtr;
     fn ggml_top_k(Handle, TensorPtr, c_int) -> TensorPtr;
 
     fn ggml_backend_load(*const c_char) -> Handle;

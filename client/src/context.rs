@@ -57,12 +57,19 @@ impl Context {
 
     /// The graph that computes `outputs`, in that order.
     pub fn graph<'c>(&'c self, outputs: &[Tensor<'c>]) -> Graph<'c> {
+        self.ordered_graph(&[], outputs)
+    }
+
+    /// The graph that computes the intermediate results `first`, and then `outputs`.
+    pub fn ordered_graph<'c>(&'c self, first: &[Tensor<'c>], outputs: &[Tensor<'c>]) -> Graph<'c> {
         // SAFETY: the context is live and `own` admits only its tensors.
         unsafe {
             let raw = (self.api.ggml_new_graph_custom)(self.raw, MAX_TENSORS, false);
             for &output in outputs {
                 (self.api.ggml_set_output)(self.own(output));
-                (self.api.ggml_build_forward_expand)(raw, output.raw);
+            }
+            for &tensor in first.iter().chain(outputs) {
+                (self.api.ggml_build_forward_expand)(raw, self.own(tensor));
             }
             Graph { context: self, raw }
         }

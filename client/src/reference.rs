@@ -38,6 +38,12 @@ impl Expected {
         Self { value: silu * up.value, scale: first_order + second_order }
     }
 
+    /// The product with an exact value.
+    pub fn times(self, factor: f32) -> Self {
+        let factor = f64::from(factor);
+        Self { value: self.value * factor, scale: self.scale * factor.abs() }
+    }
+
     /// The sum with an exact value.
     pub fn plus(self, addend: f32) -> Self {
         Self { value: self.value + f64::from(addend), ..self }

@@ -62,9 +62,44 @@ impl Tensor<'_> {
         self.binary(self.api().ggml_swiglu_split, up)
     }
 
+    /// The clamped SWIGLU of gpt-oss, with this as the gate.
+    pub fn swiglu_oai(self, up: Self, alpha: f32, limit: f32) -> Self {
+        let up = self.context.own(up);
+        // SAFETY: both tensors belong to the context, and ggml checks their shapes.
+        self.derive(|context, this| unsafe {
+            (self.api().ggml_swiglu_oai)(context, this, up, alpha, limit)
+        })
+    }
+
     /// The sum with `addend`, which is repeated to this shape.
     pub fn plus(self, addend: Self) -> Self {
         self.binary(self.api().ggml_add, addend)
+    }
+
+    /// `self` `[N, used, tokens]` plus the rows of `table` that `ids` `[used, tokens]` picks.
+    pub fn plus_rows(self, table: Self, ids: Self) -> Self {
+        let (table, ids) = (self.context.own(table), self.context.own(ids));
+        // SAFETY: all tensors belong to the context, and ggml checks their shapes.
+        self.derive(|context, this| unsafe { (self.api().ggml_add_id)(context, this, table, ids) })
+    }
+
+    /// The element-wise product with `factor`, which is repeated to this shape.
+    pub fn times(self, factor: Self) -> Self {
+        self.binary(self.api().ggml_mul, factor)
+    }
+
+    /// Copies of it that fill `shape`.
+    pub fn repeat(self, shape: &[usize]) -> Self {
+        let [a, b, c, d] = four_dimensions(shape);
+        // SAFETY: the tensor belongs to the context, and ggml checks the shape.
+        self.derive(|context, this| unsafe {
+            (self.api().ggml_repeat_4d)(context, this, a, b, c, d)
+        })
+    }
+
+    /// From each plane, the rows that one row of `indices` picks.
+    pub fn get_rows(self, indices: Self) -> Self {
+        self.binary(self.api().ggml_get_rows, indices)
     }
 
     /// The indices of each row's `k` largest values, in any order.

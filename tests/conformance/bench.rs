@@ -50,9 +50,9 @@ fn survives_a_crash() -> Result<()> {
     Ok(())
 }
 
-/// MUL_MAT_ID serves as an op that the plugin has no kernel for.
+/// Rows of 2^29 weights are too long for any of the kernels.
 fn measures_nothing() -> Result<()> {
-    let (printed, cases) = bench(Llama::Pinned, "--no-stock --case mul_mat_id:q8_0:32x2:1")?;
+    let (printed, cases) = bench(Llama::Pinned, "--no-stock --case mul_mat:q1_0:536870912x1:1")?;
     ensure!(!printed.status.success() && cases[0]["ours"]["status"] == "refused", "{printed}");
     let (printed, _) = bench(Llama::Pinned, "--filter no_such_op")?;
     ensure!(!printed.status.success() && printed.stderr.contains("no case matches"), "{printed}");

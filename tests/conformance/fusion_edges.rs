@@ -23,6 +23,10 @@ pub fn register(suite: &mut Suite) {
         .counting(Counters::all_fused);
     suite.on_device("reshape_moves_tokens_to_another_axis", |backend| reshape(backend, 256, 96));
     suite.on_device("reshape_at_a_models_size", |backend| reshape(backend, 6144, 5120)).large();
+    suite.on_device("clamps_follow_the_biases", clamps_follow_biases).counting(Counters::all_fused);
+    suite.on_device("output_lies_on_the_routes", output_on_routes).counting(|counters| {
+        counters.of("ours", "SWIGLU") > 0 && counters.of("fused", "SWIGLU") == 0
+    });
     suite.on_device("product_is_also_an_output", product_is_an_output);
 }
 
@@ -89,6 +93,47 @@ fn reshape(backend: &Backend, depth: usize, rows: usize) -> Result<()> {
             .chunks(rows)
             .zip(addends)
             .try_for_each(|(token, addend)| expect_all(token, depth as f32 + addend))
+    })
+}
+
+/// The experts of gpt-oss. Only with their biases do some rows pass the limit, on either side.
+fn clamps_follow_biases(backend: &Backend) -> Result<()> {
+    let (alpha, limit, rows) = (1.702, 7.0, 24);
+    let (gate, up) = (|row| 1.0 + row as f32 / 2.0, |row| 12.5 - row as f32);
+    [1, 20].into_iter().try_for_each(|tokens| {
+        Scene::with(backend, |scene| {
+            let input = constant::input(scene, &[256, 1, tokens], 1.0)?;
+            let ids = constant::indices(scene, &[2, tokens], &[2, 0].repeat(tokens))?;
+            let lane = |value: &dyn Fn(usize) -> f32| {
+                let weights = constant::weights(scene, Format::Q8_0, &[256, rows, 3], 1.0 / 256.0)?;
+                let bias = scene.weights(Format::F32, &[rows, 3])?;
+                bias.set(&(0..rows).map(|row| value(row) - 1.0).collect::<Vec<_>>().repeat(3));
+                scene.place(scene.place(weights.mul_mat_id(input, ids))?.plus_rows(bias, ids))
+            };
+            let actual = scene.evaluate(lane(&gate)?.swiglu_oai(lane(&up)?, alpha, limit))?;
+            expect_rows(&actual, rows, |row| {
+                let (gate, up) = (gate(row).min(limit), up(row).clamp(-limit, limit));
+                gate / (1.0 + (-alpha * gate).exp()) * (up + 1.0)
+            })
+        })
+        .with_context(|| format!("{tokens} tokens"))
+    })
+}
+
+/// An old host's allocator reuses the routes' memory for the SWIGLU, as both products are done.
+fn output_on_routes(backend: &Backend) -> Result<()> {
+    Scene::with(backend, |scene| {
+        let input = constant::input(scene, &[256, 1, 3], 1.0)?;
+        let ids = scene.context.tensor(Format::I32, &[2, 3]);
+        let product = || {
+            let weights = constant::weights(scene, Format::Q8_0, &[256, 64, 4], 1.0)?;
+            scene.place(weights.mul_mat_id(input, ids))
+        };
+        let output = product()?.swiglu(product()?);
+        scene.overlay(&[ids, output], Usage::Compute)?;
+        ids.set(&[0, 1, 2, 3, 1, 2]);
+        scene.compute(&scene.graph(output)?)?;
+        expect_all(&output.get(), 256.0 * 256.0)
     })
 }
 

@@ -6,6 +6,7 @@
 
 mod bench;
 mod buffers;
+mod expert_edges;
 mod fusion_edges;
 mod harness;
 mod loading;
@@ -22,8 +23,15 @@ use std::process::ExitCode;
 use ggml_rs_client::Format::{self, *};
 
 /// The weight formats that the plugin multiplies.
-const FORMATS: &[Format] =
-    &[F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS];
+const FORMATS: &[Format] = &[
+    F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ1_S, IQ1_M,
+    IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, IQ4_NL, IQ4_XS, MXFP4, NVFP4, Q1_0, Q2_0, F8_E4M3,
+];
+
+/// Those that the older host knows too.
+fn formats_of_every_host() -> impl Iterator<Item = Format> {
+    FORMATS.iter().copied().filter(|format| ![Q2_0, F8_E4M3].contains(format))
+}
 
 fn main() -> ExitCode {
     let mut suite = harness::Suite::default();
@@ -32,6 +40,7 @@ fn main() -> ExitCode {
     suite.group("upstream", upstream::register);
     suite.group("products", products::register);
     suite.group("product_edges", product_edges::register);
+    suite.group("expert_edges", expert_edges::register);
     suite.group("fusion_edges", fusion_edges::register);
     suite.group("top_k_edges", top_k_edges::register);
     suite.group("replay", replay::register);

@@ -1,9 +1,8 @@
 //! MUL_MAT inputs that have broken other GPU backends, each named for the cause.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ggml_rs_client::{Backend, Format, Usage};
 
-use crate::FORMATS;
 use crate::harness::constant::{self, expect_all, expect_rows};
 use crate::harness::{Scene, Suite};
 
@@ -17,6 +16,7 @@ pub fn register(suite: &mut Suite) {
         .on_device("weights_end_with_their_allocation", weights_end_the_allocation)
         .on_every_card();
     suite.on_device("row_stride_is_misaligned", misaligned_row_stride).on_every_card();
+    suite.on_device("multiplied_weights_keep_their_layout", weights_keep_their_layout);
     suite.on_device("weight_offsets_pass_31_bits", weight_offsets_pass_31_bits).large();
     suite.on_device("output_offsets_pass_31_bits", output_offsets_pass_31_bits).large();
 }
@@ -39,8 +39,7 @@ fn sum_rows(
 
 /// Formats with a minimum multiply it by the sum of 32 activations.
 fn sums_pass_fp16_range(backend: &Backend) -> Result<()> {
-    let with_minimum = [Format::Q4_1, Format::Q5_1, Format::Q4_K, Format::Q5_K];
-    for format in with_minimum.into_iter().filter(|format| FORMATS.contains(format)) {
+    for format in [Format::Q4_1, Format::Q5_1, Format::Q4_K, Format::Q5_K] {
         for tokens in [1, 64] {
             sum_rows(backend, format, 256, tokens, 4096.0)?;
         }
@@ -125,15 +124,30 @@ fn misaligned_row_stride(backend: &Backend) -> Result<()> {
     Ok(())
 }
 
+/// Tied embeddings are multiplied and also looked up, so repacking them in place would show.
+fn weights_keep_their_layout(backend: &Backend) -> Result<()> {
+    Scene::with(backend, |scene| {
+        let weights = scene.weights(Format::Q8_0, &[256, 64])?;
+        let bytes = constant::counting(scene.host(), Format::Q8_0, 64, 256)?;
+        weights.set(&bytes);
+        for tokens in [1, 64] {
+            let product = weights.mul_mat(constant::input(scene, &[256, tokens], 1.0)?);
+            expect_rows(&scene.evaluate(product)?, 64, |row| 256.0 * (row + 1) as f32)?;
+        }
+        let rows = scene.evaluate(weights.get_rows(constant::indices(scene, &[2], &[0, 63])?))?;
+        ensure!(rows == [[1.0; 256], [64.0; 256]].concat(), "GET_ROWS gave {rows:?}");
+        ensure!(weights.get::<u8>() == bytes, "the weights read back differently");
+        Ok(())
+    })
+}
+
 /// The output matrix of a model with a large vocabulary: 3.3 GB.
 fn weight_offsets_pass_31_bits(backend: &Backend) -> Result<()> {
     let (depth, rows) = (12_288, 256_000);
     let row_value = |row: usize| (1 + row % 7) as f32;
     Scene::with(backend, |scene| {
         let weights = scene.weights(Format::Q8_0, &[depth, rows])?;
-        let period =
-            (0..7).map(|row| constant::encode(scene.host(), Format::Q8_0, row_value(row), depth));
-        let piece = period.collect::<Result<Vec<_>>>()?.concat().repeat(256);
+        let piece = constant::counting(scene.host(), Format::Q8_0, 7, depth)?.repeat(256);
         for offset in (0..weights.bytes()).step_by(piece.len()) {
             weights.set_at(offset, &piece[..piece.len().min(weights.bytes() - offset)]);
         }

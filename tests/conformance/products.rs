@@ -3,16 +3,19 @@
 //! No row count is a multiple of a tile. Where a format's blocks allow it, no depth is a multiple
 //! of 64, and an odd number of blocks leaves rows aligned to only two bytes.
 
-use ggml_rs_client::{Format, Precision};
+use anyhow::Result;
+use ggml_rs_client::Format::{self, *};
+use ggml_rs_client::{Backend, Precision};
 
-use crate::FORMATS;
 use crate::harness::product::{Addend, Product};
+use crate::harness::routes::{Experts, Routing};
 use crate::harness::{Counters, Suite};
+use crate::{FORMATS, formats_of_every_host};
 
 pub fn register(suite: &mut Suite) {
     for &format in FORMATS {
         let mut add = |name: &str, cases: Vec<Product>, counters: fn(&Counters) -> bool| {
-            let check = move |backend: &_| cases.iter().try_for_each(|case| case.check(backend));
+            let check = move |backend: &_| check_all(&cases, backend);
             suite.on_device(&format!("{format}::{name}"), check).on_every_card().counting(counters);
         };
         let ours = |counters: &Counters| counters.of("ours", "MUL_MAT") > 0;
@@ -24,26 +27,34 @@ pub fn register(suite: &mut Suite) {
         add("precision_hints", precision_hints(format), ours);
         add("fused_swiglu", fused_swiglu(format), Counters::all_fused);
         add("fused_add", fused_add(format), Counters::all_fused);
+        add("fused_scale_and_bias", fused_scale_and_bias(format), Counters::all_fused);
+        add("experts", experts(format), |counters| counters.of("ours", "MUL_MAT_ID") > 0);
+        add("fused_experts", fused_experts(format), Counters::all_fused);
     }
-    suite.on_device("gate_and_up_in_different_formats", |backend| {
-        for (gate, up) in [(Format::Q4_K, Format::Q6_K), (Format::F16, Format::Q8_0)] {
-            for tokens in [1, 11] {
-                Product { gate: Some(gate), ..Product::new(up, 256, 35, tokens) }.check(backend)?;
-            }
-        }
-        Ok(())
-    });
-    let each_format =
-        |backend: &_| FORMATS.iter().try_for_each(|&format| fused_swiglu(format)[0].check(backend));
+    for (gate, up) in [(Q4_K, Q6_K), (F16, Q8_0), (IQ3_S, MXFP4)] {
+        let cases = mixed_formats(gate, up);
+        suite
+            .on_device(&format!("gate_in_{gate}_and_up_in_{up}"), move |b| check_all(&cases, b))
+            .on_every_card()
+            .counting(Counters::all_fused);
+    }
+    let each_format = |backend: &_| {
+        let routed = fused_experts(Q4_0).into_iter().take(2);
+        let dense = formats_of_every_host().map(|format| fused_swiglu(format)[0]);
+        check_all(&dense.chain(routed).collect::<Vec<_>>(), backend)
+    };
     suite
         .on_device("each_host_names_the_same_ops", each_format)
         .on_every_host()
         .counting(Counters::all_fused);
     for &format in FORMATS {
-        let check =
-            move |backend: &_| many_tiles(format).iter().try_for_each(|case| case.check(backend));
+        let check = move |backend: &_| check_all(&many_tiles(format), backend);
         suite.on_device(&format!("{format}::many_tiles"), check).large();
     }
+}
+
+fn check_all(cases: &[Product], backend: &Backend) -> Result<()> {
+    cases.iter().try_for_each(|case| case.check(backend))
 }
 
 fn sized(format: Format, sizes: &[(usize, usize, usize)]) -> Vec<Product> {
@@ -106,7 +117,10 @@ fn every_tile_width(format: Format) -> Vec<Product> {
 
 /// More tiles than a real card has processors.
 fn many_tiles(format: Format) -> Vec<Product> {
-    sized(format, &[(600, 40_001, 2), (264, 20_001, 21), (264, 2_501, 700)])
+    let dense = sized(format, &[(600, 40_001, 2), (264, 20_001, 21), (264, 2_501, 700)]);
+    let experts = Some(Experts::new(61, 6, Routing::Skewed));
+    let routed = sized(format, &[(600, 2_001, 2), (264, 701, 300)]);
+    dense.into_iter().chain(routed.into_iter().map(|case| Product { experts, ..case })).collect()
 }
 
 fn strided_views(format: Format) -> Vec<Product> {
@@ -141,4 +155,49 @@ fn fused_add(format: Format) -> Vec<Product> {
             Product { addend: Some(Addend::Residual), gate: Some(format), ..case },
         ]
     })
+}
+
+fn fused_scale_and_bias(format: Format) -> Vec<Product> {
+    few_and_many(format, |case| {
+        let lane = Product { scaled: true, biased: true, planes: [2, 1], ..case };
+        [
+            Product { addend: Some(Addend::Residual), ..lane },
+            Product { gate: Some(format), up_first: true, ..lane },
+        ]
+    })
+}
+
+fn experts(format: Format) -> Vec<Product> {
+    let routed = |experts, depth, rows, tokens| Product {
+        experts: Some(experts),
+        ..Product::new(format, depth, rows, tokens)
+    };
+    let own_inputs = |experts| Experts { share_input: false, ..experts };
+    vec![
+        routed(Experts::new(7, 3, Routing::Even), 600, 37, 1),
+        routed(own_inputs(Experts::new(7, 3, Routing::Skipping)), 77, 19, 3),
+        Product { strided: true, ..routed(Experts::new(5, 2, Routing::Repeating), 264, 9, 6) },
+        routed(own_inputs(Experts::new(37, 3, Routing::Even)), 77, 9, 17),
+        routed(Experts::new(5, 2, Routing::Skipping), 264, 67, 41),
+        routed(own_inputs(Experts::new(5, 3, Routing::Repeating)), 77, 9, 45),
+        routed(Experts::new(6, 2, Routing::Skewed), 77, 9, 270),
+    ]
+}
+
+/// `case` with experts, scales and biases.
+fn full_lanes(case: Product) -> Product {
+    let experts = Some(Experts::new(5, 3, Routing::Skipping));
+    Product { experts, scaled: true, biased: true, ..case }
+}
+
+fn fused_experts(format: Format) -> Vec<Product> {
+    let lanes = |case| [full_lanes(case), Product { gate: Some(format), ..full_lanes(case) }];
+    sized(format, &[(264, 37, 1), (77, 9, 4), (77, 37, 43)]).into_iter().flat_map(lanes).collect()
+}
+
+fn mixed_formats(gate: Format, up: Format) -> Vec<Product> {
+    let orders =
+        |case| [false, true].map(|up_first| Product { gate: Some(gate), up_first, ..case });
+    let cases = sized(up, &[(256, 35, 1), (256, 35, 11), (512, 19, 70)]).into_iter();
+    cases.flat_map(|case| [case, full_lanes(case)]).flat_map(orders).collect()
 }

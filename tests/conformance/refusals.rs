@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ggml_rs_client::{Backend, Context, Format};
 
-use crate::FORMATS;
+use crate::formats_of_every_host;
 use crate::harness::constant::{self, expect_all};
 use crate::harness::{Scene, Suite};
 
@@ -20,7 +20,7 @@ fn judge_ops(backend: &Backend) -> Result<()> {
     let context = Context::new(device.host());
     let matrix = |format| context.tensor(format, &[256, 512]);
     let (floats, integers) = (matrix(Format::F32), matrix(Format::I32));
-    for &format in FORMATS {
+    for format in formats_of_every_host() {
         ensure!(device.supports(matrix(format).mul_mat(floats)), "{format} weights were refused");
     }
     ensure!(device.supports(floats.top_k(256)) && device.supports(floats.swiglu(floats)));

@@ -8,20 +8,34 @@ use crate::harness::{Card, Counters, Llama, Suite, succeed};
 
 /// The formats in which a KV cache is usually kept.
 const CACHE_FORMATS: &str = "(f32|f16|bf16|q8_0|q4_0)";
-/// ggml's number for this variant of GLU.
-const SWIGLU: u32 = 2;
+/// The ops of upstream's fusion graphs, but for MUL, which also applies the router's weights.
+/// Their only SWIGLU_OAI case is too large for the simulator.
+const FUSED_OPS: [&str; 9] = [
+    "MUL_MAT",
+    "MUL_MAT_ID",
+    "ADD",
+    "ADD_ID",
+    "REPEAT",
+    "GET_ROWS",
+    "SWIGLU",
+    "SWIGLU_CLAMP",
+    "GEGLU",
+];
 
 pub fn register(suite: &mut Suite) {
     let weights = FORMATS.iter().map(|format| format.name()).collect::<Vec<_>>().join("|");
     let cache = CACHE_FORMATS;
     let subsets = [
-        ("MUL_MAT", format!("^type_a=({weights}),type_b=f32,m=16,n=\\d+,k=(4|256),")),
+        ("MUL_MAT_FUSION", r"^type=\w+,glu_op=\d+,m=\d{1,2},n=(31|32|64),".into()),
         (
-            "MUL_MAT_FUSION",
-            format!(
-                "^type=({weights}),glu_op={SWIGLU},m=\\d,n=32,.*use_id=0,.*with_bias=0,with_gate=1,with_lane_scale=0"
-            ),
+            "MUL_MAT_ID",
+            format!(r"^type_a=({weights}),.*,m=(8|16|32|33|64|65),n=\d{{1,2}},k=\d{{1,3}},"),
         ),
+        ("MUL_MAT_ID_FUSION", ",m=32,".into()),
+        ("MUL_MAT", format!("^type_a=({weights}),type_b=f32,m=16,n=\\d+,k=(4|256),")),
+        ("MUL_MAT_PREC_SRC1_BF16", ".".into()),
+        ("MUL_MAT_PREC_SRC1_BF16_SRC0", ".".into()),
+        ("MUL_MAT_PREC_SRC1_F32", ".".into()),
         ("TOP_K", r"ne=\[(\d{1,4}|16395|33024|131083),[12],".into()),
         ("SWIGLU", ".".into()),
         ("SET_ROWS", format!("^type_src=f32,type_dst={cache},")),
@@ -32,6 +46,8 @@ pub fn register(suite: &mut Suite) {
         ),
         ("ADD", r"^type=f(16|32),ne=\[10,5,".into()),
         ("MUL", r"^type=f(16|32),ne=\[10,5,".into()),
+        ("ADD_ID", ".".into()),
+        ("REPEAT", ".".into()),
         ("SCALE", "^type=f32,".into()),
         ("ROPE", r"^type=f(16|32),ne_a=\[(128,32|80,32|64,8),2,1\],n_dims=\d+,mode=[02],".into()),
     ];
@@ -55,10 +71,10 @@ fn run_subset(op: &str, parameters: &str) -> Result<()> {
     let counters = Counters::read(&printed)?;
     ensure!(counters.total("ours") > 0, "{passed} cases passed, but {counters:?}");
     if op == "MUL_MAT_FUSION" {
-        ensure!(
-            counters.of("fused", "SWIGLU") == passed,
-            "{passed} cases passed, but {counters:?}"
-        );
+        let is_fused = |op: &&str| {
+            counters.of("ours", op) > 0 && counters.of("fused", op) == counters.of("ours", op)
+        };
+        ensure!(FUSED_OPS.iter().all(is_fused), "{passed} cases passed, but {counters:?}");
     }
     Ok(())
 }

@@ -124,8 +124,9 @@ impl Runner {
         })?;
 
         let others = self.reserve_scratch(program::scratch_bytes(&units))?;
+        let wants_replay = self.card.settings.replay && program::gains_from_replay(&units);
         let steps = program::steps(units, self.scratch.as_ref().map_or(0, |s| s.address()));
-        let records = self.card.settings.replay && program::can_record(&steps, graph);
+        let records = wants_replay && program::can_record(&steps, graph);
         let mode = if records { Mode::Rehearse } else { Mode::Direct };
         Ok((Program { steps, mode, counters }, others))
     }

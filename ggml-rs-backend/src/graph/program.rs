@@ -44,6 +44,11 @@ pub fn scratch_bytes(units: &[Unit]) -> u64 {
     units.iter().map(bytes).max().unwrap_or(0)
 }
 
+/// Whether the host's launches could hold the device up.
+pub fn gains_from_replay(units: &[Unit]) -> bool {
+    !units.iter().any(|unit| matches!(unit, Unit::Ours(_, plan) if plan.hides_launches()))
+}
+
 /// Lowers `units` for the scratch memory at `scratch`.
 pub fn steps(units: Vec<Unit>, scratch: u64) -> Vec<Step> {
     let mut steps = Vec::new();

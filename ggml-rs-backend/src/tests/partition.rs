@@ -58,7 +58,7 @@ fn the_glu_and_add_of_delegated_products_stay_with_stock() {
 fn routing_and_weighting_reach_stock_whole() {
     let b = Builder::new();
     for tokens in [1, 512] {
-        let router = b.tensor(Format::F32, [WIDTH, EXPERTS, 1]);
+        let router = b.tensor(Format::Q8_0, [WIDTH, EXPERTS, 1]);
         let odds = b.soft_max(b.mul_mat(router, b.tokens(tokens)));
         let routes = b.argsort_top_k(odds, 2);
         let weights = b.pick(odds, routes);

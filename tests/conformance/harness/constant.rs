@@ -32,6 +32,12 @@ pub fn encode(host: &Host, format: Format, value: f32, count: usize) -> Result<V
     Ok(block.repeat(count / format.block_elements() as usize))
 }
 
+/// `runs` runs of `length` weights: first ones, then twos, and so on.
+pub fn counting(host: &Host, format: Format, runs: usize, length: usize) -> Result<Vec<u8>> {
+    let runs = (1..=runs).map(|value| encode(host, format, value as f32, length));
+    Ok(runs.collect::<Result<Vec<_>>>()?.concat())
+}
+
 /// Weights that all equal `value`.
 pub fn weights<'c>(
     scene: &Scene<'c>,
@@ -48,6 +54,13 @@ pub fn weights<'c>(
 pub fn input<'c>(scene: &Scene<'c>, shape: &[usize], value: f32) -> Result<Tensor<'c>> {
     let tensor = scene.input(shape)?;
     fill(tensor, value);
+    Ok(tensor)
+}
+
+/// An I32 tensor that holds `values`.
+pub fn indices<'c>(scene: &Scene<'c>, shape: &[usize], values: &[i32]) -> Result<Tensor<'c>> {
+    let tensor = scene.place(scene.context.tensor(Format::I32, shape))?;
+    tensor.set(values);
     Ok(tensor)
 }
 

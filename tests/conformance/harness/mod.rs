@@ -2,7 +2,10 @@
 
 pub mod constant;
 mod counters;
+mod lane;
+mod operand;
 pub mod product;
+pub mod routes;
 mod scene;
 mod setup;
 mod suite;

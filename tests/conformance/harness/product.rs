@@ -1,10 +1,13 @@
 //! A product of random data, compared in full with the f64 reference.
 
 use anyhow::{Context, Result};
-use ggml_rs_client::reference::{Accuracy, Expected};
-use ggml_rs_client::{Backend, Format, Graph, Precision, Tensor, random};
+use ggml_rs_client::reference::Accuracy;
+use ggml_rs_client::{Backend, Format, Graph, Precision, Tensor};
 
 use super::Scene;
+use super::lane::{Lane, LaneValues};
+use super::operand::{Operand, Role};
+use super::routes::{Experts, Routes};
 
 /// What is added to a product's result.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +32,14 @@ pub struct Product {
     pub strided: bool,
     /// The format of gate weights, for a SWIGLU of two products.
     pub gate: Option<Format>,
+    /// Whether the graph computes up before gate.
+    pub up_first: bool,
+    /// Whether each product is multiplied by a scale for each plane of weights.
+    pub scaled: bool,
+    /// Whether a bias for each plane of weights is then added.
+    pub biased: bool,
+    /// Makes the products MUL_MAT_ID, in place of `planes` and `repeats`.
+    pub experts: Option<Experts>,
     pub addend: Option<Addend>,
     pub precision: Option<Precision>,
 }
@@ -45,6 +56,10 @@ impl Product {
             repeats: [1, 1],
             strided: false,
             gate: None,
+            up_first: false,
+            scaled: false,
+            biased: false,
+            experts: None,
             addend: None,
             precision: None,
         }
@@ -60,57 +75,60 @@ impl Product {
     }
 
     fn build_nodes<'c>(self, scene: &Scene<'c>) -> Result<Built<'c>> {
-        let [a, b] = self.planes;
-        let [c, d] = self.input_planes();
-        let weights = |format| {
-            Operand::new(scene, format, [self.depth, self.rows, a, b], Role::Weights, self.strided)
-        };
-        let input = Operand::new(
-            scene,
-            Format::F32,
-            [self.depth, self.tokens, c, d],
-            Role::Activations,
-            self.strided,
-        )?;
-        let multiply = |weights: &Operand<'c>| {
-            let product = scene.place(weights.tensor.mul_mat(input.tensor))?;
-            self.precision.map_or(Ok(product), |precision| product.with_precision(precision))
+        let floats =
+            |shape, strided| Operand::new(scene, Format::F32, shape, Role::Activations, strided);
+        let input = floats(self.input_shape(), self.strided)?;
+        let routes = self.experts.map(|experts| Routes::new(scene, experts, self.tokens));
+        let routes = routes.transpose()?;
+        let lane = |format| {
+            Lane::new(scene, &Self { format, ..self }, input.tensor, routes.as_ref().map(|r| r.ids))
         };
 
-        let up = weights(self.format)?;
-        let mut output = multiply(&up)?;
-        let gate = self.gate.map(weights).transpose()?;
+        let (up, gate) = (lane(self.format)?, self.gate.map(lane).transpose()?);
+        let mut output = up.result;
         if let Some(gate) = &gate {
-            output = scene.place(multiply(gate)?.swiglu(output))?;
+            output = scene.place(gate.result.swiglu(output))?;
         }
+        let [c, d] = self.input_planes();
         let addend = self.addend.map(|addend| match addend {
             Addend::Bias => {
                 Operand::new(scene, Format::F32, [self.rows, 1, 1, 1], Role::Weights, false)
             }
-            Addend::Residual => Operand::new(
-                scene,
-                Format::F32,
-                [self.rows, self.tokens, c, d],
-                Role::Activations,
-                false,
-            ),
+            Addend::Residual => floats([self.rows, self.tokens, c, d], false),
         });
         let addend = addend.transpose()?;
         if let Some(addend) = &addend {
             output = scene.place(output.plus(addend.tensor))?;
         }
-        Ok(Built { case: self, graph: scene.graph(output)?, up, gate, input, addend, output })
+        let graph = scene.graph_after(self.up_first.then_some(up.result), output)?;
+        Ok(Built { case: self, graph, up, gate, input, routes, addend, output })
+    }
+
+    /// The third and fourth dimensions of the weights.
+    pub(super) fn weight_planes(&self) -> [usize; 2] {
+        self.experts.map_or(self.planes, |experts| [experts.count, 1])
     }
 
     fn input_planes(&self) -> [usize; 2] {
         [0, 1].map(|axis| self.planes[axis] * self.repeats[axis])
     }
 
-    /// The plane of weights that serves a plane of activations.
-    fn weight_plane(&self, input_plane: usize) -> usize {
-        let width = self.input_planes()[0];
-        input_plane % width / self.repeats[0]
-            + input_plane / width / self.repeats[1] * self.planes[0]
+    fn input_shape(&self) -> [usize; 4] {
+        let [c, d] = self.input_planes();
+        match self.experts {
+            Some(experts) => [self.depth, experts.inputs(), self.tokens, 1],
+            None => [self.depth, self.tokens, c, d],
+        }
+    }
+
+    /// The plane of weights, if any, and the row of activations that give a row of the result.
+    fn sources(&self, line: usize, ids: &[i32]) -> (Option<usize>, usize) {
+        if let Some(experts) = self.experts {
+            return (ids[line].try_into().ok(), line / (experts.used / experts.inputs()));
+        }
+        let (plane, width) = (line / self.tokens, self.input_planes()[0]);
+        let [i2, i3] = [plane % width / self.repeats[0], plane / width / self.repeats[1]];
+        (Some(i2 + i3 * self.planes[0]), line)
     }
 
     /// The RMS error allowed, by how far the activations may be narrowed.
@@ -131,9 +149,10 @@ impl Product {
 pub struct Built<'c> {
     case: Product,
     graph: Graph<'c>,
-    up: Operand<'c>,
-    gate: Option<Operand<'c>>,
+    up: Lane<'c>,
+    gate: Option<Lane<'c>>,
     input: Operand<'c>,
+    routes: Option<Routes<'c>>,
     addend: Option<Operand<'c>>,
     output: Tensor<'c>,
 }
@@ -146,92 +165,27 @@ impl Built<'_> {
     }
 
     fn compute_and_compare(&self, scene: &Scene, seed: u64) -> Result<()> {
-        let Product { depth, rows, tokens, .. } = self.case;
-        let draw = |operand: &Operand, index| operand.draw(scene, 4 * seed + index);
-        let (up, input) = (draw(&self.up, 0), draw(&self.input, 1));
-        let gate = self.gate.as_ref().map(|gate| draw(gate, 2));
-        let addend = self.addend.as_ref().map(|addend| draw(addend, 3));
+        let Product { depth, rows, .. } = self.case;
+        let mut seeds = 16 * seed..;
+        let mut draw = |operand: &Operand| operand.draw(scene, seeds.next().expect("endless"));
+        let (up, input) = (self.up.draw(&mut draw), draw(&self.input));
+        let gate = self.gate.as_ref().map(|gate| gate.draw(&mut draw));
+        let addend = self.addend.as_ref().map(draw);
+        let ids = self.routes.as_ref().map_or(Vec::new(), |routes| routes.draw(seed));
         self.output.poison();
         scene.compute(&self.graph)?;
 
         let mut accuracy = Accuracy::default();
         for (at, actual) in self.output.get::<f32>().into_iter().enumerate() {
-            let (line, row) = (at / rows, at % rows);
-            let start = (self.case.weight_plane(line / tokens) * rows + row) * depth;
-            let dot = |weights: &[f32]| {
-                Expected::dot(&weights[start..][..depth], &input[line * depth..][..depth])
-            };
-            let product = gate.as_ref().map_or_else(|| dot(&up), |gate| dot(gate).swiglu(dot(&up)));
+            let (plane, line) = self.case.sources(at / rows, &ids);
+            let activations = &input[line * depth..][..depth];
+            let value = |lane: &LaneValues| lane.expected(plane, at % rows, activations);
+            let product = gate.as_ref().map_or_else(|| value(&up), |g| value(g).swiglu(value(&up)));
             accuracy.add(
                 actual,
                 addend.as_ref().map_or(product, |addend| product.plus(addend[at % addend.len()])),
             );
         }
         accuracy.within(self.case.tolerance()).map(drop)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Weights,
-    Activations,
-}
-
-struct Operand<'c> {
-    tensor: Tensor<'c>,
-    storage: Tensor<'c>,
-    format: Format,
-    shape: [usize; 4],
-    role: Role,
-    /// Bytes of poison before each row.
-    gap: usize,
-}
-
-impl<'c> Operand<'c> {
-    fn new(
-        scene: &Scene<'c>,
-        format: Format,
-        shape: [usize; 4],
-        role: Role,
-        strided: bool,
-    ) -> Result<Self> {
-        let gap_elements = if strided { format.block_elements() as usize } else { 0 };
-        let bytes = |elements: usize| format.row_bytes(elements as u64) as usize;
-        let stored = [shape[0] + gap_elements, shape[1], shape[2], shape[3]];
-        let storage = match role {
-            Role::Weights => scene.weights(format, &stored)?,
-            Role::Activations => scene.input(&stored)?,
-        };
-        let gap = bytes(gap_elements);
-        let tensor = if strided {
-            storage.view(&shape, bytes(stored[0]), gap).attach_view()?
-        } else {
-            storage
-        };
-        Ok(Self { tensor, storage, format, shape, role, gap })
-    }
-
-    /// Uploads random contents and returns their values.
-    fn draw(&self, scene: &Scene, seed: u64) -> Vec<f32> {
-        let count = self.shape.iter().product();
-        let bytes = match self.role {
-            Role::Weights => random::weights(scene.host(), self.format, count, seed),
-            Role::Activations => bytemuck::cast_slice(&self.activations(count, seed)).to_vec(),
-        };
-        let gap = vec![0xFF; self.gap];
-        let rows = bytes.chunks(self.format.row_bytes(self.shape[0] as u64) as usize);
-        self.storage.set(&rows.flat_map(|row| [&gap[..], row]).collect::<Vec<_>>().concat());
-        scene.host().to_float(self.format, &bytes)
-    }
-
-    /// Neighbouring tokens differ in size, so that a scale taken from the wrong one shows.
-    fn activations(&self, count: usize, seed: u64) -> Vec<f32> {
-        let mut values = random::values(count, seed, random::normal);
-        for (token, size) in
-            values.chunks_mut(self.shape[0]).zip([1.0, 5.0, 0.2].into_iter().cycle())
-        {
-            token.iter_mut().for_each(|value| *value *= size);
-        }
-        values
     }
 }

@@ -69,7 +69,12 @@ impl<'c> Scene<'c> {
 
     /// The graph of `output`, which the device must accept.
     pub fn graph(&self, output: Tensor<'c>) -> Result<Graph<'c>> {
-        let graph = self.context.graph(&[output]);
+        self.graph_after(None, output)
+    }
+
+    /// The same, but starting with `first`, which is not thereby an output.
+    pub fn graph_after(&self, first: Option<Tensor<'c>>, output: Tensor<'c>) -> Result<Graph<'c>> {
+        let graph = self.context.ordered_graph(first.as_slice(), &[output]);
         ensure!(self.backend.device().supports_all(&graph), "the device refused the op");
         Ok(graph)
     }
