@@ -1,6 +1,6 @@
 //! The shape of a block that sifts or selects.
 
-use super::{GROUP, HEADER};
+use super::{GROUP, HEADER, Problem};
 use crate::{Caps, Geometry, Kernel};
 
 /// Histogram bins for each thread: one 16-byte load.
@@ -23,9 +23,10 @@ pub struct Block {
 }
 
 impl Block {
-    /// Short chunks finish one row soonest. Long ones spend less on sums across the block, which
-    /// counts once other rows are waiting.
-    pub(super) const ITEMS: [u32; 2] = [8, 16];
+    /// Finishes a small row soonest, and streams best.
+    pub(super) const SHORT_CHUNK: u32 = 8;
+    /// Spends less on sums across the block.
+    pub(super) const LONG_CHUNK: u32 = 16;
 
     pub(super) fn new(threads: u32, items: u32, caps: &Caps) -> Self {
         let threads = threads.next_multiple_of(caps.warp_size).min(Self::most_threads(items, caps));
@@ -35,19 +36,29 @@ impl Block {
     }
 
     /// A block that holds `keys` in one tile, or else the largest.
-    pub(super) fn holding(keys: u32, many_rows: bool, caps: &Caps) -> Self {
-        let [short, long] = Self::ITEMS;
-        let most_threads = if many_rows { caps.warp_size } else { Self::most_threads(short, caps) };
-        let items = if keys <= most_threads * short { short } else { long };
+    pub(super) fn holding(keys: u32, items: u32, caps: &Caps) -> Self {
         Self::new(keys.div_ceil(items), items, caps)
     }
 
+    /// The block that selects from a row with no sifting.
+    pub(super) fn for_row(problem: &Problem, caps: &Caps) -> Self {
+        let short = Self::holding(problem.places, Self::SHORT_CHUNK, caps);
+        let most_threads = if problem.fills(caps) { caps.warp_size } else { 512 };
+        // A lone row of several tiles waits for each load, and more threads hide that better.
+        let waits_for_loads = problem.places > MAX_TILE && !problem.fills(caps);
+        if short.threads <= most_threads || waits_for_loads {
+            short
+        } else {
+            Self::holding(problem.places, Self::LONG_CHUNK, caps)
+        }
+    }
+
     /// One warp adds up the warps' sums, a lane for each.
-    pub(super) fn most_threads(items: u32, caps: &Caps) -> u32 {
+    fn most_threads(items: u32, caps: &Caps) -> u32 {
         (MAX_TILE / items).min(caps.max_threads).min(caps.warp_size * caps.warp_size)
     }
 
-    pub(super) fn instance(function: &'static str, items: u32) -> Kernel {
+    pub(super) fn kernel(function: &'static str, items: u32) -> Kernel {
         let max_threads = MAX_TILE / items;
         let kernel = Kernel::new(HEADER, function, max_threads).with(items).with(BINS).with(GROUP);
         Kernel { resident_blocks: RESIDENT_THREADS / max_threads, ..kernel }

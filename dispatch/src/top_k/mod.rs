@@ -3,8 +3,8 @@
 //! | Rows | Kernels |
 //! |---|---|
 //! | No longer than a warp | [`Short`]: several rows to a warp |
-//! | Up to one block's registers, or with k near their length | [`Select`]: a block to a row |
-//! | Longer | [`Sift`] reads the row once, then [`Select`] chooses among what it kept |
+//! | Up to one block's registers, or with k near their length | A [`Block`] selects from each row |
+//! | Longer | [`Sift`] reads the row once, and a block selects from what it kept |
 
 mod block;
 mod sift;
@@ -16,12 +16,11 @@ use std::fmt;
 pub use block::Block;
 pub use sift::Sift;
 
-use crate::{Caps, Evidence, Format, Geometry, Kernel, Refusal, TopK};
+use crate::{Architecture, Caps, Evidence, Format, Geometry, Kernel, Refusal, TopK};
 
 const HEADER: &str = "ops/top_k.h";
 
-/// Values in a 32-byte sector, the least that memory delivers. Kernels read rows from such a
-/// boundary, and sample them in such groups.
+/// Values in a 32-byte sector. Kernels read a row in such groups, from the one in which it starts.
 const GROUP: u32 = 8;
 
 /// The most rows in a launch, which keeps the index of a thread in the grid within 32 bits.
@@ -38,12 +37,13 @@ pub struct TopKPlan {
     pub evidence: Evidence,
 }
 
-/// The kernel that writes the result.
+/// How the rows are given to blocks.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub enum Method {
     Short(Short),
-    Select(Select),
+    Select(Block),
+    Sift(Sift),
 }
 
 /// Ranks each value of a row against all the others.
@@ -51,15 +51,6 @@ pub enum Method {
 pub struct Short {
     /// Lanes given to a row, a power of two.
     pub lanes: u32,
-}
-
-/// An exact radix select by one block for each row.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Select {
-    /// The block's shape.
-    pub block: Block,
-    /// The kernel that runs first to shorten the rows.
-    pub sift: Option<Sift>,
 }
 
 /// The sizes that decide a plan.
@@ -105,42 +96,44 @@ pub(crate) fn plan(op: &TopK, caps: &Caps) -> Result<TopKPlan, Refusal> {
     let mut batch_rows = problem.rows.min(MAX_BATCH_ROWS);
     let method = if problem.columns <= caps.warp_size {
         Method::Short(Short { lanes: problem.columns.next_power_of_two() })
+    } else if let Some(sift) = Sift::plan(&problem, caps) {
+        batch_rows = sift.batch_rows(batch_rows);
+        Method::Sift(sift)
     } else {
-        let sift = Sift::plan(&problem, caps);
-        if let Some(sift) = &sift {
-            batch_rows = sift.batch_rows(batch_rows);
-        }
-        let keys = sift.as_ref().map_or(problem.places, |sift| sift.likely_candidates);
-        Method::Select(Select { block: Block::holding(keys, problem.fills(caps), caps), sift })
+        Method::Select(Block::for_row(&problem, caps))
     };
-    Ok(TopKPlan { method, batch_rows, evidence: Evidence::Guessed })
+    let is_timed = caps.architecture == Architecture::Cuda(90);
+    let evidence = if is_timed { Evidence::Measured } else { Evidence::Guessed };
+    Ok(TopKPlan { method, batch_rows, evidence })
 }
 
 pub(crate) fn kernels() -> Vec<Kernel> {
-    let per_chunk = |items| {
-        [Sift::instance(items), Select::instance(items, false), Select::instance(items, true)]
-    };
-    Block::ITEMS.into_iter().flat_map(per_chunk).chain([Short::instance()]).collect()
+    let selects = [Block::SHORT_CHUNK, Block::LONG_CHUNK].map(|items| select_kernel(items, false));
+    [Short::kernel()].into_iter().chain(selects).chain(Sift::kernels()).collect()
+}
+
+/// The exact radix select, from a row or from its sifted candidates.
+fn select_kernel(items: u32, sifted: bool) -> Kernel {
+    Block::kernel("top_k_select", items).with(sifted)
 }
 
 impl TopKPlan {
     /// Bytes of device memory that the kernels need while they run.
     pub fn scratch_bytes(&self) -> u64 {
         match &self.method {
-            Method::Select(Select { sift: Some(sift), .. }) => self.batch_rows * sift.row_bytes(),
-            _ => 0,
+            Method::Sift(sift) => self.batch_rows * sift.row_bytes(),
+            Method::Short(_) | Method::Select(_) => 0,
         }
     }
 
-    /// The kernels of a full batch, in order.
-    pub fn launches(&self) -> Vec<(Kernel, Geometry)> {
-        let rows = self.batch_rows;
+    /// The launches for a batch of `rows`, in order.
+    pub fn launches(&self, rows: u64) -> Vec<(Kernel, Geometry)> {
         match &self.method {
-            Method::Short(short) => vec![(short.kernel(), short.geometry(rows))],
-            Method::Select(select) => {
-                let sift = select.sift.iter().map(|sift| (sift.kernel(), sift.geometry(rows)));
-                sift.chain([(select.kernel(), select.geometry(rows))]).collect()
+            Method::Short(short) => vec![(Short::kernel(), short.geometry(rows))],
+            Method::Select(block) => {
+                vec![(select_kernel(block.items, false), block.geometry(rows))]
             }
+            Method::Sift(sift) => sift.launches(rows),
         }
     }
 }
@@ -148,41 +141,19 @@ impl TopKPlan {
 impl Short {
     const THREADS: u32 = 256;
 
-    fn instance() -> Kernel {
+    fn kernel() -> Kernel {
         Kernel::new(HEADER, "top_k_short", Self::THREADS)
     }
 
-    /// The kernel to launch.
-    pub fn kernel(&self) -> Kernel {
-        Self::instance()
-    }
-
-    /// The launch for a batch of `rows`.
-    pub fn geometry(&self, rows: u64) -> Geometry {
+    fn geometry(&self, rows: u64) -> Geometry {
         let blocks = (rows as u32 * self.lanes).div_ceil(Self::THREADS);
         Geometry { blocks, threads: Self::THREADS, shared_bytes: 0 }
     }
 }
 
-impl Select {
-    fn instance(items: u32, sifted: bool) -> Kernel {
-        Block::instance("top_k_select", items).with(sifted)
-    }
-
-    /// The kernel to launch.
-    pub fn kernel(&self) -> Kernel {
-        Self::instance(self.block.items, self.sift.is_some())
-    }
-
-    /// The launch for a batch of `rows`.
-    pub fn geometry(&self, rows: u64) -> Geometry {
-        self.block.geometry(rows)
-    }
-}
-
 impl fmt::Display for TopKPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (kernel, geometry) in self.launches() {
+        for (kernel, geometry) in self.launches(self.batch_rows) {
             write!(f, "{kernel} ({geometry}), ")?;
         }
         self.evidence.fmt(f)

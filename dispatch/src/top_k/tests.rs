@@ -12,8 +12,8 @@ fn op(columns: u64, rows: u64, k: u64) -> TopK {
 
 fn sift(columns: u64, rows: u64, k: u64) -> Option<Sift> {
     match plan(&op(columns, rows, k), &Caps::H100).unwrap().method {
-        Method::Select(select) => select.sift,
-        Method::Short(_) => None,
+        Method::Sift(sift) => Some(sift),
+        Method::Short(_) | Method::Select(_) => None,
     }
 }
 
@@ -41,7 +41,7 @@ fn every_launch_is_in_the_catalogue_and_fits_the_card() {
     let mut unused = catalogue.clone();
     for_all_plans(|_, plan, caps| {
         assert!(plan.scratch_bytes() <= SCRATCH_LIMIT, "{plan}");
-        for (kernel, geometry) in plan.launches() {
+        for (kernel, geometry) in plan.launches(plan.batch_rows) {
             assert!(catalogue.contains(&kernel), "{plan}");
             unused.retain(|other| *other != kernel);
             assert!(geometry.threads <= kernel.max_threads.min(caps.max_threads), "{plan}");
@@ -57,13 +57,14 @@ fn every_launch_is_in_the_catalogue_and_fits_the_card() {
 #[test]
 fn sifting_meets_what_the_kernels_assume() {
     for_all_plans(|op, plan, caps| {
-        let Method::Select(Select { block, sift: Some(sift) }) = &plan.method else { return };
+        let Method::Sift(sift) = &plan.method else { return };
         let slice = u64::from(sift.slice_tiles) * u64::from(sift.block.tile());
         let places = Problem::of(op).unwrap().places;
         assert_eq!(u64::from(places).div_ceil(slice), sift.slices.into(), "{sift:?}");
         assert!(sift.slices <= caps.warp_size, "{sift:?}");
         assert!(sift.sample_rank <= sift.block.tile(), "{sift:?}");
-        assert!(sift.capacity.is_multiple_of(block.items), "{sift:?}");
+        assert!(sift.select.is_some() || sift.slices == 1, "{sift:?}");
+        assert!(sift.capacity.is_multiple_of(sift.select.unwrap_or(sift.block).items), "{sift:?}");
     });
 }
 

@@ -2,7 +2,7 @@
 //
 //   top_k_short    rows that fit a warp
 //   top_k_select   any row, by one block
-//   top_k_sift     runs first on long rows, and leaves top_k_select a few candidates to read
+//   top_k_sift     long rows: keeps a few candidates, and selects or leaves that to top_k_select
 #pragma once
 
 #include "ops/top_k_select.h"

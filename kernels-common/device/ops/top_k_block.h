@@ -22,10 +22,10 @@ struct Sums {
     u32 total;
 };
 
-// The keys from `low` to `low + span`.
+// The `size` keys just above `floor`.
 struct KeyRange {
-    u32 low;
-    u32 span;
+    u32 floor;
+    u32 size;
 };
 
 DEVICE int highest_bit(u32 bits) {
@@ -84,18 +84,27 @@ class Block {
         own_bins() = {};
         KeyRange range = range_of_cut(list, rank);
         const int digit_bits = highest_bit(Bins * thread_count());
-        while (range.span > 0) {
-            const int shift = greater(highest_bit(range.span) + 1 - digit_bits, 0);
+        while (true) {
+            const int shift = greater(highest_bit(range.size - 1) + 1 - digit_bits, 0);
             count_keys(list, range, shift);
-            const Crossing crossing = find_bin(rank);
+            const OwnBins counts = own_bins();
+            own_bins() = {};
+            const Sums counted = sums(sum_of(counts));
+            if (counted.total < rank) {
+                return {range.floor, rank - counted.total};
+            }
+
+            const Crossing crossing = find_bin(counts, counted.total - counted.before, rank);
             const u32 skipped = crossing.bin << shift;
-            range = {range.low + skipped, lesser(range.span - skipped, (1u << shift) - 1)};
+            range = {range.floor + skipped, lesser(range.size - skipped, 1u << shift)};
             rank = crossing.rank;
             if (crossing.count - rank <= slack) {
-                return {range.low - 1, 0};
+                return {range.floor, 0};
+            }
+            if (shift == 0) {
+                return {range.floor + 1, rank};
             }
         }
-        return {range.low, rank};
     }
 
     // Gathers a few words from each thread, so that neighbouring lanes write neighbouring slots.
@@ -158,7 +167,8 @@ class Block {
         return lane_index() < warp_count() ? mail[lane_index()] : T{};
     }
 
-    // A range that holds the key of `rank` and all above it.
+    // A range up to the best key. The key of `rank` is in it or is its floor, so a list that is
+    // mostly -inf is settled by the first pass.
     template <typename List>
     DEVICE KeyRange range_of_cut(List& list, u32 rank) {
         // Negating reverses the order of keys but leaves NO_KEY last, so a maximum finds the least.
@@ -187,25 +197,26 @@ class Block {
         sweep(list, false, [&] {
 #pragma unroll
             for (const u32 key : list.keys) {
-                const u32 offset = key - range.low;
-                atomic_add(work_area() + (offset <= range.span ? offset >> shift : spare), 1);
+                const u32 offset = key - range.floor - 1;
+                atomic_add(work_area() + (offset < range.size ? offset >> shift : spare), 1);
             }
         });
         block_barrier();
     }
 
-    // Finds the bin of the key of `rank`, counting from the top, and empties the histogram.
-    DEVICE Crossing find_bin(u32 rank) {
-        const OwnBins counts = own_bins();
-        own_bins() = {};
-        u32 own = 0;
+    DEVICE static u32 sum_of(const OwnBins& counts) {
+        u32 sum = 0;
 #pragma unroll
         for (const u32 count : counts.at) {
-            own += count;
+            sum += count;
         }
-        const Sums keys = sums(own);
-        u32 above = keys.total - keys.before - own;
-        if (above < rank && rank <= above + own) {
+        return sum;
+    }
+
+    // The bin of the key of `rank`. `from_own` keys are in this thread's bins or above.
+    DEVICE Crossing find_bin(const OwnBins& counts, u32 from_own, u32 rank) {
+        u32 above = from_own - sum_of(counts);
+        if (above < rank && rank <= from_own) {
 #pragma unroll
             for (int i = Bins - 1; i >= 0; --i) {
                 if (above < rank) {

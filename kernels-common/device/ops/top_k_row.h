@@ -6,6 +6,9 @@
 // Below the key of every value. It fills the places that lie outside a row.
 constexpr u32 NO_KEY = 0;
 
+// The bits of the value whose key is 1.
+constexpr u32 LEAST_VALUE = 0xffffffff;
+
 // The middle of the range, plus or minus the magnitude:
 //
 //   1 ... -NaN ... -inf ... 0x80000000 (-0 and +0) ... +inf ... +NaN ... 0xffffffff
@@ -58,33 +61,29 @@ struct Row {
         origin = global<const u32>(address - begin * sizeof(u32));
     }
 
-    // `Count` places inside the row, from the start of a group.
+    // The values at `Count` places from the start of a group. Outside the row they are LEAST_VALUE.
     template <int Count>
-    DEVICE void load_inside(u32 place, u32* keys) const {
-        load_words<Count>(origin + place, keys);
+    DEVICE void load(u32 place, u32 (&values)[Count]) const {
+        if (place >= begin && place + Count <= end) {
+            load_words<Count>(origin + place, values);
+            return;
+        }
 #pragma unroll
         for (int i = 0; i < Count; ++i) {
-            keys[i] = key_of(keys[i]);
+            values[i] = LEAST_VALUE;
+        }
+        if (place < end) {
+            const u32* source = origin + place;
+#pragma unroll
+            for (int i = 0; i < Count; ++i) {
+                if (holds(place + i)) {
+                    values[i] = source[i];
+                }
+            }
         }
     }
 
-    // Any `Count` places from the start of a group.
-    template <int Count>
-    DEVICE void load(u32 place, u32 (&keys)[Count]) const {
-        if (place >= begin && place + Count <= end) {
-            load_inside<Count>(place, keys);
-        } else if (place >= end) {
-#pragma unroll
-            for (u32& key : keys) {
-                key = NO_KEY;
-            }
-        } else {
-#pragma unroll
-            for (int i = 0; i < Count; ++i) {
-                const u32 nearest = lesser(greater(place + i, begin), end - 1);
-                const u32 key = key_of(origin[nearest]);
-                keys[i] = nearest == place + i ? key : NO_KEY;
-            }
-        }
+    DEVICE bool holds(u32 place) const {
+        return place - begin < end - begin;
     }
 };

@@ -16,6 +16,16 @@ struct RowList {
     DEVICE void load(u32 chunk) {
         place = chunk * Items;
         row.load(place, keys);
+#pragma unroll
+        for (u32& key : keys) {
+            key = key_of(key);
+        }
+        if (place < row.begin || place + Items > row.end) {
+#pragma unroll
+            for (int i = 0; i < Items; ++i) {
+                keys[i] = row.holds(place + i) ? keys[i] : NO_KEY;
+            }
+        }
     }
 
     DEVICE void get_columns(u32 (&columns)[Items]) const {
@@ -121,18 +131,22 @@ DEVICE void write_best(List& list, u32 k, u32* output) {
 }
 
 template <int Items, int Bins, int Group, bool Sifted>
-DEVICE void top_k_select(const TopKSelectArgs& args) {
-    admit_next_kernel();
-    u32* output = output_row(args.rows, block_index());
-    await_inputs();
-
+DEVICE void select_row(const TopKRows& rows, const TopKLists& lists) {
+    u32* output = output_row(rows, block_index());
     if constexpr (Sifted) {
-        CandidateList<Items> candidates(args.lists, block_index());
-        if (candidates.holds_best(args.rows.k)) {
-            write_best<Items, Bins>(candidates, args.rows.k, output);
+        CandidateList<Items> candidates(lists, block_index());
+        if (candidates.holds_best(rows.k)) {
+            write_best<Items, Bins>(candidates, rows.k, output);
             return;
         }
     }
-    RowList<Items, Group> row(Row<Group>(args.rows, block_index()));
-    write_best<Items, Bins>(row, args.rows.k, output);
+    RowList<Items, Group> row(Row<Group>(rows, block_index()));
+    write_best<Items, Bins>(row, rows.k, output);
+}
+
+template <int Items, int Bins, int Group, bool Sifted>
+DEVICE void top_k_select(const TopKArgs& args) {
+    admit_next_kernel();
+    await_inputs();
+    select_row<Items, Bins, Group, Sifted>(args.rows, args.lists);
 }

@@ -3,11 +3,11 @@
 
 #include "ops/top_k_row.h"
 
-DEVICE void top_k_short(const TopKShortArgs& args) {
+DEVICE void top_k_short(const TopKArgs& args) {
     admit_next_kernel();
     const TopKRows& rows = args.rows;
-    const u32 row = (block_index() * thread_count() + thread_index()) >> args.lane_bits;
-    const u32 column = lane_index() & ((1u << args.lane_bits) - 1);
+    const u32 row = (block_index() * thread_count() + thread_index()) >> rows.lane_bits;
+    const u32 column = lane_index() & ((1u << rows.lane_bits) - 1);
     const u32 first_lane = lane_index() - column;
     const bool present = row < rows.count && column < rows.columns;
     const u32* values = global<const u32>(input_row(rows, row));
@@ -17,6 +17,7 @@ DEVICE void top_k_short(const TopKShortArgs& args) {
     u32 rank = 0;
     for (u32 other = 0; other < rows.columns; ++other) {
         const u32 rival = shuffle(key, first_lane + other);
+        // An equal value wins from a lower column.
         rank += rival > key - (other < column);
     }
 

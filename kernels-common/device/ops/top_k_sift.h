@@ -2,35 +2,43 @@
 //
 // Each block takes one slice of a row. All blocks of a row draw the same sample, so they reach the
 // same bar without talking, and what they keep is the row's best so many. If that is fewer than k
-// or more than their lists hold, top_k_select sees it in the counts and reads the row itself.
+// or more than their lists hold, select_row() sees it in the counts and reads the row itself.
 #pragma once
 
-#include "ops/top_k_block.h"
+#include "ops/top_k_select.h"
 
-// A list of one tile: a group of neighbours from each of many equal stretches of the row.
-template <int Items, int Group>
+// A list of one tile: a run of neighbours from each of many equal stretches of the row.
+template <int Items, int Run>
 struct Sample {
     u32 keys[Items];
     u32 chunks = thread_count();
-    // The place after this thread's last group.
+    // The place after this thread's last value.
     u32 end;
 
+    template <int Group>
     DEVICE Sample(const Row<Group>& row, u32 stretch) {
-        // The row's first and last groups may be partial, and are left out.
-        const u32 whole_groups = row.end / Group - 1;
+        // The row's first and last runs may be partial, and are left out.
+        const u32 whole_runs = row.end / Run - 1;
 #pragma unroll
-        for (int g = 0; g < Items / Group; ++g) {
+        for (int i = 0; i < Items; i += Group) {
+            const u32 item = thread_index() * Items + i;
+            const u32 index = item / Run;
             // The offset in the stretch is a hash, as a fixed one could fall in step with the data.
-            const u32 index = thread_index() * (Items / Group) + g;
             const u32 hash = (index * index + index + 1) * 0x9e3779b9u;
             const u32 fraction = index * stretch + multiply_high(hash, stretch);
-            const u32 place = (1 + multiply_high(fraction, whole_groups)) * Group;
-            row.template load_inside<Group>(place, keys + g * Group);
+            const u32 place = (1 + multiply_high(fraction, whole_runs)) * Run + item % Run;
+            load_words<Group>(row.origin + place, keys + i);
             end = place + Group;
         }
     }
 
-    DEVICE void load(u32) {}
+    // The constructor only starts the loads, so that others can follow without waiting.
+    DEVICE void load(u32) {
+#pragma unroll
+        for (u32& key : keys) {
+            key = key_of(key);
+        }
+    }
 };
 
 // Keys above `key` pass, and so do those equal to it in chunks that start before `ties_end`. That
@@ -39,15 +47,23 @@ struct Bar {
     u32 key;
     u32 ties_end;
 
-    DEVICE u32 key_to_beat(u32 place) const {
-        return key - (place < ties_end);
+    // Which of a chunk's values pass. LEAST_VALUE never does.
+    //
+    // The values above a key are one run of bit patterns, which saves making a key of each: up to
+    // +NaN from a positive bar, and from zero through +NaN and -0 to a negative one.
+    template <int Items>
+    DEVICE u32 passed(u32 place, const u32 (&values)[Items]) const {
+        const u32 to_beat = greater(key - (place < ties_end), 1u);
+        const bool positive = to_beat >= key_of(0);
+        const u32 first = positive ? to_beat - key_of(0) + 1 : 0;
+        const u32 count = positive ? ~to_beat : 0u - to_beat;
+        return mask_of(values, [&](u32 bits) { return bits - first < count; });
     }
 };
 
-template <int Items, int Bins, int Group>
-DEVICE Bar find_bar(Block<Items, Bins>& block, Sample<Items, Group>& sample,
-                    const TopKSiftArgs& args) {
-    const Cut cut = block.find_cut(sample, args.sample_rank, args.sample_slack);
+template <int Items, int Bins, int Run>
+DEVICE Bar find_bar(Block<Items, Bins>& block, Sample<Items, Run>& sample, const TopKSieve& sieve) {
+    const Cut cut = block.find_cut(sample, sieve.sample_rank, sieve.sample_slack);
     if (cut.ties == 0) {
         return {cut.key, 0};
     }
@@ -56,48 +72,14 @@ DEVICE Bar find_bar(Block<Items, Bins>& block, Sample<Items, Group>& sample,
     return {cut.key, block.largest(needed ? sample.end : 0)};
 }
 
+// Adds the values at `place` that `passed` marks to the block's list, unless it overflows. Returns
+// the list's new count.
 template <int Items, int Bins, int Group>
-DEVICE void top_k_sift(const TopKSiftArgs& args) {
-    admit_next_kernel();
-    const TopKLists& lists = args.lists;
-    const Row<Group> row(args.rows, block_index() / lists.slices);
-    const u32 begin = block_index() % lists.slices * args.slice_places;
-    const u32 end = lesser(begin + args.slice_places, row.end);
-    const u32 tile_places = thread_count() * Items;
-    const u32 own_offset = thread_index() * Items;
-    u32* kept_keys = global<u32>(lists.keys) + block_index() * lists.capacity;
-    u32* kept_columns = global<u32>(lists.columns) + block_index() * lists.capacity;
-    const auto request = [&](u32 place) {
-        if (place < end) {
-            prefetch(reinterpret_cast<u64>(row.origin + greater(place, row.begin)));
-        }
-    };
-    await_inputs();
-
-    // Memory stays busy with the slice's first tiles while the block works on the sample.
-    Sample<Items, Group> sample(row, args.sample_stretch);
-    for (u32 ahead = 0; ahead < args.prefetch_places; ahead += tile_places) {
-        request(begin + ahead + own_offset);
-    }
-    Block<Items, Bins> block;
-    const Bar bar = find_bar(block, sample, args);
-
-    u32 count = 0;
-    for (u32 tile = begin; tile < end; tile += tile_places) {
-        const u32 place = tile + own_offset;
-        request(place + args.prefetch_places);
-        u32 keys[Items];
-        row.load(place, keys);
-        const u32 to_beat = bar.key_to_beat(place);
-        const u32 passed = mask_of(keys, [&](u32 key) { return key > to_beat; });
-
-        const u32 own = count_ones(passed);
-        const Sums sums = block.sums(own);
-        const u32 first_slot = count + sums.before;
-        count += sums.total;
-        if (count > lists.capacity) {
-            break;
-        }
+DEVICE u32 keep(Block<Items, Bins>& block, const Row<Group>& row, u32 place, u32 passed,
+                const TopKLists& lists, u32 count) {
+    const u32 own = count_ones(passed);
+    const Sums sums = block.sums(own);
+    if (count + sums.total <= lists.capacity) {
         // Few values pass, so it is cheaper to queue their places and read them again from the
         // cache than to test every register.
         const auto queue_places = [&](u32* queue) {
@@ -106,12 +88,48 @@ DEVICE void top_k_sift(const TopKSiftArgs& args) {
                 *--next = place + highest_bit(left);
             }
         };
+        const u32 first_slot = block_index() * lists.capacity + count + sums.before;
         block.pack(first_slot, own, queue_places, [&](u32 slot, u32 kept_place) {
-            kept_keys[slot] = key_of(row.origin[kept_place]);
-            kept_columns[slot] = kept_place - row.begin;
+            global<u32>(lists.keys)[slot] = key_of(row.origin[kept_place]);
+            global<u32>(lists.columns)[slot] = kept_place - row.begin;
         });
+    }
+    return count + sums.total;
+}
+
+// With `Selects`, a row is one slice and the block goes on to write its result.
+template <int Items, int Bins, int Group, int Run, bool Selects>
+DEVICE void top_k_sift(const TopKArgs& args) {
+    admit_next_kernel();
+    const TopKLists& lists = args.lists;
+    const Row<Group> row(args.rows, block_index() / lists.slices);
+    const u32 begin = block_index() % lists.slices * args.sieve.slice_places;
+    const u32 end = lesser(begin + args.sieve.slice_places, row.end);
+    const u32 tile_places = thread_count() * Items;
+    u32 place = begin + thread_index() * Items;
+    await_inputs();
+
+    // Memory delivers the first tile while the block works on the sample.
+    Sample<Items, Run> sample(row, args.sieve.sample_stretch);
+    u32 values[Items];
+    row.load(place, values);
+    Block<Items, Bins> block;
+    const Bar bar = find_bar(block, sample, args.sieve);
+
+    u32 count = 0;
+    for (u32 tile = begin; tile < end && count <= lists.capacity; tile += tile_places) {
+        const u32 passed = bar.passed(place, values);
+        if (tile + tile_places < end) {
+            row.load(place + tile_places, values);
+        }
+        count = keep(block, row, place, passed, lists, count);
+        place += tile_places;
     }
     if (thread_index() == 0) {
         global<u32>(lists.counts)[block_index()] = count;
+    }
+    if constexpr (Selects) {
+        block_barrier();
+        select_row<Items, Bins, Group, true>(args.rows, lists);
     }
 }

@@ -19,7 +19,9 @@ pub struct TopKRows {
     /// The launch's first row, counting through all planes.
     pub first: u64,
     /// The launch's rows.
-    pub count: u64,
+    pub count: u32,
+    /// In `top_k_short`, a row takes two to this power of lanes.
+    pub lane_bits: u32,
     /// Values in a row.
     pub columns: u32,
     /// Columns to choose from each row.
@@ -42,44 +44,28 @@ pub struct TopKLists {
     pub capacity: u32,
 }
 
-/// Arguments of `top_k_short`.
-#[derive(Clone, Copy, Debug, NoUninit)]
+/// How `top_k_sift` divides and samples a row.
+#[derive(Clone, Copy, Debug, Default, NoUninit)]
 #[repr(C)]
-pub struct TopKShortArgs {
-    /// The rows.
-    pub rows: TopKRows,
-    /// A row takes two to this power of lanes.
-    pub lane_bits: u64,
-}
-
-/// Arguments of `top_k_sift`.
-#[derive(Clone, Copy, Debug, NoUninit)]
-#[repr(C)]
-pub struct TopKSiftArgs {
-    /// The rows.
-    pub rows: TopKRows,
-    /// Where the candidates go.
-    pub lists: TopKLists,
+pub struct TopKSieve {
     /// The length of a slice, in whole tiles.
     pub slice_places: u32,
-    /// How far ahead of its loads a block prefetches, in whole tiles.
-    pub prefetch_places: u32,
-    /// The share of a row that yields one group of the sample, in units of 2^-32.
+    /// The share of a row that yields one run of the sample, in units of 2^-32.
     pub sample_stretch: u32,
     /// How many of the sample's values must pass the bar.
     pub sample_rank: u32,
     /// How many more may.
     pub sample_slack: u32,
-    /// Fills the struct to its alignment.
-    pub unused: u32,
 }
 
-/// Arguments of `top_k_select`.
+/// Arguments of every TOP_K kernel.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
-pub struct TopKSelectArgs {
+pub struct TopKArgs {
     /// The rows.
     pub rows: TopKRows,
-    /// The candidates, if the rows were sifted.
+    /// The candidates, if the rows are sifted.
     pub lists: TopKLists,
+    /// How they are found.
+    pub sieve: TopKSieve,
 }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use common::Gpu;
 use fastrand::Rng;
-use ggml_rs_dispatch::top_k::{Method, Select, Sift, TopKPlan};
+use ggml_rs_dispatch::top_k::{Method, Sift, TopKPlan};
 use ggml_rs_dispatch::{Caps, Format, Op, Plan, Tensor, TopK, catalogue, plan};
 use ggml_rs_kernels_common::lower;
 
@@ -91,7 +91,7 @@ impl Case {
 
     fn sift(&mut self) -> &mut Sift {
         match &mut self.plan.method {
-            Method::Select(Select { sift: Some(sift), .. }) => sift,
+            Method::Sift(sift) => sift,
             other => panic!("{other:?} does not sift"),
         }
     }
@@ -142,11 +142,11 @@ fn every_short_width_and_k() {
 fn every_kernel_at_the_edges_of_its_tiles() {
     let mut symbols = HashSet::new();
     for caps in [Caps::H100, TINY] {
-        for columns in [32, 255, 256, 257, 4099, 8185, 8192, 8193, 16_385, 40_000] {
+        for columns in [32, 255, 256, 257, 4099, 8185, 8192, 8193, 16_385, 50_000] {
             for k in [1, columns / 16, columns - 1, columns] {
                 let mut case = Case::packed(&caps, columns, 12, k, columns);
                 case.check();
-                symbols.extend(case.plan.launches().iter().map(|(kernel, _)| kernel.symbol()));
+                symbols.extend(case.plan.launches(12).iter().map(|(kernel, _)| kernel.symbol()));
             }
         }
     }
