@@ -20,7 +20,7 @@ pub mod top_k;
 pub use caps::{Architecture, Caps};
 pub use format::Format;
 pub use kernel::{Geometry, Kernel, Requirement, catalogue};
-pub use offload::repays_upload;
+pub use offload::OFFLOAD_TOKENS;
 pub use op::*;
 pub use plan::{Evidence, Plan, Refusal, SCRATCH_LIMIT, Standing, plan};
 pub use tensor::Tensor;

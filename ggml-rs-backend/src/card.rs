@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, mem, thread};
 
-use ggml_rs_dispatch::{Op, repays_upload};
+use ggml_rs_dispatch::OFFLOAD_TOKENS;
 use ggml_rs_ffi::{ForeignDevice, Host, Node};
 use ggml_rs_kernels_common::{Command, Device, Stream, Vendor};
 
 use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
 use crate::graph::Planner;
-use crate::graph::translate::translate;
+use crate::graph::translate::product_tokens;
 use crate::settings::Settings;
 use crate::{lock, stock};
 
@@ -91,7 +91,7 @@ impl Card {
     pub fn offloads(&self, node: Node<'_>) -> bool {
         match self.stock() {
             Some(stock) => stock.offloads(node),
-            None => matches!(translate(node), Ok(Op::MulMat(op)) if repays_upload(&op)),
+            None => product_tokens(node).is_some_and(|tokens| tokens >= OFFLOAD_TOKENS),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ggml_rs_dispatch::{Caps, Op, Plan, Refusal, Standing, plan};
+use ggml_rs_dispatch::{Caps, Format, Op, Plan, Refusal, Standing, plan};
 use ggml_rs_ffi::{Graph, Node, OpKind};
 
 use super::fusion::fuse;
@@ -13,6 +13,7 @@ use crate::error::Error;
 
 const STOCK_PREFERRED: Refusal = Refusal::Unsupported("stock preferred");
 const WRITES_ELSEWHERE: Refusal = Refusal::Unsupported("in place on a refused node");
+const ROUTED_ELSEWHERE: Refusal = Refusal::Unsupported("expert ids from a refused node");
 const STOCK_FUSES: Refusal = Refusal::Unsupported("stock may fuse it");
 
 /// Work for one of the two streams.
@@ -48,6 +49,10 @@ impl Planner<'_> {
         // The scheduler does not keep an in-place node with the tensor that it overwrites.
         if node.root() != node {
             self.admit(node.root()).map_err(|_| WRITES_ELSEWHERE)?;
+        }
+        // llama.cpp's cache of experts aborts if another backend picked them. Refusing turns it off.
+        if let Some(router) = router_of_lookup(node) {
+            self.admit(router).map_err(|_| ROUTED_ELSEWHERE)?;
         }
         if self.may_delegate(node) {
             return Ok(());
@@ -133,6 +138,15 @@ impl Planner<'_> {
         }
         Ok(Claim { ops: vec![consider(op)?], members: vec![index] })
     }
+}
+
+/// The node that computes the indices, if `node` looks them up in a table of integers.
+fn router_of_lookup(node: Node<'_>) -> Option<Node<'_>> {
+    if node.kind() != OpKind::GetRows || node.describe().ok()?.format != Format::I32 {
+        return None;
+    }
+    let indices = node.source(1)?.root();
+    Some(if indices.kind() == OpKind::Cont { indices.source(0)?.root() } else { indices })
 }
 
 /// Whether the node after `slice` is a gate, bias or scale on one of the slice's results.

@@ -98,6 +98,15 @@ pub fn product(node: Node<'_>) -> Result<MulMat, Refusal> {
     })
 }
 
+/// The tokens of a product. Hosts also ask about stand-in nodes, which have no operands.
+pub fn product_tokens(node: Node<'_>) -> Option<u64> {
+    match node.kind() {
+        OpKind::MulMat => node.shape()[1].try_into().ok(),
+        OpKind::MulMatId => node.shape()[2].try_into().ok(),
+        _ => None,
+    }
+}
+
 /// How a GLU node combines gate and up.
 pub fn activation(node: Node<'_>) -> Result<Activation, Refusal> {
     let (alpha, limit) = (node.float_parameter(2), node.float_parameter(3));

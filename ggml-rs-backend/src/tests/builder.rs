@@ -140,6 +140,10 @@ impl Builder {
         self.allocated(ggml!(c"ggml_mul"(self.context, left, right)))
     }
 
+    pub fn cont(&self, input: Tensor) -> Tensor {
+        self.allocated(ggml!(c"ggml_cont"(self.context, input)))
+    }
+
     pub fn soft_max(&self, input: Tensor) -> Tensor {
         self.allocated(ggml!(c"ggml_soft_max"(self.context, input)))
     }

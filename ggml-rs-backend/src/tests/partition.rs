@@ -133,3 +133,16 @@ fn a_node_that_overwrites_a_refused_one_is_refused_with_it() {
     assert!(NO_STOCK.admit(onto(b.norm(b.tokens(1)))).is_err());
     assert!(FULL_STOCK.admit(onto(b.norm(b.tokens(1)))).is_ok());
 }
+
+#[test]
+fn cached_experts_are_looked_up_only_where_they_are_picked() {
+    let b = Builder::new();
+    let routes = b.argsort_top_k(b.tensor(Format::F32, [EXPERTS, 3, 1]), 2);
+    let lookup = |format, routes| b.pick(b.tensor(format, [EXPERTS, 3, 1]), routes).node();
+    for routes in [routes, b.view(b.cont(routes))] {
+        assert!(NO_STOCK.admit(lookup(Format::I32, routes)).is_err());
+        assert!(FULL_STOCK.admit(lookup(Format::I32, routes)).is_ok());
+        assert!(NO_STOCK.admit(lookup(Format::F32, routes)).is_ok());
+    }
+    assert!(NO_STOCK.admit(lookup(Format::I32, b.routed_tokens(3).1)).is_ok());
+}

@@ -2,7 +2,7 @@ use ggml_rs_dispatch::{Activation, Format, Op, Precision};
 use ggml_rs_ffi::raw;
 
 use super::builder::{Builder, WIDTH};
-use crate::graph::translate::{NO_KERNEL, product, translate};
+use crate::graph::translate::{NO_KERNEL, product, product_tokens, translate};
 
 #[test]
 fn a_glu_of_one_operand_is_split_into_halves() {
@@ -50,4 +50,13 @@ fn only_untrained_tensors_of_a_weights_buffer_are_constant() {
     assert!(constant(b.view(b.weights(Format::F16))));
     assert!(!constant(b.tensor(Format::F16, [WIDTH, 8, 1])));
     assert!(!constant(b.weights(Format::F32).edit(|tensor| tensor.flags |= raw::FLAG_PARAM)));
+}
+
+#[test]
+fn tokens_are_counted_without_the_operands() {
+    let b = Builder::new();
+    let (input, routes) = b.routed_tokens(40);
+    let nodes = [b.project(b.tokens(7)), b.experts(Format::Q4_K, input, routes), b.norm(input)];
+    let bare = nodes.map(|node| node.edit(|tensor| tensor.src.fill(std::ptr::null_mut())).node());
+    assert_eq!(bare.map(product_tokens), [Some(7), Some(40), None]);
 }
