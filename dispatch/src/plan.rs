@@ -82,6 +82,13 @@ impl Plan {
         }
     }
 
+    /// Whether graphs that hold this op keep the device so busy that the host's launches are
+    /// hidden. Recording one costs a third of a run and then saves 3% (8B model, H100), and a
+    /// prompt's graphs seldom come twice.
+    pub fn hides_launches(&self) -> bool {
+        matches!(self, Self::MulMat(plan) if plan.shape.tokens >= 256)
+    }
+
     /// Who should run the op when the stock backend could too.
     pub fn standing(&self) -> Standing {
         match self {

@@ -10,13 +10,11 @@
 // The four registers of each of a group's four steps.
 using Fragments = u32[16];
 
-// One chunk of a pair of quantized rows. Scales are folded into the weights, which therefore have
-// FP16's range.
+// One chunk of a pair of quantized rows, copied out of its stage. Scales are folded into the
+// weights, which therefore have FP16's range.
 template <typename Format, bool = Chunk<Format>::is_quantized>
 struct ChunkOperand {
     static constexpr int groups = SPAN_GROUPS;
-    // Once this group has been widened, the staged bytes are no longer needed.
-    static constexpr int last_reading_group = 0;
     static constexpr bool is_brain = false;
 
     Span spans[2];
@@ -55,26 +53,32 @@ constexpr bool IS_BRAIN<BF16> = true;
 template <typename Format>
 struct ChunkOperand<Format, false> {
     static constexpr int groups = Chunk<Format>::elements / 64;
-    static constexpr int last_reading_group = groups - 1;
     static constexpr bool is_brain = IS_BRAIN<Format>;
 
     static constexpr int group_bytes = GROUP_WEIGHTS * Format::block_bytes;
 
-    const u8* own[2];
+    Words<group_bytes / 4> stored[groups][2];
 
-    DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member)
-        : own{rows[0] + group_bytes * member, rows[1] + group_bytes * member} {}
+    DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member) {
+#pragma unroll
+        for (int i = 0; i < 2 * groups; ++i) {
+            const u8* const own = rows[i % 2] + (i / 2 * 4 + member) * group_bytes;
+            stored[i / 2][i % 2] = load_words<group_bytes / 4, 16>(own);
+        }
+    }
 
     DEVICE void widen(int group, Fragments& fragments) const {
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
-            const auto words = load_words<group_bytes / 4, 16>(own[side] + 4 * group_bytes * group);
+            const auto& words = stored[group][side];
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
                 if constexpr (Format::block_bytes == 1) {
                     fragments[2 * i + side] = Format::widen_pair(words.at[i / 2], i % 2);
                 } else {
-                    fragments[2 * i + side] = words.at[i];
+                    // A plain copy lets ptxas load the next chunk straight into registers that a
+                    // wgmma is still reading. tests/machine_code.rs checks for that.
+                    fragments[2 * i + side] = words.at[i] ^ in_register(0);
                 }
             }
         }

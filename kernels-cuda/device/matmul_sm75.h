@@ -88,10 +88,12 @@ DEVICE void matmul_mma(const TensorCoreArgs& args) {
         const u32 bytes = lesser(stage_bytes, unrequested);
         u8* const stage = shared_memory() + writing * stage_bytes;
 #pragma unroll 1
-        for (u32 offset = 16 * thread_index(); offset < bytes; offset += 32 * thread_count()) {
-            const u32 second = offset + 16 * thread_count();
-            copy_async(stage + offset, source + offset, 16);
-            copy_async_if(second < bytes, stage + second, source + second);
+        for (u32 first = 16 * thread_index(); first < bytes; first += 64 * thread_count()) {
+#pragma unroll
+            for (u32 i = 0; i < 4; ++i) {
+                const u32 offset = first + i * 16 * thread_count();
+                copy_async_if(offset < bytes, stage + offset, source + offset);
+            }
         }
         source += bytes;
         unrequested -= bytes;
@@ -124,20 +126,24 @@ DEVICE void matmul_mma(const TensorCoreArgs& args) {
             break;
         }
         const Operand operand = weights.operand(chunk);
+        Fragments fragments[2];
+        operand.widen(0, fragments[0]);
 #pragma unroll
         for (int group = 0; group < Operand::groups; ++group) {
             if (group > 0 && group % StageGroups == 0) {
                 stage = take_stage();
             }
-            Fragments fragments;
-            operand.widen(group, fragments);
-            if (group == Operand::last_reading_group) {
+            if (group == 0) {
                 weights.request(chunk + args.weight_stages * args.parts);
             }
             if (group % StageGroups == StageGroups - 1) {
                 commit_copies();
             }
-            multiply_group<Tokens, Operand::is_brain>(sums, fragments,
+            // With no branch between them, widening the next group fills the waits for this one.
+            if (group + 1 < Operand::groups) {
+                operand.widen(group + 1, fragments[(group + 1) % 2]);
+            }
+            multiply_group<Tokens, Operand::is_brain>(sums, fragments[group % 2],
                                                       stage + group % StageGroups * group_bytes);
         }
     }

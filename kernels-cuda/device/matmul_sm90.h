@@ -165,7 +165,7 @@ DEVICE void matmul_wgmma(const TensorCoreArgs& args) {
                 }
                 wgmma_commit();
 
-                if (group == Operand::last_reading_group) {
+                if (group == 0) {
                     weights.request(item.first_chunk + done + args.weight_stages);
                     commit_copies();
                 }

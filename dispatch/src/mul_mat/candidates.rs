@@ -61,37 +61,21 @@ fn tensor_core(
     caps: &Caps,
 ) -> impl Iterator<Item = TensorCore> {
     let widths = instruction.widths(shape.format);
-    let widest = covering(widths, if shape.experts.is_some() { 2 } else { 1 } * shape.batch());
+    let is_routed = shape.experts.is_some();
+    let widest = covering(widths, if is_routed { 2 * shape.batch() } else { shape.batch() });
     let lists =
-        [widths, &[1, 2, 4, 7, 8, 12, 16], &[1, 2, 4, 8], &[1, 2, 3, 4], &[1, 2, 3], &[1, 2]];
-    let mut choices: Vec<_> = grid(lists)
-        .filter_map(|[tokens, row_warps, parts, splits, weight_stages, resident]| {
-            let activation_stages = 0;
-            let choice = TensorCore {
-                instruction,
-                tokens,
-                row_warps,
-                parts,
-                splits,
-                weight_stages,
-                activation_stages,
-            }
-            .fill_shared_memory(shape, caps, resident)?;
-            let tiles = choice.token_tiles(shape) * u64::from(choice.row_tiles(shape));
-            let is_sensible = (widest? / 4..=widest?).contains(&tokens)
-                && (tokens > 32 || tokens >= widest?.min(32) || shape.experts.is_some())
-                && row_warps * parts >= 4
-                && choice.resident(shape, caps) >= resident
-                && (splits == 1 || tiles * u64::from(splits) <= 2 * u64::from(caps.processors));
-            is_sensible.then_some(choice)
-        })
-        .collect();
-    let mut seen = Vec::new();
-    choices.retain(|choice| {
-        !seen.contains(choice) && {
-            seen.push(*choice);
-            true
-        }
-    });
-    choices.into_iter()
+        [widths, &[1, 2, 4, 7, 8, 12, 16], &[1, 2, 4, 8], &[1, 2, 3, 4], &[1, 2, 3], &[1, 2, 3]];
+    grid(lists).filter_map(move |[tokens, row_warps, parts, splits, weight_stages, resident]| {
+        let choice =
+            TensorCore { parts, splits, weight_stages, ..instruction.tile(tokens, row_warps) }
+                .fill_shared_memory(shape, caps, resident)?;
+        let blocks = choice.token_tiles(shape) * u64::from(choice.row_tiles(shape) * splits);
+        let is_sensible = (widest? / 4..=widest?).contains(&tokens)
+            && (is_routed || tokens >= widest?.min(32))
+            && row_warps * parts >= 4
+            // Rings sized for some blocks may leave room for more, and are listed with those.
+            && choice.resident(shape, caps).min(3) == resident
+            && (splits == 1 || blocks <= 2 * u64::from(caps.processors));
+        is_sensible.then_some(choice)
+    })
 }

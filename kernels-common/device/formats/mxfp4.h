@@ -15,7 +15,9 @@ struct MXFP4 : HalfSpanBlocks<MXFP4, 17> {
 
     static DEVICE void decode_block(const u8* block, int half, Span& span) {
         look_up_e2m1(load_words<4, alignment>(block + 1), span.quants + 8 * half);
+        // 2^(e - 128), of which the two least are subnormal.
         const u32 exponent = block[0];
-        span.set_half(half, 0.5f * bits_float(greater(exponent << 23, 1u << 22)));
+        span.set_half(half,
+                      bits_float(exponent >= 2 ? (exponent - 1) << 23 : (exponent + 1) << 21));
     }
 };

@@ -56,10 +56,15 @@ DEVICE void narrow_activations(const TensorCoreArgs& args) {
     const u32 tile_index = block_index() / args.tile_tokens;
     const u32 line = block_index() % args.tile_tokens;
     await_inputs();
-    if (tile_index >= live_tiles(args)) {
+    // These loads are issued together. For a dead tile or line they read nonsense, which is
+    // dropped.
+    const u32 tiles = live_tiles(args);
+    const TokenTile tile(args, tile_index);
+    const u32 row = has_routes(product) ? sorted_planes(args, args.first_tile + tile_index)[line]
+                                        : tile.first_token + line;
+    if (tile_index >= tiles) {
         return;
     }
-    const TokenTile tile(args, tile_index);
     Line* const record = global<Line>(args.lines) + block_index();
     if (line >= tile.lines) {
         if (thread_index() == 0) {
@@ -68,8 +73,6 @@ DEVICE void narrow_activations(const TensorCoreArgs& args) {
         return;
     }
 
-    const u32 row = has_routes(product) ? sorted_planes(args, args.first_tile + tile_index)[line]
-                                        : tile.first_token + line;
     const u64 token_row = has_routes(product) ? Plane::at(product, row).row(product.input, 0)
                                               : tile.plane.row(product.input, row);
     const u32 steps = args.chunks * ChunkGroups * 4;

@@ -18,14 +18,20 @@ DEVICE void sort_routes(const TensorCoreArgs& args) {
     await_inputs();
 
     const auto for_planes = [&](auto visit) {
-        constexpr u32 in_flight = 4;
+        constexpr u32 in_flight = 8;
+        // Stepping with a carry spares this lone block a division for each plane.
+        const Plane step = Plane::at(product, thread_count());
+        Plane plane = Plane::at(product, thread_index());
         for (u32 first = thread_index(); first < product.planes;
              first += in_flight * thread_count()) {
             u32 experts[in_flight];
 #pragma unroll
             for (u32 i = 0; i < in_flight; ++i) {
-                const u32 plane = lesser(first + i * thread_count(), product.planes - 1);
-                experts[i] = *global<const u32>(Plane::at(product, plane).row(product.routes, 0));
+                const bool exists = first + i * thread_count() < product.planes;
+                experts[i] = *global<const u32>((exists ? plane : Plane{}).row(product.routes, 0));
+                const bool carries = plane.channel + step.channel >= product.channels;
+                plane.channel += step.channel - (carries ? product.channels : 0);
+                plane.sample += step.sample + carries;
             }
 #pragma unroll
             for (u32 i = 0; i < in_flight; ++i) {

@@ -24,6 +24,12 @@ pub fn ensure_compiler(project: &Project) -> Result<()> {
     Ok(())
 }
 
+/// The folder of cuobjdump and nvdisasm, with which tests read the kernels' machine code.
+pub fn disassembler(project: &Project) -> Result<PathBuf> {
+    let specs = ["nvidia-cuda-cuobjdump==13.5.*", "nvidia-cuda-nvdisasm==13.5.*"];
+    Ok(pip::packages(project, "cuda-disassembler", &specs)?.join(TOOLKIT).join("bin"))
+}
+
 /// The root of a toolkit that can build ggml's own CUDA backend, laid out as CMake expects.
 pub fn full_toolkit(project: &Project) -> Result<PathBuf> {
     let specs = [COMPILER, "nvidia-cublas==13.0.*", "nvidia-nvml-dev==13.0.*"];

@@ -8,7 +8,7 @@ use super::lint;
 use crate::archs::Archs;
 use crate::products::{self, Vendor};
 use crate::project::Project;
-use crate::setup::{host, model};
+use crate::setup::{cuda, host, model};
 
 pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
     lint::run(project)?;
@@ -17,6 +17,7 @@ pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
         ("GGML_RS_TEST_PLUGIN", products.plugin),
         ("GGML_RS_TEST_CLI", products.cli),
         ("GGML_RS_TEST_SIMULATOR", simulator),
+        ("GGML_RS_TEST_DISASSEMBLER", cuda::disassembler(project)?),
         ("GGML_RS_TEST_CONDA_HOST", host::prebuilt(project)?),
         ("GGML_RS_TEST_HOST_SOURCE", host::source(project)?),
         ("GGML_RS_TEST_MODEL", model::smollm2(project)?),

@@ -40,6 +40,7 @@ impl Instruction {
     pub(in crate::mul_mat) fn max_warps(self, tokens: u32) -> u32 {
         match self {
             Self::Mma if tokens <= 32 => 16,
+            Self::Wgmma if tokens <= 64 => 12,
             Self::Mma | Self::Wgmma => 8,
         }
     }

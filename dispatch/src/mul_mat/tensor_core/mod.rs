@@ -33,6 +33,21 @@ pub struct TensorCore {
     pub activation_stages: u32,
 }
 
+impl Instruction {
+    /// An unsplit tile, whose ring of activations [`TensorCore::fill_shared_memory`] has to size.
+    pub(super) fn tile(self, tokens: u32, row_warps: u32) -> TensorCore {
+        TensorCore {
+            instruction: self,
+            tokens,
+            row_warps,
+            parts: 1,
+            splits: 1,
+            weight_stages: 2,
+            activation_stages: 0,
+        }
+    }
+}
+
 impl TensorCore {
     fn warps(&self) -> u32 {
         self.row_warps * self.parts
@@ -77,11 +92,10 @@ impl TensorCore {
             Instruction::Wgmma => (3..=16).contains(&self.activation_stages),
             Instruction::Mma => {
                 // Weights ride in the activations' groups of copies, so they must be requested
-                // at least as many steps ahead. Floats are requested on a chunk's last step.
+                // at least as many steps ahead.
                 let chunk_steps = chunk_groups(format) / stage_groups(format, self.tokens);
-                let delay = if format.is_quantized() { 0 } else { chunk_steps - 1 };
                 (2..=5).contains(&self.activation_stages)
-                    && self.activation_stages - 1 + delay <= self.weight_stages * chunk_steps
+                    && self.activation_stages - 1 <= self.weight_stages * chunk_steps
             }
         }
     }

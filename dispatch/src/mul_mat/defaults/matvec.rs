@@ -1,0 +1,62 @@
+//! Default parameters of the matrix-vector kernels.
+
+use crate::mul_mat::candidates::covering;
+use crate::mul_mat::matvec::{FLOAT_THREADS, FloatMatVec, MatVec, built_tokens};
+use crate::mul_mat::{Choice, Shape};
+use crate::{Caps, Format};
+
+pub(super) fn choose(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let tokens = covering(built_tokens(shape.format), shape.tokens)?;
+    if !shape.format.is_quantized() {
+        // A thread has four loads of 16 bytes in flight for each row.
+        let team = (shape.format.row_bytes(shape.depth.into()) / 64) as u32;
+        let team = team.next_power_of_two().clamp(4, FLOAT_THREADS);
+        return Some(Choice::FloatMatVec(FloatMatVec { tokens, team }));
+    }
+    let team = team(shape, caps);
+    let smaller = [(16, 3), (12, 3), (12, 2), (8, 2), (4, 2)];
+    let best = warps_and_stages(shape, caps);
+    let rings = smaller.into_iter().filter(|(warps, stages)| warps * stages < best.0 * best.1);
+    [best]
+        .into_iter()
+        .chain(rings)
+        .map(|(warps, stages)| MatVec { tokens, warps, team, stages, resident: 1 })
+        .find(|choice| choice.shared_bytes(shape, caps) <= caps.shared_bytes.into())
+        .map(Choice::MatVec)
+}
+
+/// Wide teams read long runs of memory; narrow ones finish more rows with each reduction, which
+/// matters when arithmetic is the limit.
+fn team(shape: &Shape, caps: &Caps) -> u32 {
+    let has_codebook = matches!(shape.format, Format::IQ4_XS | Format::IQ4_NL | Format::MXFP4);
+    let is_busy = has_codebook || shape.tokens > 1 || shape.experts.is_some();
+    let spans = shape.depth.div_ceil(64);
+    let suits = |team: u32| 2 * spans >= 3 * team && 3 * spans.next_multiple_of(team) <= 4 * spans;
+    let widest = match shape.experts {
+        // With one token's experts, narrow teams finish in a single round.
+        Some(_) if has_few_planes(shape, caps) => 8,
+        _ if is_busy => 16,
+        _ => caps.warp_size,
+    };
+    (2..=widest.ilog2()).rev().map(|shift| 1 << shift).find(|&team| suits(team)).unwrap_or(4)
+}
+
+fn warps_and_stages(shape: &Shape, caps: &Caps) -> (u32, u32) {
+    if shape.experts.is_some() {
+        (12, if has_few_planes(shape, caps) { 3 } else { 2 })
+    } else if shape.tokens > 1 {
+        (16, 2)
+    } else if shape.depth > 8192 {
+        // Narrowing long activations needs every thread.
+        (16, 4)
+    } else if shape.pairs >= 32 * caps.processors {
+        // Small blocks leave room for the next product to start fetching beside them.
+        (8, 4)
+    } else {
+        (12, 4)
+    }
+}
+
+fn has_few_planes(shape: &Shape, caps: &Caps) -> bool {
+    shape.planes <= caps.processors / 8
+}
