@@ -17,13 +17,16 @@ use rayon::prelude::*;
 const FLAGS: &[&str] = &[
     "-std=c++20",
     "-O3",
-    "--Werror=all-warnings",
-    // A kernel that touches local memory is several times slower than it was meant to be.
+    // Local memory in an inner loop can make a kernel several times slower.
     "--ptxas-options=--warn-on-spills,--warn-on-local-memory-usage",
     // At the default of 5, ptxas schedules right up to the register limit and often spills a few.
     "--ptxas-options=--register-usage-level=3",
     "--compress-mode=size",
 ];
+
+/// The architecture whose kernels are timed, and on which any warning is an error. On some others
+/// ptxas spills a few registers, which is reported but is no reason to leave a card unserved.
+const TIMED: u32 = 90;
 
 fn main() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -122,6 +125,7 @@ impl Compiler {
         let nvcc = || {
             let mut command = Command::new(&self.nvcc);
             command.args(FLAGS).arg(format!("-gencode=arch=compute_{target},code=sm_{target}"));
+            command.args((capability == TIMED).then_some("--Werror=all-warnings"));
             command.args(self.includes.iter().flat_map(|folder| [Path::new("-I"), folder]));
             command.arg(&source);
             command
@@ -148,5 +152,8 @@ fn run(command: &mut Command) -> Result<Vec<u8>> {
     ensure!(output.status.success(), "{command:?} failed:\n{remarks}");
     // ptxas reports serialised wgmma pipelines as information, which no flag makes an error.
     ensure!(!remarks.contains("Performance Loss"), "{command:?} made slow code:\n{remarks}");
+    for spill in remarks.lines().filter(|line| line.contains("spilled")) {
+        println!("cargo::warning={spill}");
+    }
     Ok(output.stdout)
 }

@@ -55,7 +55,7 @@ fn beats_stock(MulMatPlan { shape, choice, .. }: &MulMatPlan) -> bool {
         (Choice::MatVec(_) | Choice::FloatMatVec(_), _) if !suits_matvec(shape) => false,
         _ if shape.experts.is_some() => true,
         (_, Format::F8_E4M3) => false,
-        _ if shape.tokens == 1 => true,
+        (_, format) if shape.tokens == 1 => format != Format::F16,
         // Stock has an integer tensor-core kernel for up to 24 tokens of these.
         (_, Q8_0 | Q3_K | Q4_K | Q5_K | Q6_K | IQ3_S | IQ4_NL | IQ4_XS) => {
             !(4..=if shape.pairs > 2048 { 16 } else { 24 }).contains(&shape.tokens)
