@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, mem, thread};
 
 use ggml_rs_dispatch::OFFLOAD_TOKENS;
-use ggml_rs_ffi::{ForeignDevice, Host, Node};
+use ggml_rs_ffi::{ForeignBackend, ForeignDevice, Host, Node};
 use ggml_rs_kernels_common::{Command, Device, Stream, Vendor};
 
 use crate::counters::{self, Counters, Fate};
@@ -21,6 +21,8 @@ pub struct Card {
     pub device: Arc<dyn Device>,
     pub settings: Settings,
     pub counters: Mutex<Counters>,
+    /// The stock backends that freed backends of ours have left.
+    pub idle_stock: Mutex<Vec<ForeignBackend>>,
     name: CString,
     index: usize,
     stock_name: &'static str,
@@ -44,6 +46,7 @@ impl Card {
             device,
             settings,
             counters: Mutex::default(),
+            idle_stock: Mutex::default(),
             name: c_string(&format!("{}{index}", vendor.name)),
             index,
             stock_name: vendor.stock_name,

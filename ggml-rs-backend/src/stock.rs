@@ -3,17 +3,14 @@
 use std::env;
 use std::ffi::CString;
 use std::ops::Range;
-use std::sync::{LazyLock, PoisonError, RwLock};
+use std::sync::{LazyLock, Mutex};
 
 use ggml_rs_dispatch::Format;
 use ggml_rs_ffi::{AllocationDeps, ForeignBackend, ForeignDevice, Graph, Host, Node, OpKind, raw};
 use ggml_rs_kernels_common::Event;
 
 use crate::error::Error;
-
-/// Held for reading during each recording. Freeing a stock backend waits for the whole card, which
-/// would spoil a recording on another thread.
-pub static RECORDINGS: RwLock<()> = RwLock::new(());
+use crate::lock;
 
 /// The most tokens for which stock's MUL_MAT_ID takes its vector kernel in every quantized format
 /// on every card: the least value of `get_mmvq_mmid_max_batch` in ggml.
@@ -74,20 +71,26 @@ static FORKS_STREAMS: LazyLock<bool> = LazyLock::new(|| {
     forks
 });
 
-/// One stock backend, created when it is first needed.
+/// One stock backend, taken from the idle ones or created when it is first needed.
+///
+/// It is never freed. A new one would bring a new stream, and each new pair of streams that wait for
+/// each other slows the whole process. Freeing also waits for the whole card, which would spoil a
+/// recording on another thread.
 pub struct Stock {
     device: &'static ForeignDevice,
+    idle: &'static Mutex<Vec<ForeignBackend>>,
     backend: Option<ForeignBackend>,
 }
 
 impl Stock {
-    pub fn new(device: &'static ForeignDevice) -> Self {
-        Self { device, backend: None }
+    pub fn new(device: &'static ForeignDevice, idle: &'static Mutex<Vec<ForeignBackend>>) -> Self {
+        Self { device, idle, backend: None }
     }
 
     fn backend(&mut self) -> Result<&mut ForeignBackend, Error> {
         if self.backend.is_none() {
-            self.backend = self.device.open();
+            let idle = lock(self.idle).pop();
+            self.backend = idle.or_else(|| self.device.open());
         }
         self.backend.as_mut().ok_or(Error::NoStockBackend)
     }
@@ -127,9 +130,6 @@ impl Delegate for Stock {
 
 impl Drop for Stock {
     fn drop(&mut self) {
-        if let Some(backend) = self.backend.take() {
-            let _no_recordings = RECORDINGS.write().unwrap_or_else(PoisonError::into_inner);
-            drop(backend);
-        }
+        lock(self.idle).extend(self.backend.take());
     }
 }

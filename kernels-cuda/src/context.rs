@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use cudarc::driver::sys::{CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule};
+use cudarc::driver::sys::{
+    CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule, CUstream,
+};
 use ggml_rs_kernels_common::Error;
 
 use crate::driver::call;
@@ -29,6 +31,9 @@ pub(crate) struct Context {
     shared_bytes: u32,
     primary: OnceLock<Handle<CUcontext>>,
     loaded: Mutex<Loaded>,
+    /// Dropped streams, kept for reuse. Each new pair of streams that wait for each other slows the
+    /// whole process, even once they are destroyed: three pairs cost 3.5% of decode speed on an H100.
+    idle_streams: Mutex<Vec<Handle<CUstream>>>,
 }
 
 #[derive(Default)]
@@ -46,6 +51,7 @@ impl Context {
             shared_bytes,
             primary: OnceLock::new(),
             loaded: Mutex::default(),
+            idle_streams: Mutex::default(),
         }
     }
 
@@ -67,6 +73,10 @@ impl Context {
         };
         // SAFETY: the context is never released.
         unsafe { call!(cuCtxSetCurrent(primary.0)) }
+    }
+
+    pub(crate) fn idle_streams(&self) -> MutexGuard<'_, Vec<Handle<CUstream>>> {
+        self.idle_streams.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The kernel with this entry point. The context must be bound.

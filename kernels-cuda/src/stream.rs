@@ -14,7 +14,6 @@ use ggml_rs_kernels_common::{Command, Error, Event, Launch, Recording, Stream, T
 use crate::context::{Context, Handle};
 use crate::driver::{call, check};
 use crate::recording::CudaRecording;
-use crate::resources::release;
 
 /// The widest stride of a two-dimensional copy, on every supported card.
 const MAX_PITCH: u64 = i32::MAX as u64;
@@ -27,6 +26,9 @@ pub(crate) struct CudaStream {
 impl CudaStream {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self, Error> {
         context.bind()?;
+        if let Some(stream) = context.idle_streams().pop() {
+            return Ok(Self { context: Arc::clone(context), stream });
+        }
         let mut stream = ptr::null_mut();
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: a context is bound, and `stream` outlives the call.
@@ -168,7 +170,6 @@ impl Stream for CudaStream {
 
 impl Drop for CudaStream {
     fn drop(&mut self) {
-        // SAFETY: the stream is destroyed once; the driver lets its queued work finish.
-        release(&self.context, || unsafe { call!(cuStreamDestroy_v2(self.stream.0)) });
+        self.context.idle_streams().push(self.stream);
     }
 }

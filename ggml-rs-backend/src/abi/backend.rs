@@ -23,7 +23,10 @@ struct Backend {
 }
 
 pub(super) fn create(gpu: &'static Gpu) -> Result<*mut raw::Backend, Error> {
-    let stock = gpu.card.stock().map(|device| Box::new(Stock::new(device)) as Box<dyn Delegate>);
+    let stock = gpu
+        .card
+        .stock()
+        .map(|device| Box::new(Stock::new(device, &gpu.card.idle_stock)) as Box<dyn Delegate>);
     let engine = Mutex::new(Engine::new(&gpu.card, stock)?);
     Ok(gpu.card.host.new_backend(&INTERFACE, &GUID, gpu.device.0, Backend { gpu, engine }))
 }

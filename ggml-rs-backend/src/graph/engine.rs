@@ -1,7 +1,5 @@
 //! Runs graphs on one stream of ours and one of stock's.
 
-use std::sync::PoisonError;
-
 use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_kernels_common::{Allocation, Event, Memory, Recording, Stream};
 
@@ -13,7 +11,7 @@ use crate::card::Card;
 use crate::counters::{self, Counters};
 use crate::error::{self, Error};
 use crate::lock;
-use crate::stock::{Delegate, RECORDINGS};
+use crate::stock::Delegate;
 
 /// The state of one ggml backend.
 pub struct Engine {
@@ -175,7 +173,6 @@ impl Runner {
         steps: &[Step],
         graph: &Graph<'_>,
     ) -> Result<Box<dyn Recording>, Error> {
-        let _recording = RECORDINGS.read().unwrap_or_else(PoisonError::into_inner);
         self.stream.begin_recording()?;
         // SAFETY: the caller's promise.
         let queued = error::contain(|| unsafe { self.queue(steps, graph) }).flatten();
