@@ -93,6 +93,9 @@ fn tensors_are_checked_before_they_are_described() {
 fn altered(source: &str) -> Result<Host, HostError> {
     let folder = tempfile::tempdir().unwrap();
     let (path, real) = (folder.path().join("libaltered.so"), common::pinned_host());
+    // Were the real host first loaded as a dependency of the altered one, its own calls would bind
+    // to the altered functions, for every test in this process.
+    common::open(&real);
     let rpath = format!("-Wl,--no-as-needed,-rpath,{}", real.parent().unwrap().display());
     let flags = ["-shared", "-fPIC", &rpath, "-o"].map(AsRef::as_ref);
     common::compile(source, &[&flags[..], &[path.as_os_str(), real.as_os_str()]].concat());
