@@ -20,11 +20,11 @@ pub enum Requirement {
 impl Requirement {
     /// Whether code for `architecture` can contain such a kernel.
     pub fn is_met_by(self, architecture: Architecture) -> bool {
-        let Architecture::Cuda(capability) = architecture;
         match self {
-            Self::Portable | Self::Mma => true,
-            Self::BrainMma => capability >= 80,
-            Self::Wgmma => capability == 90,
+            Self::Portable => true,
+            Self::Mma => matches!(architecture, Architecture::Cuda(_)),
+            Self::BrainMma => matches!(architecture, Architecture::Cuda(80..)),
+            Self::Wgmma => architecture == Architecture::Cuda(90),
         }
     }
 }

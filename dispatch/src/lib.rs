@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod architecture;
 mod caps;
 mod format;
 mod kernel;
@@ -17,7 +18,8 @@ pub mod rows;
 mod tensor;
 pub mod top_k;
 
-pub use caps::{Architecture, Caps};
+pub use architecture::{AmdFamily, Architecture, UnknownArchitecture};
+pub use caps::Caps;
 pub use format::Format;
 pub use kernel::{Geometry, Kernel, Requirement, catalogue};
 pub use offload::OFFLOAD_TOKENS;

@@ -1,4 +1,4 @@
-//! The ggml backend plugin.
+//! The ggml backend that every vendor's plugin exports.
 //!
 //! `abi` holds the functions that ggml calls, `card` what they share for each GPU, and `graph` the
 //! way from a ggml graph to work on a stream: ours, or through `stock` that of ggml's own backend.
@@ -19,16 +19,23 @@ use std::ptr;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ggml_rs_ffi::{Handle, Host, raw};
-#[cfg(feature = "cuda")]
-use ggml_rs_kernels_cuda::VENDOR;
+use ggml_rs_kernels_common::Vendor;
 
-/// A build with no vendor has no devices, but needs no GPU compiler to be checked and tested.
-#[cfg(not(feature = "cuda"))]
-const VENDOR: ggml_rs_kernels_common::Vendor = ggml_rs_kernels_common::Vendor {
-    name: "RS",
-    stock_name: "",
-    enumerate: || Err(ggml_rs_kernels_common::Error::Unavailable("built with no vendor".into())),
-};
+/// Defines the two symbols that make a `cdylib` the plugin of a [`Vendor`].
+#[macro_export]
+macro_rules! export_plugin {
+    ($vendor:expr) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn ggml_backend_score() -> ::std::ffi::c_int {
+            $crate::score()
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn ggml_backend_init() -> *mut ::std::ffi::c_void {
+            $crate::init($vendor).cast()
+        }
+    };
+}
 
 /// The ggml that loaded us, if we can serve it.
 fn host() -> Option<&'static Host> {
@@ -41,17 +48,15 @@ fn host() -> Option<&'static Host> {
 }
 
 /// Tells ggml whether to load the plugin: 0 on a host that we cannot serve.
-#[unsafe(no_mangle)]
-pub extern "C" fn ggml_backend_score() -> c_int {
+pub fn score() -> c_int {
     error::contain(|| host().is_some().into()).unwrap_or(0)
 }
 
 /// Returns the plugin's registry, the same on every call, or null on a host that we cannot serve.
-#[unsafe(no_mangle)]
-pub extern "C" fn ggml_backend_init() -> *mut raw::Registry {
+pub fn init(vendor: Vendor) -> *mut raw::Registry {
     static REGISTRY: OnceLock<Handle<raw::Registry>> = OnceLock::new();
     let register =
-        || Handle(host().map_or(ptr::null_mut(), |host| abi::registry::create(host, VENDOR)));
+        || Handle(host().map_or(ptr::null_mut(), |host| abi::registry::create(host, vendor)));
     error::contain(|| REGISTRY.get_or_init(register).0).unwrap_or(ptr::null_mut())
 }
 

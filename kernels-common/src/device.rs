@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ggml_rs_dispatch::Caps;
 
-use crate::Command;
+use crate::{Command, Target};
 
 /// A failure of a vendor's driver.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,6 +34,8 @@ pub struct Vendor {
     pub name: &'static str,
     /// The registry name of ggml's own backend for the same cards.
     pub stock_name: &'static str,
+    /// The code that this build has.
+    pub targets: &'static [Target],
     /// Lists the usable devices, promptly and without creating a context on any.
     pub enumerate: fn() -> Result<Devices, Error>,
 }
@@ -45,6 +47,8 @@ type Devices = Vec<Arc<dyn Device>>;
 pub struct DeviceInfo {
     /// The product name.
     pub description: String,
+    /// The driver or runtime and its version: `CUDA 13.0`.
+    pub driver: String,
     /// The lower-case PCI address, which identifies the card across backends.
     pub pci_address: Option<String>,
     /// Whether the device shares the host's memory.

@@ -10,9 +10,11 @@ pub mod build;
 mod command;
 mod device;
 mod lower;
+mod target;
 
 pub use command::{Command, Launch, Transfer};
 pub use device::{
     Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Recording, Stream, Vendor,
 };
 pub use lower::lower;
+pub use target::{Aligned, Image, Target, Usage};

@@ -75,16 +75,6 @@ DEVICE void warp_barrier() {
     __syncwarp();
 }
 
-// Orders this thread's accesses to global memory as other blocks see them.
-DEVICE void device_fence() {
-    __threadfence();
-}
-
-// Reads what another block of the same launch wrote, past this processor's cache.
-DEVICE u32 load_coherent(const u32* source) {
-    return __ldcg(source);
-}
-
 template <typename T>
 DEVICE T shuffle(T value, int lane) {
     return __shfl_sync(~0u, value, lane);
@@ -126,15 +116,9 @@ DEVICE u32 warp_sum(u32 value) {
 #endif
 }
 
-// On shared or global memory. Each returns the old value.
+// On shared or global memory. Returns the old value.
 DEVICE u32 atomic_add(u32* target, u32 value) {
     return atomicAdd(target, value);
-}
-DEVICE u32 atomic_max(u32* target, u32 value) {
-    return atomicMax(target, value);
-}
-DEVICE u32 atomic_min(u32* target, u32 value) {
-    return atomicMin(target, value);
 }
 
 // ---- Copies from global to shared memory that run in the background ----

@@ -8,10 +8,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule, CUstream,
 };
-use ggml_rs_kernels_common::Error;
+use ggml_rs_dispatch::Architecture;
+use ggml_rs_kernels_common::{Error, Target};
 
 use crate::driver::call;
-use crate::images::IMAGES;
 
 /// A driver handle.
 #[derive(Clone, Copy)]
@@ -26,8 +26,8 @@ unsafe impl<T> Sync for Handle<T> {}
 /// may only be listed. It then lives as long as the process, as ggml's devices do.
 pub(crate) struct Context {
     device: CUdevice,
-    /// The compute capability of the code that runs on this card.
-    capability: u32,
+    /// The code that runs on this card.
+    target: &'static Target,
     shared_bytes: u32,
     primary: OnceLock<Handle<CUcontext>>,
     loaded: Mutex<Loaded>,
@@ -38,16 +38,16 @@ pub(crate) struct Context {
 
 #[derive(Default)]
 struct Loaded {
-    /// By index in [`IMAGES`].
+    /// By index in the target's images.
     modules: HashMap<usize, Handle<CUmodule>>,
     functions: HashMap<String, Handle<CUfunction>>,
 }
 
 impl Context {
-    pub(crate) fn new(device: CUdevice, capability: u32, shared_bytes: u32) -> Self {
+    pub(crate) fn new(device: CUdevice, target: &'static Target, shared_bytes: u32) -> Self {
         Self {
             device,
-            capability,
+            target,
             shared_bytes,
             primary: OnceLock::new(),
             loaded: Mutex::default(),
@@ -57,7 +57,7 @@ impl Context {
 
     /// Whether a kernel may start before its predecessor ends; see `await_inputs` in `platform.h`.
     pub(crate) fn overlaps_launches(&self) -> bool {
-        self.capability >= 90
+        self.target.architecture >= Architecture::Cuda(90)
     }
 
     /// Makes this the calling thread's context.
@@ -85,14 +85,11 @@ impl Context {
         if let Some(function) = loaded.functions.get(symbol) {
             return Ok(function.0);
         }
-        let index = IMAGES
-            .iter()
-            .position(|i| i.capability == self.capability && i.symbols.contains(&symbol))
-            .ok_or_else(|| Error::Driver {
-                call: format!("loading {symbol}"),
-                cause: format!("it was not built for sm_{}", self.capability),
-            })?;
-        let module = loaded.module(index)?;
+        let (index, _) = self.target.find(symbol).ok_or_else(|| Error::Driver {
+            call: format!("loading {symbol}"),
+            cause: format!("it was not built for {}", self.target.architecture),
+        })?;
+        let module = loaded.module(self.target, index)?;
         let name = CString::new(symbol).expect("symbols are C identifiers");
         let mut function = ptr::null_mut();
         // SAFETY: the module is never unloaded, and `name` outlives the call.
@@ -110,13 +107,15 @@ impl Context {
 }
 
 impl Loaded {
-    fn module(&mut self, index: usize) -> Result<CUmodule, Error> {
+    fn module(&mut self, target: &Target, index: usize) -> Result<CUmodule, Error> {
         if let Some(module) = self.modules.get(&index) {
             return Ok(module.0);
         }
         let mut module = ptr::null_mut();
         // SAFETY: the image is a whole fatbin in static memory.
-        unsafe { call!(cuModuleLoadData(&mut module, IMAGES[index].code.0.as_ptr().cast())) }?;
+        unsafe {
+            call!(cuModuleLoadData(&mut module, target.images[index].code.0.as_ptr().cast()))
+        }?;
         self.modules.insert(index, Handle(module));
         Ok(module)
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::*;
-use ggml_rs_dispatch::{Architecture, Caps};
+use ggml_rs_dispatch::Caps;
 use ggml_rs_kernels_common::{
-    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream,
+    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, Target,
 };
 
 use crate::context::Context;
@@ -23,7 +23,7 @@ struct CudaDevice {
 
 /// Lists the cards that we have code for. If there is none, the error is the first card's.
 pub(crate) fn enumerate() -> Result<Vec<Arc<dyn Device>>, Error> {
-    driver::initialise()?;
+    let driver = driver::initialise()?;
     let mut count = 0;
     // SAFETY: the driver is initialised, and `count` outlives the call.
     unsafe { call!(cuDeviceGetCount(&mut count)) }?;
@@ -31,7 +31,7 @@ pub(crate) fn enumerate() -> Result<Vec<Arc<dyn Device>>, Error> {
     let mut devices: Vec<Arc<dyn Device>> = Vec::new();
     let mut failures = Vec::new();
     for ordinal in 0..count {
-        match CudaDevice::open(ordinal) {
+        match CudaDevice::open(ordinal, &driver) {
             Ok(device) => devices.push(Arc::new(device)),
             Err(failure) => failures.push(failure),
         }
@@ -46,7 +46,7 @@ pub(crate) fn enumerate() -> Result<Vec<Arc<dyn Device>>, Error> {
 }
 
 impl CudaDevice {
-    fn open(ordinal: c_int) -> Result<Self, Error> {
+    fn open(ordinal: c_int, driver: &str) -> Result<Self, Error> {
         let mut device: CUdevice = 0;
         // SAFETY: the driver is initialised, and `device` outlives the call.
         unsafe { call!(cuDeviceGet(&mut device, ordinal)) }?;
@@ -65,24 +65,26 @@ impl CudaDevice {
 
         let card = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
             + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        let built = images::built();
-        let capability = images::best_match(&built, card).ok_or_else(|| {
+        let target = images::best_match(images::TARGETS, card).ok_or_else(|| {
+            let built = Target::names(images::TARGETS);
             Error::Unavailable(format!(
                 "{description} has compute capability {card}, and this build has code for \
-                 {built:?} only (see GGML_RS_CUDA_ARCHS)"
+                 {built} only (see GGML_RS_CUDA_ARCHS)"
             ))
         })?;
         let caps = Caps {
-            architecture: Architecture::Cuda(capability),
+            architecture: target.architecture,
             processors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             warp_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
             max_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            spilling: target.spilling,
         };
         Ok(Self {
-            context: Arc::new(Context::new(device, capability, caps.shared_bytes)),
+            context: Arc::new(Context::new(device, target, caps.shared_bytes)),
             info: DeviceInfo {
                 description,
+                driver: driver.into(),
                 pci_address: Some(pci_address.to_lowercase()),
                 integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
                 caps,

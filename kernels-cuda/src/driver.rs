@@ -40,9 +40,9 @@ fn describe(status: CUresult) -> String {
     }
 }
 
-/// Loads and initialises the driver. No other driver function may be called unless this succeeds,
-/// because cudarc panics on a missing library or symbol.
-pub(crate) fn initialise() -> Result<(), Error> {
+/// Loads and initialises the driver, and names its version. No other driver function may be called
+/// unless this succeeds, because cudarc panics on a missing library or symbol.
+pub(crate) fn initialise() -> Result<String, Error> {
     // SAFETY: this runs the driver library's initialisers, as any CUDA program does.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::Unavailable(
@@ -61,14 +61,13 @@ pub(crate) fn initialise() -> Result<(), Error> {
     let mut version = 0;
     // SAFETY: as above, and `version` outlives the call.
     unsafe { call!(cuDriverGetVersion(&mut version)) }?;
+    let name = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
     if version < MINIMUM_VERSION {
         return Err(Error::Unavailable(format!(
-            "the NVIDIA driver supports CUDA {}.{}; ggml-rs needs 13.0 (driver 580) or later",
-            version / 1000,
-            version % 1000 / 10,
+            "the NVIDIA driver supports {name}; ggml-rs needs 13.0 (driver 580) or later"
         )));
     }
-    Ok(())
+    Ok(name)
 }
 
 pub(crate) fn no_device() -> Error {

@@ -15,5 +15,9 @@ mod stream;
 use ggml_rs_kernels_common::Vendor;
 
 /// NVIDIA GPUs, through the CUDA driver.
-pub const VENDOR: Vendor =
-    Vendor { name: "RS-CUDA", stock_name: "CUDA", enumerate: device::enumerate };
+pub const VENDOR: Vendor = Vendor {
+    name: "RS-CUDA",
+    stock_name: "CUDA",
+    targets: images::TARGETS,
+    enumerate: device::enumerate,
+};

@@ -103,7 +103,7 @@ fn a_write_across_a_loops_end_is_found() {
 #[test]
 fn no_kernel_overwrites_the_operands_of_a_running_wgmma() {
     let tools = env::var_os("GGML_RS_TEST_DISASSEMBLER").expect("run `cargo xtask test`");
-    let table = fs::read_to_string(concat!(env!("OUT_DIR"), "/images.rs")).unwrap();
+    let table = fs::read_to_string(concat!(env!("OUT_DIR"), "/targets.rs")).unwrap();
     let images = table.split('"').filter(|text| text.contains("/matmul_sm90"));
     let mut checked = 0;
     for image in images {

@@ -14,7 +14,7 @@ pub fn register(suite: &mut Suite) {
         suite
             .test(&format!("driver_sees_no_gpu::{llama}"), move || not_listed(llama, Card::main()));
         suite.test(&format!("no_driver_means_no_device::{llama}"), move || {
-            not_listed(llama, Card::Real)
+            not_listed(llama, Card::Real("cuda"))
         });
         suite.test(&format!("no_driver_leaves_the_model_to_the_cpu::{llama}"), move || {
             generates_on_cpu(llama)
@@ -67,7 +67,7 @@ fn not_listed(llama: Llama, card: Card) -> Result<()> {
 }
 
 fn generates_on_cpu(llama: Llama) -> Result<()> {
-    let mut command = model::counting_command(llama, Card::Real)?;
+    let mut command = model::counting_command(llama, Card::Real("cuda"))?;
     // A host whose backends are linked in loads plugins only for an option that may name one.
     command.args(["--override-tensor", "no_such_tensor=CPU"]);
     model::expect_counting(&without_gpu(command)?)

@@ -1,7 +1,7 @@
 //! Conformance of the shipped plugin, through real ggml hosts and with delegation off.
 //!
 //! By default the plugin runs on the simulator, and the cases named `large` are reported as ignored.
-//! With `GGML_RS_TEST_GPU=1` it runs on the real driver, large cases included. The binary needs no
+//! With `GGML_RS_TEST_GPU=cuda` it runs on the real driver, large cases included. The binary needs no
 //! cargo, only the `GGML_RS_TEST_*` variables that the chosen tests use.
 
 mod bench;

@@ -58,7 +58,8 @@ pub fn register(suite: &mut Suite) {
 
 fn run_subset(op: &str, parameters: &str) -> Result<()> {
     let mut command = Llama::Pinned.command("test-backend-ops", Card::main())?;
-    let printed = succeed(command.args(["test", "-b", "RS-CUDA0", "-o", op, "-p", parameters]))?;
+    let printed =
+        succeed(command.args(["test", "-b", &Card::main().device(), "-o", op, "-p", parameters]))?;
     let refused: Vec<_> =
         printed.stdout.lines().filter(|line| line.contains("not supported")).collect();
     ensure!(refused.is_empty(), "refused:\n{}\n{}", refused.join("\n"), printed.stderr);

@@ -1,25 +1,25 @@
 //! `cargo xtask`: sets up, builds, tests and packages ggml-rs.
 //!
-//! `tasks` holds the commands, and `setup` what they install into the cache. Progress goes to
-//! standard error, so that standard output holds a command's result alone.
+//! `tasks` holds the commands, `setup` what they install into the cache, and `vendors` each
+//! vendor's toolchain. Progress goes to standard error, so that standard output holds a command's result alone.
 
-mod archs;
 mod cache;
 mod products;
 mod project;
 mod setup;
 mod tasks;
+mod vendors;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use ggml_rs_dispatch::Architecture;
 
-use crate::archs::SimulatedArch;
-use crate::products::Vendor;
 use crate::project::Project;
 use crate::setup::host;
+use crate::vendors::Vendor;
 
 /// Sets up, builds, tests and packages ggml-rs.
 ///
@@ -49,8 +49,8 @@ enum Task {
         #[arg(long, ignore_case = true, default_value = "cuda")]
         vendor: Vendor,
         /// Run on the CPU, simulating this GPU
-        #[arg(long, ignore_case = true)]
-        arch: Option<SimulatedArch>,
+        #[arg(long)]
+        arch: Option<Architecture>,
         /// Use the llama.cpp build that has ggml's own CUDA backend
         #[arg(long, conflicts_with = "arch")]
         stock_cuda: bool,
@@ -102,9 +102,9 @@ mod tests {
 
     #[test]
     fn an_unknown_vendor_is_told_which_exist() {
-        let message = parse("dist --vendor hip").err().unwrap().to_string();
+        let message = parse("dist --vendor metal").err().unwrap().to_string();
         assert!(
-            message.contains("'hip'") && message.contains("possible values: cuda"),
+            message.contains("'metal'") && message.contains("possible values: cuda"),
             "{message}"
         );
     }
@@ -113,14 +113,14 @@ mod tests {
     fn exec_leaves_the_commands_flags_alone() {
         let task = parse("exec --vendor CUDA --arch SM_75 -- llama-bench --arch x --help");
         let Ok(Task::Exec { arch, command, .. }) = task else { panic!("not parsed as exec") };
-        assert_eq!(arch.unwrap().capability(), 75);
+        assert_eq!(arch, Some(Architecture::Cuda(75)));
         assert_eq!(command, ["llama-bench", "--arch", "x", "--help"]);
     }
 
     #[test]
-    fn exec_needs_a_command_and_a_simulated_arch() {
+    fn exec_needs_a_command_and_a_known_arch() {
         assert!(parse("exec --vendor cuda").is_err());
-        assert!(parse("exec --arch sm_86 -- true").is_err());
+        assert!(parse("exec --arch hopper -- true").is_err());
     }
 
     #[test]

@@ -13,16 +13,17 @@ pub fn candidates(op: &MulMat, caps: &Caps) -> Vec<MulMatPlan> {
         choices.extend(matrix_vector(&shape, caps).map(Choice::MatVec));
         choices.extend(float_matrix_vector(&shape).map(Choice::FloatMatVec));
     }
-    for instruction in [Instruction::Mma, Instruction::Wgmma] {
+    for &instruction in Instruction::ALL {
         choices.extend(tensor_core(instruction, &shape, caps).map(Choice::TensorCore));
     }
     choices.into_iter().filter_map(|choice| plan_choice(op, caps, choice).ok()).collect()
 }
 
 /// Every combination of one value from each list.
-fn grid<const N: usize>(lists: [&[u32]; N]) -> impl Iterator<Item = [u32; N]> {
+fn grid<const N: usize>(lists: [&[u32]; N]) -> impl Iterator<Item = [u32; N]> + use<N> {
+    let lists = lists.map(<[u32]>::to_vec);
     (0..lists.iter().map(|list| list.len()).product()).map(move |mut index: usize| {
-        lists.map(|list| {
+        lists.each_ref().map(|list| {
             let value = list[index % list.len()];
             index /= list.len();
             value
@@ -36,7 +37,7 @@ pub(super) fn covering(widths: &[u32], tokens: u32) -> Option<u32> {
 }
 
 fn matrix_vector(shape: &Shape, caps: &Caps) -> impl Iterator<Item = MatVec> {
-    let tokens = covering(matvec::built_tokens(shape.format), shape.tokens).unwrap_or(1);
+    let tokens = covering(&matvec::usable_tokens(shape.format, caps), shape.tokens).unwrap_or(1);
     grid([&[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]])
         .map(move |[warps, team, stages, resident]| MatVec {
             tokens,
@@ -60,11 +61,11 @@ fn tensor_core(
     shape: &Shape,
     caps: &Caps,
 ) -> impl Iterator<Item = TensorCore> {
-    let widths = instruction.widths(shape.format);
+    let widths = instruction.usable_widths(shape.format, caps);
     let is_routed = shape.experts.is_some();
-    let widest = covering(widths, if is_routed { 2 * shape.batch() } else { shape.batch() });
+    let widest = covering(&widths, if is_routed { 2 * shape.batch() } else { shape.batch() });
     let lists =
-        [widths, &[1, 2, 4, 7, 8, 12, 16], &[1, 2, 4, 8], &[1, 2, 3, 4], &[1, 2, 3], &[1, 2, 3]];
+        [&widths, &[1, 2, 4, 7, 8, 12, 16], &[1, 2, 4, 8], &[1, 2, 3, 4], &[1, 2, 3], &[1, 2, 3]];
     grid(lists).filter_map(move |[tokens, row_warps, parts, splits, weight_stages, resident]| {
         let choice =
             TensorCore { parts, splits, weight_stages, ..instruction.tile(tokens, row_warps) }

@@ -57,6 +57,11 @@ pub fn built_tokens(format: Format) -> &'static [u32] {
     if format.is_quantized() && is_common(format) { &[1, 2, 4] } else { &[1, 4] }
 }
 
+/// Those of [`built_tokens`] whose kernel does not spill.
+pub(super) fn usable_tokens(format: Format, caps: &Caps) -> Vec<u32> {
+    built_tokens(format).iter().copied().filter(|&t| !caps.spills(&kernel(format, t))).collect()
+}
+
 /// The runs of `tokens` tokens in all planes.
 fn groups(shape: &Shape, tokens: u32) -> u64 {
     u64::from(shape.tokens.div_ceil(tokens)) * u64::from(shape.planes)

@@ -170,7 +170,9 @@ fn plan_shape(
         method = method_within(SCRATCH_LIMIT - stash_bytes)?;
     }
     let (evidence, standing) = (Evidence::Guessed, Standing::Preferred);
-    Ok(MulMatPlan { shape, choice, method, stash_bytes, evidence, standing })
+    let plan = MulMatPlan { shape, choice, method, stash_bytes, evidence, standing };
+    require(!plan.kernels().into_iter().any(|kernel| caps.spills(kernel)), "a kernel that spills")?;
+    Ok(plan)
 }
 
 pub(crate) fn kernels() -> Vec<Kernel> {

@@ -4,7 +4,7 @@ use ggml_rs_dispatch::Format;
 use ggml_rs_ffi::{Graph, raw};
 
 use super::builder::{Builder, HOST, Tensor};
-use super::mock::{Journal, MockDevice};
+use super::mock::{Journal, MockDevice, VENDOR};
 use crate::card::Card;
 use crate::error::Error;
 use crate::graph::Engine;
@@ -22,7 +22,7 @@ impl Rig {
         let journal = Journal::default();
         let device = Arc::new(MockDevice::new(journal.clone()));
         let settings = Settings { delegate: true, replay };
-        let card = Box::leak(Box::new(Card::new(&HOST, crate::VENDOR, 0, device, settings)));
+        let card = Box::leak(Box::new(Card::new(&HOST, VENDOR, 0, device, settings)));
         Self { card, engine: Engine::new(card, Some(Box::new(journal.clone()))).unwrap(), journal }
     }
 

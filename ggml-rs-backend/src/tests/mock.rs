@@ -10,6 +10,7 @@ use ggml_rs_dispatch::Caps;
 use ggml_rs_ffi::{AllocationDeps, Graph, Node, raw};
 use ggml_rs_kernels_common::{
     Allocation, Command, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Recording, Stream,
+    Vendor,
 };
 
 use crate::stock::Delegate;
@@ -50,6 +51,7 @@ impl MockDevice {
     pub fn new(journal: Journal) -> Self {
         let info = DeviceInfo {
             description: "mock".into(),
+            driver: "mock 1".into(),
             pci_address: None,
             integrated: false,
             caps: Caps::H100,
@@ -154,3 +156,6 @@ impl Delegate for Journal {
             .map_err(|_| error::Error::Stock(raw::STATUS_FAILED))
     }
 }
+
+pub const VENDOR: Vendor =
+    Vendor { name: "RS", stock_name: "", targets: &[], enumerate: || Ok(Vec::new()) };

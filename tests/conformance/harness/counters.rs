@@ -21,7 +21,7 @@ impl Counters {
         let op = Regex::new(r"(?:^|, )([A-Z_]+) (\d+)")?;
         let mut counters = Self::default();
         for line in
-            printed.plugin_lines().iter().filter_map(|line| line.strip_prefix("RS-CUDA0 nodes: "))
+            printed.plugin_lines().iter().filter_map(|line| Some(line.split_once("0 nodes: ")?.1))
         {
             let mut parts = line.split("; ");
             for found in total.captures_iter(parts.next().unwrap_or_default()) {

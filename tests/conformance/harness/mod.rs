@@ -3,14 +3,15 @@
 pub mod constant;
 mod counters;
 mod lane;
+mod llama;
 mod operand;
 pub mod product;
 pub mod routes;
 mod scene;
-mod setup;
 mod suite;
 
 pub use counters::Counters;
+pub use ggml_rs_tests::{Card, Printed, given_path, run, succeed};
+pub use llama::{Llama, plugin_command};
 pub use scene::Scene;
-pub use setup::{Card, Llama, Printed, given_path, plugin_command, run, succeed};
 pub use suite::Suite;

@@ -67,7 +67,7 @@ impl DeviceTest {
     fn trials(&self) -> impl Iterator<Item = Trial> {
         self.variants().map(|(name, _, card)| {
             let (child, check) = (name.clone(), self.counter_check);
-            let skipped = self.is_large && card != Card::Real;
+            let skipped = self.is_large && matches!(card, Card::Simulated(_));
             trial(name, move || run_child(&child, card, check)).with_ignored_flag(skipped)
         })
     }
@@ -118,12 +118,13 @@ impl Suite {
     }
 
     fn run_body(&self, name: &str) -> Result<()> {
+        // A child knows of its own card alone.
         let find = |test: &DeviceTest| test.variants().find(|variant| variant.0 == name);
         let found = self.device_tests.iter().find_map(|test| Some((test, find(test)?.1)));
         let (test, llama) = found.with_context(|| format!("there is no test {name}"))?;
         let host = Host::open(&llama.folder()?)?;
         host.load_plugin(&given_path("GGML_BACKEND_PATH")?)?;
-        (test.body)(&host.device("RS-CUDA0")?.backend()?)
+        (test.body)(&host.device(&Card::main().device())?.backend()?)
     }
 }
 

@@ -56,11 +56,6 @@ DEVICE void block_barrier() {
 DEVICE void warp_barrier() {
     sim::warp_barrier();
 }
-DEVICE void device_fence() {}
-DEVICE u32 load_coherent(const u32* source) {
-    sim::note_poll();
-    return *source;
-}
 
 template <typename T>
 DEVICE T shuffle(T value, int lane) {
@@ -89,16 +84,6 @@ DEVICE u32 warp_sum(u32 value) {
 DEVICE u32 atomic_add(u32* target, u32 value) {
     const u32 old = *target;
     *target = old + value;
-    return old;
-}
-DEVICE u32 atomic_max(u32* target, u32 value) {
-    const u32 old = *target;
-    *target = old < value ? value : old;
-    return old;
-}
-DEVICE u32 atomic_min(u32* target, u32 value) {
-    const u32 old = *target;
-    *target = value < old ? value : old;
     return old;
 }
 

@@ -20,8 +20,6 @@ uint32_t current_thread;
 
 namespace {
 
-constexpr uint32_t MAX_POLLS = 1 << 28;
-
 struct Thread {
     // Null until the thread first waits.
     void* context;
@@ -44,7 +42,6 @@ uint32_t ready_count;
 uint32_t live_count;
 uint32_t barrier_count;
 uint32_t sleeper_count;
-uint32_t poll_count;
 bool lanes_reversed;
 uint64_t random_state;
 
@@ -191,7 +188,7 @@ void run_block() {
         warps[warp].arrived = 0;
     }
     idle_stacks.clear();
-    stacks_used = ready_count = sleeper_count = poll_count = 0;
+    stacks_used = ready_count = sleeper_count = 0;
     live_count = launch.threads;
     for (BlockObserver* observer = observers; observer; observer = observer->next) {
         observer->before();
@@ -265,12 +262,6 @@ void wake(const void* key) {
 
 void note_inputs_awaited() {
     threads[current_thread].awaited_inputs = true;
-}
-
-void note_poll() {
-    if (++poll_count == MAX_POLLS) {
-        fail("deadlock: polling for another block, which need not be running");
-    }
 }
 
 BlockObserver::BlockObserver(void (*before)(), void (*after)())

@@ -61,9 +61,6 @@ void wake(const void* key);
 // Every thread must call this before it returns.
 void note_inputs_awaited();
 
-// Blocks run in turn, so one that polls for another would never end. This fails it instead.
-void note_poll();
-
 // Lets an instruction with state of its own clear it before each block and check it after.
 struct BlockObserver {
     BlockObserver(void (*before)(), void (*after)());

@@ -7,9 +7,9 @@ use anyhow::Result;
 use xshell::cmd;
 
 use super::system::{CXX, require};
-use super::{conda, cuda, pip};
-use crate::archs::Archs;
+use super::{conda, pip};
 use crate::project::{Project, show};
+use crate::vendors::{Purpose, Vendor, cuda, join};
 
 /// The pinned host is the llama.cpp that this release of llama-cpp-python vendors.
 const PINNED: &str = "llama.cpp-f5e6915";
@@ -69,13 +69,14 @@ pub fn pinned(project: &Project, stock_cuda: bool) -> Result<PathBuf> {
     if !stock_cuda {
         return build(project, "build", &[]);
     }
-    let archs = Archs::for_this_machine(&project.sh)?;
+    let archs = Vendor::Cuda.architectures(project, Purpose::ThisMachine)?;
+    let numbers = |separator| join(&archs, separator).replace("sm_", "");
     let toolkit = cuda::full_toolkit(project)?;
     let toolkit = toolkit.display();
     let options = [
         "-DGGML_CUDA=ON".into(),
         "-DGGML_CUDA_NCCL=OFF".into(),
-        format!("-DCMAKE_CUDA_ARCHITECTURES={}", archs.join("-real", ";")),
+        format!("-DCMAKE_CUDA_ARCHITECTURES={}-real", numbers("-real;")),
         format!("-DCMAKE_CUDA_COMPILER={toolkit}/bin/nvcc"),
         format!("-DCUDAToolkit_ROOT={toolkit}"),
         // CMake takes the toolkit for a system folder, which the loader would search unasked.
@@ -83,7 +84,7 @@ pub fn pinned(project: &Project, stock_cuda: bool) -> Result<PathBuf> {
         // The driver's stub is empty, so the linker would drop it as unused.
         "-DCMAKE_MODULE_LINKER_FLAGS=-Wl,--no-as-needed".into(),
     ];
-    build(project, &format!("build-cuda-{}", archs.join("", "-")), &options)
+    build(project, &format!("build-cuda-{}", numbers("-")), &options)
 }
 
 fn build(project: &Project, folder: &str, extra_options: &[String]) -> Result<PathBuf> {

@@ -1,7 +1,6 @@
 //! What the tasks install into the cache, with its pinned versions.
 
 pub mod conda;
-pub mod cuda;
 pub mod host;
 pub mod model;
 pub mod pip;

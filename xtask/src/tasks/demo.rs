@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
-use crate::archs::Archs;
-use crate::products::{self, Vendor};
+use crate::products;
 use crate::project::Project;
 use crate::setup::system::{CXX, PIP, PYTHON, require};
 use crate::setup::{host, model};
+use crate::vendors::{Purpose, Vendor};
 
 const DEVICE: &str = "RS-CUDA0";
 const PROMPT: &str = "In two sentences, what is a GPU?";
@@ -19,7 +19,7 @@ pub fn run(project: &Project) -> Result<()> {
     require(sh, &[PYTHON, PIP, CXX])?;
     let llama = host::prebuilt(project)?.join("bin/llama-completion");
     let model = model::smollm2(project)?;
-    let plugin = products::release(project, Vendor::Cuda, &Archs::for_this_machine(sh)?)?.plugin;
+    let plugin = products::release(project, Vendor::Cuda, Purpose::ThisMachine)?.plugin;
     sh.set_var("GGML_BACKEND_PATH", &plugin);
 
     let listing = cmd!(sh, "{llama} --list-devices").ignore_status().output()?;

@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::archs::Archs;
-use crate::products::{self, Products, Vendor, install};
+use crate::products::{self, Products, install};
 use crate::project::Project;
+use crate::vendors::{Purpose, Vendor, join};
 
 pub fn run(project: &Project, vendor: Vendor) -> Result<()> {
-    let archs = Archs::for_release()?;
+    let archs = join(&vendor.architectures(project, Purpose::Release)?, ", ");
     eprintln!("==> Building kernels for {archs}");
-    let products = products::release(project, vendor, &archs)?;
+    let products = products::release(project, vendor, Purpose::Release)?;
     let name = format!("ggml-rs-{}-{}-linux-x86_64", env!("CARGO_PKG_VERSION"), vendor.name());
     let _lock = products::lock_target(project)?;
     for file in package(&project.root, &products, &name)? {

@@ -7,19 +7,20 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use ggml_rs_dispatch::Architecture;
 
-use crate::archs::{Archs, SimulatedArch};
-use crate::products::{self, Vendor};
+use crate::products;
 use crate::project::Project;
 use crate::setup::host;
+use crate::vendors::{Purpose, Vendor};
 
 /// Becomes the command, so that its exit status and signals are the caller's. Returns only if
 /// it cannot be started.
 pub fn run(
     project: &Project,
     vendor: Vendor,
-    arch: Option<SimulatedArch>,
+    arch: Option<Architecture>,
     stock_cuda: bool,
     words: &[OsString],
 ) -> Result<ExitCode> {
@@ -27,14 +28,14 @@ pub fn run(
     let host = host::pinned(project, stock_cuda)?;
     let mut command = Command::new(program);
     let products = if let Some(arch) = arch {
-        let (products, simulator) = products::with_simulator(project, vendor)?;
-        let capability = arch.capability();
-        eprintln!("==> Simulating an sm_{capability} GPU on the CPU: timings mean nothing");
-        command.env("GGML_RS_SIMULATOR_ARCH", capability.to_string());
+        ensure!(arch.vendor() == vendor.name(), "{arch} needs --vendor {}", arch.vendor());
+        let (products, simulator) = products::simulated(project, vendor, arch)?;
+        eprintln!("==> Simulating {arch} on the CPU: timings mean nothing");
+        command.env("GGML_RS_SIMULATOR_ARCH", arch.to_string());
         command.env("LD_LIBRARY_PATH", prepend([simulator], env::var_os("LD_LIBRARY_PATH"))?);
         products
     } else {
-        products::release(project, vendor, &Archs::for_this_machine(&project.sh)?)?
+        products::release(project, vendor, Purpose::ThisMachine)?
     };
     command.env("GGML_BACKEND_PATH", &products.plugin);
     command.env("PATH", prepend([products.folder, host], env::var_os("PATH"))?);

@@ -4,13 +4,14 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use crate::archs::Archs;
 use crate::products;
 use crate::project::{Project, show};
 use crate::setup::system::{CLIPPY, CXX, GIT, PIP, PYTHON, RUSTFMT, require};
 use crate::setup::{conda, pip};
+use crate::vendors::{Purpose, Vendor};
 
 /// The linters, and the packages whose types mypy reads.
 const PACKAGES: &[&str] =
@@ -20,7 +21,6 @@ const C_FAMILY: &[&str] = &["c", "h", "cc", "cpp", "hpp", "cu", "cuh", "hip"];
 pub fn run(project: &Project) -> Result<()> {
     let sh = &project.sh;
     require(sh, &[RUSTFMT, CLIPPY, GIT, PYTHON, PIP, CXX])?;
-    let archs = Archs::for_tests()?;
     // mypy and numpy are compiled for one version of Python.
     let python = cmd!(sh, "python3 -c 'import sys; print(sys.implementation.cache_tag)'").read()?;
     let linters = pip::packages(project, &format!("linters-{python}"), PACKAGES)?;
@@ -30,7 +30,7 @@ pub fn run(project: &Project) -> Result<()> {
     check_c_family(sh, &linters)?;
     check_python(project, &linters)?;
     let clippy = ["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"];
-    show(products::cargo(project, &archs)?.args(clippy))
+    show(products::cargo(project, Vendor::value_variants(), Purpose::Tests(None))?.args(clippy))
 }
 
 fn check_c_family(sh: &Shell, linters: &Path) -> Result<()> {

@@ -3,16 +3,17 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use clap::ValueEnum;
 
 use super::lint;
-use crate::archs::Archs;
-use crate::products::{self, Vendor};
+use crate::products;
 use crate::project::Project;
-use crate::setup::{cuda, host, model};
+use crate::setup::{host, model};
+use crate::vendors::{Purpose, Vendor, cuda};
 
 pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
     lint::run(project)?;
-    let (products, simulator) = products::with_simulator(project, Vendor::Cuda)?;
+    let (products, simulator) = products::for_tests(project)?;
     let variables = [
         ("GGML_RS_TEST_PLUGIN", products.plugin),
         ("GGML_RS_TEST_CLI", products.cli),
@@ -25,7 +26,7 @@ pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
     ];
     // Next to --workspace, cargo would ignore a choice of package.
     let scope = (!chooses_package(cargo_args)).then_some("--workspace");
-    let cargo = products::cargo(project, &Archs::for_tests()?)?;
+    let cargo = products::cargo(project, Vendor::value_variants(), Purpose::Tests(None))?;
     Ok(cargo.arg("test").args(scope).args(cargo_args).envs(variables).run()?)
 }
 

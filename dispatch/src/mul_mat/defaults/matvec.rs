@@ -1,12 +1,12 @@
 //! Default parameters of the matrix-vector kernels.
 
 use crate::mul_mat::candidates::covering;
-use crate::mul_mat::matvec::{FLOAT_THREADS, FloatMatVec, MatVec, built_tokens};
+use crate::mul_mat::matvec::{FLOAT_THREADS, FloatMatVec, MatVec, usable_tokens};
 use crate::mul_mat::{Choice, Shape};
 use crate::{Caps, Format};
 
 pub(super) fn choose(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    let tokens = covering(built_tokens(shape.format), shape.tokens)?;
+    let tokens = covering(&usable_tokens(shape.format, caps), shape.tokens)?;
     if !shape.format.is_quantized() {
         // A thread has four loads of 16 bytes in flight for each row.
         let team = (shape.format.row_bytes(shape.depth.into()) / 64) as u32;

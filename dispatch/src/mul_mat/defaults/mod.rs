@@ -19,8 +19,8 @@ pub(super) fn choices<'a>(shape: &'a Shape, caps: &'a Caps) -> impl Iterator<Ite
         ..=8 => &[narrow_mma, matvec::choose],
         9..=32 => &[narrow_wgmma, narrow_mma, matvec::choose],
         // The last resort would spend a whole tile on each routed token.
-        _ if shape.experts.is_some() => &[wide_wgmma, wide_mma, matvec::choose],
-        _ => &[wide_wgmma, wide_mma],
+        _ if shape.experts.is_some() => &[wide_wgmma, wide_mma, narrow_mma, matvec::choose],
+        _ => &[wide_wgmma, wide_mma, narrow_mma],
     };
     rules.iter().filter_map(|rule| rule(shape, caps))
 }

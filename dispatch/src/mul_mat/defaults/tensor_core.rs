@@ -18,7 +18,9 @@ fn likely_token_tiles(shape: &Shape, width: u32) -> u64 {
 
 /// Decoding bounds narrow tiles, so rows are shared until every processor has its 16 warps.
 pub(super) fn narrow_mma(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    let tokens = covering(Instruction::Mma.widths(shape.format), wanted_tokens(shape).min(32))?;
+    let mut widths = Instruction::Mma.usable_widths(shape.format, caps);
+    widths.retain(|&tokens| tokens <= 32);
+    let tokens = covering(&widths, wanted_tokens(shape))?;
     let warps = likely_token_tiles(shape, tokens) * u64::from(shape.pairs.div_ceil(8));
     let spare = (u64::from(16 * caps.processors) / warps).min(shape.chunks().into());
     let most_parts = spare.clamp(1, 8).ilog2();

@@ -1,7 +1,7 @@
 //! The kernel instances of tensor-core products.
 
 use crate::mul_mat::{FLOATS, QUANTIZED, is_common};
-use crate::{Format, Kernel, Requirement};
+use crate::{Caps, Format, Kernel, Requirement};
 
 pub(super) const NARROW_THREADS: u32 = 1024;
 pub(super) const SORT_THREADS: u32 = 1024;
@@ -17,6 +17,9 @@ pub enum Instruction {
 }
 
 impl Instruction {
+    /// Every family.
+    pub const ALL: &[Self] = &[Self::Mma, Self::Wgmma];
+
     /// The tile widths, in tokens, that are built for a format.
     pub fn widths(self, format: Format) -> &'static [u32] {
         match (self, is_common(format)) {
@@ -26,6 +29,15 @@ impl Instruction {
             (Self::Wgmma, true) => &[32, 64, 128, 256],
             (Self::Wgmma, false) => &[128],
         }
+    }
+
+    /// Those of [`widths`](Self::widths) that a device has a kernel for which does not spill.
+    pub fn usable_widths(self, format: Format, caps: &Caps) -> Vec<u32> {
+        let is_usable = |&tokens: &u32| {
+            self.requirement(format).is_met_by(caps.architecture)
+                && !caps.spills(&multiply(self, format, tokens))
+        };
+        self.widths(format).iter().copied().filter(is_usable).collect()
     }
 
     pub(super) fn requirement(self, format: Format) -> Requirement {
@@ -91,7 +103,7 @@ pub(super) fn sum_splits() -> Kernel {
 pub(in crate::mul_mat) fn all() -> Vec<Kernel> {
     let mut kernels = vec![sort_routes(), sum_splits()];
     kernels.extend([Format::Q4_0, Format::F16, Format::BF16].map(narrow));
-    for instruction in [Instruction::Mma, Instruction::Wgmma] {
+    for &instruction in Instruction::ALL {
         for &format in QUANTIZED.iter().chain(FLOATS) {
             let widths = instruction.widths(format).iter();
             kernels.extend(widths.map(|&tokens| multiply(instruction, format, tokens)));

@@ -2,6 +2,8 @@
 
 use std::env;
 use std::ffi::{c_char, c_int};
+use std::fmt::Display;
+use std::str::FromStr;
 
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
@@ -28,14 +30,7 @@ impl Card {
         if env::var("CUDA_VISIBLE_DEVICES").is_ok_and(hides) {
             return fail(CUDA_ERROR_NO_DEVICE, "CUDA_VISIBLE_DEVICES hides the simulated card");
         }
-        let caps = match setting("GGML_RS_SIMULATOR_ARCH", 90)? {
-            90 => Caps::H100,
-            75 => Caps::T4,
-            other => {
-                let cause = format!("GGML_RS_SIMULATOR_ARCH is {other}; it takes 90 or 75");
-                return fail(CUDA_ERROR_INVALID_VALUE, cause);
-            }
-        };
+        let caps = Caps::typical(setting("GGML_RS_SIMULATOR_ARCH", Caps::H100.architecture)?);
         let mebibytes = setting("GGML_RS_SIMULATOR_MEMORY", DEFAULT_MEMORY_MIB)?;
         Ok(Self {
             caps: Caps { processors: PROCESSORS, ..caps },
@@ -44,15 +39,17 @@ impl Card {
         })
     }
 
-    pub(super) fn capability(&self) -> u32 {
-        let Architecture::Cuda(capability) = self.caps.architecture;
-        capability
+    fn capability(&self) -> Outcome<u32> {
+        match self.caps.architecture {
+            Architecture::Cuda(capability) => Ok(capability),
+            other => fail(CUDA_ERROR_INVALID_DEVICE, format!("{other} is not an NVIDIA card")),
+        }
     }
 
     fn attribute(&self, attribute: CUdevice_attribute) -> Outcome<u32> {
         Ok(match attribute {
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => self.capability() / 10,
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => self.capability() % 10,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => self.capability()? / 10,
+            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => self.capability()? % 10,
             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => self.caps.processors,
             CU_DEVICE_ATTRIBUTE_WARP_SIZE => self.caps.warp_size,
             CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK => self.caps.max_threads,
@@ -63,12 +60,12 @@ impl Card {
     }
 }
 
-/// A number from the environment, or `default` if the variable is unset or blank.
-fn setting(name: &str, default: u64) -> Outcome<u64> {
+/// A value from the environment, or `default` if the variable is unset or blank.
+fn setting<T: FromStr<Err: Display>>(name: &str, default: T) -> Outcome<T> {
     match env::var(name).unwrap_or_default().trim() {
         "" => Ok(default),
-        text => text.parse().or_else(|_| {
-            fail(CUDA_ERROR_INVALID_VALUE, format!("{name} is `{text}`; it takes a whole number"))
+        text => text.parse().or_else(|error| {
+            fail(CUDA_ERROR_INVALID_VALUE, format!("{name} is `{text}`: {error}"))
         }),
     }
 }

@@ -1,25 +1,22 @@
-//! Runs ops on the simulator through the same policy, lowering and driver binding as the plugin.
-
-#![allow(dead_code, reason = "each test binary uses a part")]
+//! Runs ops through the same policy, lowering and driver binding as the plugin.
 
 use std::sync::{Arc, LazyLock};
-use std::{env, mem};
 
 use bytemuck::Pod;
 use ggml_rs_dispatch::{Caps, Format, Op, Plan, Tensor, plan};
 use ggml_rs_kernels_common::{Allocation, Command, Device, Memory, Stream, Transfer, lower};
+use ggml_rs_tests::Card;
 
 static DEVICE: LazyLock<Arc<dyn Device>> = LazyLock::new(|| {
-    if env::var_os("GGML_RS_TEST_REAL_GPU").is_none_or(|value| value.is_empty() || value == "0") {
-        // Cargo builds the library beside the test. Its soname makes it the process's driver.
-        let path = env::current_exe().unwrap().with_file_name("libggml_rs_simulator.so");
-        // SAFETY: the library's initialisers touch only its own state.
-        mem::forget(unsafe { libloading::Library::new(path) }.expect("loading the simulator"));
-    }
-    (ggml_rs_kernels_cuda::VENDOR.enumerate)().expect("listing the cards").remove(0)
+    let vendor = match Card::main().vendor() {
+        #[cfg(feature = "cuda")]
+        "cuda" => ggml_rs_kernels_cuda::VENDOR,
+        other => panic!("these tests were built without the feature {other}"),
+    };
+    (vendor.enumerate)().expect("listing the cards").remove(0)
 });
 
-/// A stream on the simulated card, and the memory that a test has allocated.
+/// A stream on the card, and the memory that a test has allocated.
 pub struct Gpu {
     pub device: Arc<dyn Device>,
     pub stream: Box<dyn Stream>,

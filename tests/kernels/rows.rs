@@ -1,9 +1,7 @@
 //! What upstream's `test-backend-ops` leaves out of the small ops: in-place use, bad indices,
 //! extreme values and the bytes around a view.
 
-mod common;
-
-use common::Gpu;
+use crate::gpu::Gpu;
 use ggml_rs_dispatch::Format::{F16, F32, I32, I64, Q8_0};
 use ggml_rs_dispatch::{
     Activation, Binary, Convert, Fill, GetRows, Glu, Op, Operator, Rope, Scale, SetRows, Tensor,
@@ -15,7 +13,6 @@ fn counting(gpu: &mut Gpu, shape: [u64; 4]) -> Tensor {
     gpu.tensor(F32, shape, &values)
 }
 
-#[test]
 fn swiglu_in_place_survives_extreme_gates() {
     let gates = [-1e30f32, -200.0, -88.0, -1.0, 0.0, 2.0, 200.0, 1e30, f32::NAN];
     // Whole vectors, and single elements.
@@ -32,7 +29,6 @@ fn swiglu_in_place_survives_extreme_gates() {
     }
 }
 
-#[test]
 fn the_right_side_repeats_along_every_dimension() {
     for columns in [3, 4] {
         let mut gpu = Gpu::new();
@@ -49,7 +45,6 @@ fn the_right_side_repeats_along_every_dimension() {
     }
 }
 
-#[test]
 fn fill_and_scale_touch_only_their_view() {
     let mut gpu = Gpu::new();
     let state = gpu.tensor(F32, [3, 2, 1, 1], &[1.0, f32::NAN, 3.0, 4.0, f32::INFINITY, 6.0]);
@@ -59,7 +54,6 @@ fn fill_and_scale_touch_only_their_view() {
     assert_eq!(gpu.read::<f32>(&state), [1.0, 0.0, 7.0, 4.0, 0.0, 13.0]);
 }
 
-#[test]
 fn one_element_rows_are_scattered_and_bad_indices_move_nothing() {
     let mut gpu = Gpu::new();
     let rows = counting(&mut gpu, [1, 6, 1, 1]);
@@ -70,7 +64,6 @@ fn one_element_rows_are_scattered_and_bad_indices_move_nothing() {
     assert_eq!(cache.collect::<Vec<_>>(), [3.0, 9.0, 5.0, 1.0]);
 }
 
-#[test]
 fn a_quantized_cache_takes_heads_that_straddle_its_blocks() {
     let mut gpu = Gpu::new();
     // Each block has a peak of 127, so its values are stored exactly.
@@ -84,7 +77,6 @@ fn a_quantized_cache_takes_heads_that_straddle_its_blocks() {
     assert_eq!(gpu.read::<f32>(&output), values[96..]);
 }
 
-#[test]
 fn rope_in_place_stays_accurate_for_long_shifts_in_both_directions() {
     let shifts = [0, 1, -2, 3, -4, 5, 70_000, -131_071, 1_000_003];
     let mut parameters = [0; 16];
@@ -103,3 +95,12 @@ fn rope_in_place_stays_accurate_for_long_shifts_in_both_directions() {
         assert!(error < 1e-6 && row[2..] == [7.0, 8.0], "shift {shift} gave {row:?}");
     }
 }
+
+crate::on_cards!(
+    swiglu_in_place_survives_extreme_gates,
+    the_right_side_repeats_along_every_dimension,
+    fill_and_scale_touch_only_their_view,
+    one_element_rows_are_scattered_and_bad_indices_move_nothing,
+    a_quantized_cache_takes_heads_that_straddle_its_blocks,
+    rope_in_place_stays_accurate_for_long_shifts_in_both_directions,
+);

@@ -1,11 +1,9 @@
 //! TOP_K against a sort, on every kernel and on data chosen to mislead a sample or a histogram.
 
-mod common;
-
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use common::Gpu;
+use crate::gpu::Gpu;
 use fastrand::Rng;
 use ggml_rs_dispatch::top_k::{Method, Sift, TopKPlan};
 use ggml_rs_dispatch::{Caps, Format, Op, Plan, Tensor, TopK, catalogue, plan};
@@ -129,7 +127,6 @@ impl Case {
 /// A card that a dozen rows fill, so that small cases reach the plans for many rows.
 const TINY: Caps = Caps { processors: 2, ..Caps::T4 };
 
-#[test]
 fn every_short_width_and_k() {
     for columns in 1..=34 {
         for k in 1..=columns {
@@ -138,7 +135,6 @@ fn every_short_width_and_k() {
     }
 }
 
-#[test]
 fn every_kernel_at_the_edges_of_its_tiles() {
     let mut symbols = HashSet::new();
     for caps in [Caps::H100, TINY] {
@@ -154,7 +150,6 @@ fn every_kernel_at_the_edges_of_its_tiles() {
     assert_eq!(symbols, all.filter(|symbol| symbol.contains("top_k")).collect());
 }
 
-#[test]
 fn random_shapes_strides_and_alignments() {
     for seed in 0..150 {
         let mut rng = Rng::with_seed(seed);
@@ -173,7 +168,6 @@ fn random_shapes_strides_and_alignments() {
     }
 }
 
-#[test]
 fn no_pattern_defeats_the_sample() {
     for caps in [Caps::H100, TINY] {
         for (columns, k) in [(24_576, 2048), (65_536, 2048), (151_936, 40), (300_001, 9999)] {
@@ -184,7 +178,6 @@ fn no_pattern_defeats_the_sample() {
     }
 }
 
-#[test]
 fn a_bar_set_too_high_falls_back_to_the_row() {
     for caps in [Caps::H100, TINY] {
         let mut case = Case::packed(&caps, 30_011, 12, 2000, 0);
@@ -194,7 +187,6 @@ fn a_bar_set_too_high_falls_back_to_the_row() {
     }
 }
 
-#[test]
 fn a_full_list_falls_back_to_the_row() {
     for caps in [Caps::H100, TINY] {
         let mut case = Case::packed(&caps, 30_011, 12, 2000, 0);
@@ -204,7 +196,6 @@ fn a_full_list_falls_back_to_the_row() {
     }
 }
 
-#[test]
 fn batches_share_the_scratch_and_cross_planes() {
     for columns in [5, 300, 10_000] {
         let layout = Tensor::packed(Format::F32, [columns, 3, 2, 2], 0);
@@ -214,7 +205,6 @@ fn batches_share_the_scratch_and_cross_planes() {
     }
 }
 
-#[test]
 fn rows_may_repeat_through_a_zero_stride() {
     let mut gpu = Gpu::new();
     let values = [f32::NEG_INFINITY, -0.0, 0.0, -f32::NAN, f32::INFINITY, f32::NAN, 0.0];
@@ -224,3 +214,14 @@ fn rows_may_repeat_through_a_zero_stride() {
     gpu.run(&Op::TopK(TopK { input, output }));
     assert!(gpu.read::<i32>(&output).chunks(3).all(|chosen| chosen == [1, 4, 5]));
 }
+
+crate::on_cards!(
+    every_short_width_and_k,
+    every_kernel_at_the_edges_of_its_tiles,
+    random_shapes_strides_and_alignments,
+    no_pattern_defeats_the_sample,
+    a_bar_set_too_high_falls_back_to_the_row,
+    a_full_list_falls_back_to_the_row,
+    batches_share_the_scratch_and_cross_planes,
+    rows_may_repeat_through_a_zero_stride,
+);

@@ -1,13 +1,11 @@
 //! Every product kernel, forced with random parameters on seeded, ragged products.
 
-mod common;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use common::Gpu;
+use crate::gpu::Gpu;
 use fastrand::Rng;
 use ggml_rs_client::{Host, random};
 use ggml_rs_dispatch::mul_mat::{Choice, FLOATS, MulMatPlan, QUANTIZED, candidates};
@@ -200,30 +198,28 @@ fn every_kernel_is_right(format: Format) {
             reached.extend(symbols);
         }
     }
-    let own = catalogue(Gpu::new().caps.architecture)
+    let caps = Gpu::new().caps;
+    let own = catalogue(caps.architecture)
         .into_iter()
+        .filter(|kernel| !caps.spills(kernel))
         .filter(|k| k.function.starts_with("mat") && k.template[0] == format.decoder());
     let own: Vec<_> = own.map(|kernel| kernel.symbol()).collect();
     assert!(!own.is_empty());
     assert_eq!(own.iter().find(|&symbol| !reached.contains(symbol)), None, "never ran");
 }
 
-#[test]
 fn every_kernel_of_the_floating_point_formats_is_right() {
     FLOATS.iter().copied().for_each(every_kernel_is_right);
 }
 
-#[test]
 fn every_kernel_of_the_formats_with_short_blocks_is_right() {
     QUANTIZED.iter().copied().filter(|f| f.block_elements() < 256).for_each(every_kernel_is_right);
 }
 
-#[test]
 fn every_kernel_of_the_formats_with_long_blocks_is_right() {
     QUANTIZED.iter().copied().filter(|f| f.block_elements() == 256).for_each(every_kernel_is_right);
 }
 
-#[test]
 fn tile_shapes_of_one_instruction_give_the_same_bits() {
     let (mut gpu, mut rng) = (Gpu::new(), Rng::with_seed(1));
     let case = random_case(&mut gpu, &mut rng, Format::Q4_K, 70, false);
@@ -243,3 +239,10 @@ fn tile_shapes_of_one_instruction_give_the_same_bits() {
     }
     assert_eq!(compared, 12);
 }
+
+crate::on_cards!(
+    every_kernel_of_the_floating_point_formats_is_right,
+    every_kernel_of_the_formats_with_short_blocks_is_right,
+    every_kernel_of_the_formats_with_long_blocks_is_right,
+    tile_shapes_of_one_instruction_give_the_same_bits,
+);

@@ -1,10 +1,10 @@
 //! Generates the sources that a vendor's compiler is given.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use ggml_rs_dispatch::Kernel;
 
 /// The folder of portable headers, to be put on the include path.
@@ -16,7 +16,7 @@ pub fn device_dir() -> PathBuf {
 ///
 /// # Errors
 /// If the `args` module cannot be read or parsed.
-pub fn args_header() -> Result<String, Box<dyn Error + Send + Sync>> {
+pub fn args_header() -> Result<String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/args/mod.rs");
     let mut config = cbindgen::Config {
         pragma_once: true,

@@ -1,27 +1,47 @@
-//! The CUDA toolkit, from NVIDIA's own wheels.
+//! NVIDIA: the CUDA toolkit, from NVIDIA's own wheels.
 
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ggml_rs_dispatch::Architecture::{self, Cuda};
 use xshell::cmd;
 
-use super::pip;
-use super::system::{CXX, require};
+use super::{Toolchain, Variables};
 use crate::cache::setting;
 use crate::project::{Project, show};
+use crate::setup::pip;
+use crate::setup::system::{CXX, require};
 
+pub const TOOLCHAIN: Toolchain = Toolchain {
+    name: "cuda",
+    variable: "GGML_RS_CUDA_ARCHS",
+    tested: &[Cuda(90), Cuda(75)],
+    installed,
+    set_up,
+    simulated_libraries: &["libcuda.so.1", "libcuda.so"],
+};
+
+/// Turing, the oldest that CUDA 13 compiles for.
+const OLDEST: Architecture = Cuda(75);
 const COMPILER: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*";
 /// Where the wheels put the toolkit.
 const TOOLKIT: &str = "nvidia/cu13";
 
+/// nvidia-smi comes with the driver, so where it fails there is no GPU.
+fn installed(project: &Project) -> Vec<Architecture> {
+    let query = cmd!(project.sh, "nvidia-smi --query-gpu=compute_cap --format=csv,noheader");
+    let answer = query.ignore_stderr().read().unwrap_or_default();
+    answer.lines().filter_map(|line| line.parse().ok()).filter(|&card| card >= OLDEST).collect()
+}
+
 /// Puts nvcc where kernels-cuda's build script looks, unless the user has named their own.
-pub fn ensure_compiler(project: &Project) -> Result<()> {
+fn set_up(project: &Project) -> Result<Variables> {
     require(&project.sh, &[CXX])?;
     if setting("GGML_RS_NVCC").is_none() {
         pip::packages(project, "cuda-13.0", &[COMPILER])?;
     }
-    Ok(())
+    Ok(Vec::new())
 }
 
 /// The folder of cuobjdump and nvdisasm, with which tests read the kernels' machine code.

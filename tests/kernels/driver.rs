@@ -1,9 +1,9 @@
-//! The CUDA binding against the simulated driver: memory, copies, limits and recordings.
+//! A vendor's binding against the simulated driver: memory, copies, limits and recordings.
 
-mod common;
+use ggml_rs_tests::Card;
 
-use common::Gpu;
-use ggml_rs_dispatch::{Architecture, Format, Geometry, catalogue};
+use crate::gpu::Gpu;
+use ggml_rs_dispatch::{Format, Geometry, catalogue};
 use ggml_rs_kernels_common::{Command, Error, Memory, Transfer};
 
 fn submit(gpu: &mut Gpu, command: Command) -> Result<(), Error> {
@@ -11,7 +11,6 @@ fn submit(gpu: &mut Gpu, command: Command) -> Result<(), Error> {
     unsafe { gpu.stream.submit(&[command]) }
 }
 
-#[test]
 fn running_out_of_memory_is_reported_and_survived() {
     let gpu = Gpu::new();
     let total = gpu.device.memory_usage().unwrap().total;
@@ -21,7 +20,6 @@ fn running_out_of_memory_is_reported_and_survived() {
     assert_eq!(gpu.device.allocate(Memory::Device, 1000).unwrap().address() % 256, 0);
 }
 
-#[test]
 fn a_strided_copy_leaves_the_gaps_poisoned() {
     let mut gpu = Gpu::new();
     let input = gpu.tensor(Format::I32, [4, 1, 1, 1], &[1, 2, 3, 4]);
@@ -31,7 +29,6 @@ fn a_strided_copy_leaves_the_gaps_poisoned() {
     assert_eq!(gpu.read::<i32>(&output), [1, 2, -1, 3, 4, -1]);
 }
 
-#[test]
 fn a_fill_past_an_allocation_is_rejected() {
     let mut gpu = Gpu::new();
     let address = gpu.allocate(256);
@@ -39,10 +36,9 @@ fn a_fill_past_an_allocation_is_rejected() {
     assert!(error.to_string().contains("pass the end"), "{error}");
 }
 
-#[test]
 fn launch_limits_are_enforced() {
     let mut gpu = Gpu::new();
-    let kernel = &catalogue(Architecture::Cuda(75))[0];
+    let kernel = &catalogue(gpu.caps.architecture)[0];
     let fine = Geometry { blocks: 1, threads: kernel.max_threads, shared_bytes: 0 };
     for geometry in [
         Geometry { blocks: 0, ..fine },
@@ -54,7 +50,6 @@ fn launch_limits_are_enforced() {
     }
 }
 
-#[test]
 fn a_recording_holds_the_work_of_joined_streams_and_runs_only_when_replayed() {
     let (mut gpu, mut other) = (Gpu::new(), Gpu::new());
     let first = gpu.tensor(Format::I32, [1, 1, 1, 1], &[0]);
@@ -83,7 +78,6 @@ fn a_recording_holds_the_work_of_joined_streams_and_runs_only_when_replayed() {
     assert_eq!(gpu.read::<i32>(&second), [7]);
 }
 
-#[test]
 fn waiting_while_recording_spoils_the_recording_but_not_the_stream() {
     let mut gpu = Gpu::new();
     gpu.stream.begin_recording().unwrap();
@@ -91,3 +85,13 @@ fn waiting_while_recording_spoils_the_recording_but_not_the_stream() {
     assert!(gpu.stream.end_recording().is_err());
     assert_eq!(gpu.stream.wait(), Ok(()));
 }
+
+crate::on_cards!(
+    |card| matches!(card, Card::Simulated(_)) && card.vendor() != "sycl" =>
+    running_out_of_memory_is_reported_and_survived,
+    a_strided_copy_leaves_the_gaps_poisoned,
+    a_fill_past_an_allocation_is_rejected,
+    launch_limits_are_enforced,
+    a_recording_holds_the_work_of_joined_streams_and_runs_only_when_replayed,
+    waiting_while_recording_spoils_the_recording_but_not_the_stream,
+);

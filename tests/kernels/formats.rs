@@ -1,13 +1,11 @@
 //! Every decoder and encoder, run as a kernel, against ggml's own.
 
-mod common;
-
 use std::env;
 use std::ffi::{c_char, c_void};
 use std::path::Path;
 use std::sync::LazyLock;
 
-use common::Gpu;
+use crate::gpu::Gpu;
 use ggml_rs_dispatch::mul_mat::QUANTIZED;
 use ggml_rs_dispatch::rows::CACHE_BLOCK_FORMATS;
 use ggml_rs_dispatch::{Convert, Format, Op};
@@ -73,7 +71,6 @@ fn convert<T: bytemuck::Pod>(from: Format, to: Format, bytes: &[u8]) -> Vec<T> {
 }
 
 /// Random bytes reach every bit of a block, which encoded values need not.
-#[test]
 fn decoders_match_ggml_on_random_blocks() {
     let mut random = fastrand::Rng::with_seed(1);
     let scalars = [Format::F16, Format::BF16, Format::F8_E4M3];
@@ -95,7 +92,6 @@ fn decoders_match_ggml_on_random_blocks() {
     }
 }
 
-#[test]
 fn block_encoders_match_ggml() {
     let mut random = fastrand::Rng::with_seed(2);
     let mut values = vec![0.0; 32];
@@ -115,7 +111,6 @@ fn block_encoders_match_ggml() {
 }
 
 /// Every FP16 value includes every tie, subnormal and overflow of the 8-bit format.
-#[test]
 fn scalar_encoders_match_ggml_exactly() {
     let mut random = fastrand::Rng::with_seed(3);
     let values: Vec<f32> = (0..=u16::MAX)
@@ -132,3 +127,9 @@ fn scalar_encoders_match_ggml_exactly() {
         }
     }
 }
+
+crate::on_cards!(
+    decoders_match_ggml_on_random_blocks,
+    block_encoders_match_ggml,
+    scalar_encoders_match_ggml_exactly,
+);

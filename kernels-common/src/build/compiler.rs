@@ -1,0 +1,134 @@
+//! Runs a C++ compiler, and keeps its results across checkouts and profiles.
+
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
+
+use super::{args_header, cache_root, device_dir};
+
+/// A compiler with its include path.
+pub struct Compiler {
+    program: PathBuf,
+    version: String,
+    includes: Vec<PathBuf>,
+    out: PathBuf,
+    cache: PathBuf,
+}
+
+/// What a compiler made of one source.
+pub struct Compiled {
+    /// The output, in `OUT_DIR`.
+    pub path: PathBuf,
+    /// What the compiler printed.
+    pub remarks: String,
+}
+
+impl Compiler {
+    /// Headers are looked for in `includes`, then among the portable ones and `args.h`.
+    ///
+    /// # Errors
+    /// If the program does not run, or the cache cannot be written.
+    pub fn new(program: PathBuf, mut includes: Vec<PathBuf>) -> Result<Self> {
+        let version = run(Command::new(&program).arg("--version"))?;
+        let out = PathBuf::from(env::var("OUT_DIR")?);
+        fs::write(out.join("args.h"), args_header()?)?;
+        includes.push(device_dir());
+        for folder in &includes {
+            println!("cargo::rerun-if-changed={}", folder.display());
+        }
+        includes.push(out.clone());
+        let cache = cache_root()?.join("kernels");
+        fs::create_dir_all(&cache).with_context(|| format!("creating {}", cache.display()))?;
+        Ok(Self { program, version, includes, out, cache })
+    }
+
+    /// Compiles `source` as the file `name`, to a file with another `extension`. The compiler runs
+    /// only if it has not met this source, its headers and these flags before.
+    ///
+    /// # Errors
+    /// With the compiler's messages, if it fails.
+    pub fn compile(
+        &self,
+        name: &str,
+        source: &str,
+        flags: &[&str],
+        extension: &str,
+    ) -> Result<Compiled> {
+        let mut key = DefaultHasher::new();
+        (&self.version, flags).hash(&mut key);
+        self.hash_source(source, &self.out, &mut BTreeSet::new(), &mut key)?;
+        let cached = self.cache.join(format!("{name}.{:016x}.{extension}", key.finish()));
+        let log = cached.with_extension("log");
+
+        let input = self.out.join(name);
+        fs::write(&input, source)?;
+        if !cached.exists() {
+            // Other builds may share the cache, so files appear in it whole, and the log first.
+            let work = tempfile::tempdir_in(&self.cache)?;
+            let [made, printed] = [extension, "log"].map(|e| work.path().join(format!("new.{e}")));
+            let mut command = Command::new(&self.program);
+            command.args(self.includes.iter().flat_map(|folder| [Path::new("-I"), folder]));
+            fs::write(&printed, run(command.args(flags).arg(&input).arg("-o").arg(&made))?)?;
+            fs::rename(printed, &log)?;
+            fs::rename(made, &cached)?;
+        }
+        let path = input.with_extension(extension);
+        fs::copy(&cached, &path)?;
+        Ok(Compiled { path, remarks: fs::read_to_string(log)? })
+    }
+
+    /// Hashes a source and the headers of ours that it may include, less their comment lines.
+    /// Preprocessing would be exact, but takes half a minute over all modules.
+    fn hash_source(
+        &self,
+        text: &str,
+        folder: &Path,
+        seen: &mut BTreeSet<PathBuf>,
+        key: &mut DefaultHasher,
+    ) -> Result<()> {
+        for line in text.lines().map(str::trim).filter(|line| !line.starts_with("//")) {
+            line.hash(key);
+            let Some(named) = line.strip_prefix("#include ") else { continue };
+            let name = named.split(['"', '<', '>']).nth(1).unwrap_or_default();
+            let own_folder = named.starts_with('"').then_some(folder);
+            let folders = own_folder.into_iter().chain(self.includes.iter().map(PathBuf::as_path));
+            let found = folders.map(|folder| folder.join(name)).find(|path| path.is_file());
+            if let Some(header) = found.filter(|header| seen.insert(header.clone())) {
+                let folder = header.parent().context("a header has no folder")?;
+                self.hash_source(&fs::read_to_string(&header)?, folder, seen, key)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Does every job, on all cores.
+///
+/// # Errors
+/// All failures at once, since a change to a shared header often breaks several modules.
+pub fn in_parallel<Job: Sync, Done: Send>(
+    jobs: &[Job],
+    work: impl Fn(&Job) -> Result<Done> + Sync,
+) -> Result<Vec<Done>> {
+    let results: Vec<Result<Done>> = jobs.par_iter().with_max_len(1).map(&work).collect();
+    let failures: String =
+        results.iter().filter_map(|r| r.as_ref().err()).map(|e| format!("{e:#}\n")).collect();
+    ensure!(failures.is_empty(), "{failures}");
+    results.into_iter().collect()
+}
+
+/// Runs a command and returns all that it printed.
+///
+/// # Errors
+/// With that text, if it fails.
+pub fn run(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("starting {command:?}"))?;
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    ensure!(output.status.success(), "{command:?} failed:\n{printed}");
+    Ok(printed)
+}

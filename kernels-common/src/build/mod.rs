@@ -1,0 +1,11 @@
+//! What the build scripts of the vendor crates and the simulator share.
+
+mod compiler;
+mod settings;
+mod sources;
+mod targets;
+
+pub use self::compiler::{Compiled, Compiler, in_parallel, run};
+pub use self::settings::{architectures, cache_root, program, setting};
+pub use self::sources::{Module, args_header, device_dir, modules};
+pub use self::targets::{Built, write_targets};

@@ -1,0 +1,46 @@
+//! Writes the table that embeds a vendor's compiled modules.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::Result;
+use ggml_rs_dispatch::Architecture;
+
+use crate::Usage;
+
+/// One module, compiled for one architecture.
+pub struct Built {
+    /// What it was compiled for.
+    pub architecture: Architecture,
+    /// The file with its code.
+    pub path: PathBuf,
+    /// Its kernels' symbols, each with what the compiler reported.
+    pub kernels: Vec<(String, Usage)>,
+}
+
+/// Writes `targets.rs` to `OUT_DIR`, for [`include_targets`](crate::include_targets). The modules
+/// of one architecture must be neighbours.
+///
+/// # Errors
+/// If the file cannot be written.
+pub fn write_targets(modules: &[Built]) -> Result<()> {
+    let mut table = String::from("&[\n");
+    for modules in modules.chunk_by(|a, b| a.architecture == b.architecture) {
+        let architecture = modules[0].architecture;
+        let kernels = modules.iter().flat_map(|module| &module.kernels);
+        let spilling: Vec<&String> =
+            kernels.filter(|(_, usage)| usage.spills()).map(|(symbol, _)| symbol).collect();
+        if !spilling.is_empty() {
+            println!("cargo::warning=on {architecture} these spill, and go unused: {spilling:?}");
+        }
+        writeln!(table, "Target {{ architecture: {architecture:?}, spilling: &{spilling:?},")?;
+        writeln!(table, "images: &[")?;
+        for Built { path, kernels, .. } in modules {
+            let code = format!("&Aligned(*include_bytes!({path:?}))");
+            writeln!(table, "Image {{ code: {code}, kernels: &{kernels:?} }},")?;
+        }
+        writeln!(table, "] }},")?;
+    }
+    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("targets.rs"), table + "]\n")?)
+}

@@ -1,0 +1,67 @@
+//! The compiled kernels that a plugin embeds, and what the compiler said of each.
+
+use ggml_rs_dispatch::Architecture;
+
+/// What one thread of a kernel needs. All zeros where the driver does the compiling.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Its own 32-bit registers.
+    pub registers: u32,
+    /// Its own memory, for arrays and for values that found no register.
+    pub local_bytes: u32,
+    /// The part of that which is for such values.
+    pub spilled_bytes: u32,
+}
+
+impl Usage {
+    /// Whether it keeps anything in memory that belongs in registers.
+    pub fn spills(&self) -> bool {
+        self.local_bytes > 0 || self.spilled_bytes > 0
+    }
+}
+
+/// Drivers read an image's headers in place.
+#[repr(C, align(16))]
+pub struct Aligned<Bytes: ?Sized>(pub Bytes);
+
+/// One compiled module.
+pub struct Image {
+    /// What the driver loads.
+    pub code: &'static Aligned<[u8]>,
+    /// Its kernels, by symbol.
+    pub kernels: &'static [(&'static str, Usage)],
+}
+
+/// The catalogue, compiled for one architecture.
+pub struct Target {
+    /// What it was compiled for.
+    pub architecture: Architecture,
+    /// The symbols of the kernels that [spill](Usage::spills), for [`Caps`](ggml_rs_dispatch::Caps).
+    pub spilling: &'static [&'static str],
+    /// The modules.
+    pub images: &'static [Image],
+}
+
+impl Target {
+    /// The architectures of `targets`, for a message.
+    pub fn names(targets: &[Self]) -> String {
+        targets.iter().map(|target| target.architecture.to_string()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The index in `images` of the module that has a kernel, and the kernel's usage.
+    pub fn find(&self, symbol: &str) -> Option<(usize, Usage)> {
+        self.images.iter().enumerate().find_map(|(index, image)| {
+            image.kernels.iter().find(|kernel| kernel.0 == symbol).map(|kernel| (index, kernel.1))
+        })
+    }
+}
+
+/// The `&[Target]` that the calling crate's build script wrote, in rising order of architecture.
+#[macro_export]
+macro_rules! include_targets {
+    () => {{
+        use ::ggml_rs_dispatch::Architecture::*;
+        use $crate::{Aligned, Image, Target, Usage};
+        include!(concat!(env!("OUT_DIR"), "/targets.rs"))
+    }};
+}

@@ -1,0 +1,104 @@
+//! The cards under test.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fmt};
+
+use anyhow::Result;
+use ggml_rs_dispatch::Architecture::{self, Cuda};
+
+use crate::given_path;
+
+/// One for each family of kernels.
+const SIMULATED: &[Architecture] = &[Cuda(90), Cuda(75)];
+
+/// What a plugin finds when it looks for a driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Card {
+    /// The CPU, standing in for this architecture.
+    Simulated(Architecture),
+    /// Whatever the machine has of this vendor's.
+    Real(&'static str),
+}
+
+impl Card {
+    /// Every card in this run: the real GPU of the vendor in `GGML_RS_TEST_GPU`, else the simulated
+    /// ones in `GGML_RS_TEST_CARDS`, else one of each family.
+    ///
+    /// # Panics
+    /// If either variable has another value.
+    pub fn all() -> &'static [Self] {
+        static ALL: LazyLock<Vec<Card>> = LazyLock::new(|| {
+            let setting = |name| env::var(name).unwrap_or_default().trim().to_lowercase();
+            let vendor = match setting("GGML_RS_TEST_GPU").as_str() {
+                "" | "0" => None,
+                "1" | "cuda" => Some("cuda"),
+                "hip" => Some("hip"),
+                "sycl" => Some("sycl"),
+                other => panic!("GGML_RS_TEST_GPU is `{other}`, but must be cuda, hip or sycl"),
+            };
+            let chosen = Architecture::parse_list(&setting("GGML_RS_TEST_CARDS"))
+                .unwrap_or_else(|error| panic!("GGML_RS_TEST_CARDS: {error}"));
+            let simulated = if chosen.is_empty() { SIMULATED } else { &chosen };
+            match vendor {
+                Some(vendor) => vec![Card::Real(vendor)],
+                None => simulated.iter().copied().map(Card::Simulated).collect(),
+            }
+        });
+        &ALL
+    }
+
+    /// The card for tests that need only one.
+    pub fn main() -> Self {
+        Self::all()[0]
+    }
+
+    /// Whose plugin serves it.
+    pub fn vendor(self) -> &'static str {
+        match self {
+            Self::Simulated(architecture) => architecture.vendor(),
+            Self::Real(vendor) => vendor,
+        }
+    }
+
+    /// Its name in ggml.
+    pub fn device(self) -> String {
+        format!("RS-{}0", self.vendor().to_uppercase())
+    }
+
+    /// The plugin that serves it. All vendors' lie in one folder.
+    ///
+    /// # Errors
+    /// If xtask has not named that folder.
+    pub fn plugin(self) -> Result<PathBuf> {
+        let name = format!("libggml-rs-{}.so", self.vendor());
+        Ok(given_path("GGML_RS_TEST_PLUGIN")?.with_file_name(name))
+    }
+
+    /// Makes it the only card that a program finds.
+    ///
+    /// # Errors
+    /// If xtask has not named the simulator's folder.
+    pub fn prepare(self, command: &mut Command) -> Result<()> {
+        let Self::Simulated(architecture) = self else { return Ok(()) };
+        command.env("GGML_RS_TEST_CARDS", architecture.to_string());
+        let inherited = env::var_os("LD_LIBRARY_PATH");
+        let folders = [given_path("GGML_RS_TEST_SIMULATOR")?]
+            .into_iter()
+            .chain(inherited.iter().flat_map(env::split_paths));
+        command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
+        command.env("GGML_RS_SIMULATOR_ARCH", architecture.to_string());
+        command.env_remove("CUDA_VISIBLE_DEVICES");
+        Ok(())
+    }
+}
+
+impl fmt::Display for Card {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Simulated(architecture) => architecture.fmt(f),
+            Self::Real(vendor) => f.write_str(vendor),
+        }
+    }
+}
