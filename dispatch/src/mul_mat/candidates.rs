@@ -64,8 +64,14 @@ fn tensor_core(
     let widths = instruction.usable_widths(shape.format, caps);
     let is_routed = shape.experts.is_some();
     let widest = covering(&widths, if is_routed { 2 * shape.batch() } else { shape.batch() });
-    let lists =
-        [&widths, &[1, 2, 4, 7, 8, 12, 16], &[1, 2, 4, 8], &[1, 2, 3, 4], &[1, 2, 3], &[1, 2, 3]];
+    let lists = [
+        &widths[..],
+        &[1, 2, 4, 7, 8, 12, 16],
+        &[1, 2, 4, 8],
+        &[1, 2, 3, 4],
+        &[1, 2, 3],
+        &[1, 2, 3],
+    ];
     grid(lists).filter_map(move |[tokens, row_warps, parts, splits, weight_stages, resident]| {
         let choice =
             TensorCore { parts, splits, weight_stages, ..instruction.tile(tokens, row_warps) }
