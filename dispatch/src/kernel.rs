@@ -109,7 +109,7 @@ impl fmt::Display for Geometry {
 
 /// Every kernel that a plan for `architecture` can name. Builds compile exactly these.
 pub fn catalogue(architecture: Architecture) -> Vec<Kernel> {
-    [mul_mat::kernels(), top_k::kernels(), rows::kernels()]
+    [mul_mat::kernels(), top_k::kernels(architecture), rows::kernels()]
         .into_iter()
         .flatten()
         .filter(|kernel| kernel.requirement.is_met_by(architecture))

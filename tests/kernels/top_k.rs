@@ -124,29 +124,41 @@ impl Case {
     }
 }
 
-/// A card that a dozen rows fill, so that small cases reach the plans for many rows.
-const TINY: Caps = Caps { processors: 2, ..Caps::T4 };
+/// The card under test, with so many processors that a dozen rows are few.
+fn vast() -> Caps {
+    Caps { processors: Caps::H100.processors, ..Gpu::new().caps }
+}
+
+/// The same, with so few that small cases reach the plans for many rows.
+fn tiny() -> Caps {
+    Caps { processors: 2, ..vast() }
+}
+
+/// The same, with limits below any tile's size.
+fn cramped() -> Caps {
+    Caps { processors: 40, max_threads: 200, shared_bytes: 8 << 10, ..vast() }
+}
 
 fn every_short_width_and_k() {
-    for columns in 1..=34 {
+    for columns in 1..=u64::from(vast().warp_size) + 2 {
         for k in 1..=columns {
-            Case::packed(&Caps::H100, columns, 13, k, k).check();
+            Case::packed(&vast(), columns, 13, k, k).check();
         }
     }
 }
 
 fn every_kernel_at_the_edges_of_its_tiles() {
     let mut symbols = HashSet::new();
-    for caps in [Caps::H100, TINY] {
-        for columns in [32, 255, 256, 257, 4099, 8185, 8192, 8193, 16_385, 50_000] {
-            for k in [1, columns / 16, columns - 1, columns] {
+    for caps in [vast(), tiny()] {
+        for columns in [16, 255, 256, 257, 4099, 8185, 8192, 8193, 16_385, 50_000] {
+            for k in [1, 2, columns / 16, columns - 1, columns] {
                 let mut case = Case::packed(&caps, columns, 12, k, columns);
                 case.check();
                 symbols.extend(case.plan.launches(12).iter().map(|(kernel, _)| kernel.symbol()));
             }
         }
     }
-    let all = catalogue(Caps::H100.architecture).into_iter().map(|kernel| kernel.symbol());
+    let all = catalogue(vast().architecture).into_iter().map(|kernel| kernel.symbol());
     assert_eq!(symbols, all.filter(|symbol| symbol.contains("top_k")).collect());
 }
 
@@ -164,12 +176,12 @@ fn random_shapes_strides_and_alignments() {
             layout.strides[dimension] = stride + 4 * rng.u64(..9);
             stride = layout.strides[dimension] * shape[dimension];
         }
-        Case::new(&rng.choice([Caps::H100, Caps::T4, TINY]).unwrap(), layout, k, seed).check();
+        Case::new(&rng.choice([vast(), cramped(), tiny()]).unwrap(), layout, k, seed).check();
     }
 }
 
 fn no_pattern_defeats_the_sample() {
-    for caps in [Caps::H100, TINY] {
+    for caps in [vast(), tiny()] {
         for (columns, k) in [(24_576, 2048), (65_536, 2048), (151_936, 40), (300_001, 9999)] {
             let mut case = Case::packed(&caps, columns, 12, k, 0);
             case.check();
@@ -179,7 +191,7 @@ fn no_pattern_defeats_the_sample() {
 }
 
 fn a_bar_set_too_high_falls_back_to_the_row() {
-    for caps in [Caps::H100, TINY] {
+    for caps in [vast(), tiny()] {
         let mut case = Case::packed(&caps, 30_011, 12, 2000, 0);
         case.sift().sample_rank = 1;
         case.check();
@@ -188,7 +200,7 @@ fn a_bar_set_too_high_falls_back_to_the_row() {
 }
 
 fn a_full_list_falls_back_to_the_row() {
-    for caps in [Caps::H100, TINY] {
+    for caps in [vast(), tiny()] {
         let mut case = Case::packed(&caps, 30_011, 12, 2000, 0);
         case.sift().capacity = 160;
         case.check();
@@ -199,7 +211,7 @@ fn a_full_list_falls_back_to_the_row() {
 fn batches_share_the_scratch_and_cross_planes() {
     for columns in [5, 300, 10_000] {
         let layout = Tensor::packed(Format::F32, [columns, 3, 2, 2], 0);
-        let mut case = Case::new(&Caps::H100, layout, 4, 0);
+        let mut case = Case::new(&vast(), layout, 4, 0);
         case.plan.batch_rows = 5;
         case.check();
     }

@@ -6,8 +6,11 @@ use crate::{Caps, Geometry, Kernel};
 /// Histogram bins for each thread: one 16-byte load.
 const BINS: u32 = 4;
 
-/// The most keys in a tile. At a word of shared memory for each, any card has room.
+/// The most keys in a tile. Each takes a word of shared memory.
 const MAX_TILE: u32 = 8192;
+
+/// The most threads in a block, whatever the size of a warp.
+const MAX_THREADS: u32 = MAX_TILE / Block::SHORT_CHUNK;
 
 /// Threads that a processor must run at once, which leaves each 64 registers.
 pub(super) const RESIDENT_THREADS: u32 = 1024;
@@ -30,9 +33,7 @@ impl Block {
 
     pub(super) fn new(threads: u32, items: u32, caps: &Caps) -> Self {
         let threads = threads.next_multiple_of(caps.warp_size).min(Self::most_threads(items, caps));
-        // Two rows of 8-byte mail for the warps, a 32-byte result and a word for each key.
-        let shared_bytes = 16 * caps.warp_size + 32 + 4 * items * threads;
-        Self { threads, items, shared_bytes }
+        Self { threads, items, shared_bytes: header_bytes(caps) + 4 * items * threads }
     }
 
     /// A block that holds `keys` in one tile, or else the largest.
@@ -53,9 +54,16 @@ impl Block {
         }
     }
 
-    /// One warp adds up the warps' sums, a lane for each.
+    /// The block that scans a row. It keeps no keys in shared memory.
+    pub(super) fn for_scan(problem: &Problem, caps: &Caps) -> Self {
+        // Where rows fill the card, a few tiles for each block spread the cost of its barriers.
+        let keys = problem.places.div_ceil(if problem.fills(caps) { 4 } else { 1 });
+        Self { shared_bytes: header_bytes(caps), ..Self::holding(keys, Self::SHORT_CHUNK, caps) }
+    }
+
     fn most_threads(items: u32, caps: &Caps) -> u32 {
-        (MAX_TILE / items).min(caps.max_threads).min(caps.warp_size * caps.warp_size)
+        let tile = MAX_TILE.min((caps.shared_bytes - header_bytes(caps)) / 4);
+        (tile / items).min(caps.max_threads) / caps.warp_size * caps.warp_size
     }
 
     pub(super) fn kernel(function: &'static str, items: u32) -> Kernel {
@@ -72,4 +80,9 @@ impl Block {
     pub(super) fn geometry(&self, blocks: u64) -> Geometry {
         Geometry { blocks: blocks as u32, threads: self.threads, shared_bytes: self.shared_bytes }
     }
+}
+
+/// `Block::Header` in `top_k_block.h`: two rows of 8-byte mail for the warps, and a result.
+fn header_bytes(caps: &Caps) -> u32 {
+    16 * (MAX_THREADS / caps.warp_size).next_multiple_of(caps.warp_size) + 32
 }

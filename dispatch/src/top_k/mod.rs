@@ -3,6 +3,7 @@
 //! | Rows | Kernels |
 //! |---|---|
 //! | No longer than a warp | [`Short`]: several rows to a warp |
+//! | With a tiny k, unless they are long and few | A [`Block`] scans each row, on SYCL devices |
 //! | Up to one block's registers, or with k near their length | A [`Block`] selects from each row |
 //! | Longer | [`Sift`] reads the row once, and a block selects from what it kept |
 
@@ -26,6 +27,9 @@ const GROUP: u32 = 8;
 /// The most rows in a launch, which keeps the index of a thread in the grid within 32 bits.
 const MAX_BATCH_ROWS: u64 = 1 << 21;
 
+/// The values that each thread of `top_k_scan` keeps.
+const SCAN_RANKS: u32 = 2;
+
 /// How a TOP_K will be computed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopKPlan {
@@ -42,6 +46,7 @@ pub struct TopKPlan {
 #[allow(missing_docs)]
 pub enum Method {
     Short(Short),
+    Scan(Block),
     Select(Block),
     Sift(Sift),
 }
@@ -51,6 +56,8 @@ pub enum Method {
 pub struct Short {
     /// Lanes given to a row, a power of two.
     pub lanes: u32,
+    /// Threads in a block.
+    pub threads: u32,
 }
 
 /// The sizes that decide a plan.
@@ -94,9 +101,13 @@ impl Problem {
 pub(crate) fn plan(op: &TopK, caps: &Caps) -> Result<TopKPlan, Refusal> {
     let problem = Problem::of(op)?;
     let mut batch_rows = problem.rows.min(MAX_BATCH_ROWS);
+    let sift = Sift::plan(&problem, caps);
+    let is_split = sift.as_ref().is_some_and(|sift| sift.slices > 1);
     let method = if problem.columns <= caps.warp_size {
-        Method::Short(Short { lanes: problem.columns.next_power_of_two() })
-    } else if let Some(sift) = Sift::plan(&problem, caps) {
+        Method::Short(Short::new(&problem, caps))
+    } else if scans(caps.architecture) && problem.k <= SCAN_RANKS && !is_split {
+        Method::Scan(Block::for_scan(&problem, caps))
+    } else if let Some(sift) = sift {
         batch_rows = sift.batch_rows(batch_rows);
         Method::Sift(sift)
     } else {
@@ -107,9 +118,20 @@ pub(crate) fn plan(op: &TopK, caps: &Caps) -> Result<TopKPlan, Refusal> {
     Ok(TopKPlan { method, batch_rows, evidence })
 }
 
-pub(crate) fn kernels() -> Vec<Kernel> {
+pub(crate) fn kernels(architecture: Architecture) -> Vec<Kernel> {
     let selects = [Block::SHORT_CHUNK, Block::LONG_CHUNK].map(|items| select_kernel(items, false));
-    [Short::kernel()].into_iter().chain(selects).chain(Sift::kernels()).collect()
+    let scan = scans(architecture).then(scan_kernel);
+    [Short::kernel()].into_iter().chain(selects).chain(Sift::kernels()).chain(scan).collect()
+}
+
+/// On an Arc Pro B60 a scan was reported to beat a radix select at k of 1 and 2 (llama.cpp pull
+/// request 28670). Nobody has compared them on other cards.
+fn scans(architecture: Architecture) -> bool {
+    matches!(architecture, Architecture::Sycl(_))
+}
+
+fn scan_kernel() -> Kernel {
+    Block::kernel("top_k_scan", Block::SHORT_CHUNK)
 }
 
 /// The exact radix select, from a row or from its sifted candidates.
@@ -122,7 +144,7 @@ impl TopKPlan {
     pub fn scratch_bytes(&self) -> u64 {
         match &self.method {
             Method::Sift(sift) => self.batch_rows * sift.row_bytes(),
-            Method::Short(_) | Method::Select(_) => 0,
+            Method::Short(_) | Method::Scan(_) | Method::Select(_) => 0,
         }
     }
 
@@ -130,6 +152,7 @@ impl TopKPlan {
     pub fn launches(&self, rows: u64) -> Vec<(Kernel, Geometry)> {
         match &self.method {
             Method::Short(short) => vec![(Short::kernel(), short.geometry(rows))],
+            Method::Scan(block) => vec![(scan_kernel(), block.geometry(rows))],
             Method::Select(block) => {
                 vec![(select_kernel(block.items, false), block.geometry(rows))]
             }
@@ -141,13 +164,18 @@ impl TopKPlan {
 impl Short {
     const THREADS: u32 = 256;
 
+    fn new(problem: &Problem, caps: &Caps) -> Self {
+        let threads = Self::THREADS.min(caps.max_threads / caps.warp_size * caps.warp_size);
+        Self { lanes: problem.columns.next_power_of_two(), threads }
+    }
+
     fn kernel() -> Kernel {
         Kernel::new(HEADER, "top_k_short", Self::THREADS)
     }
 
     fn geometry(&self, rows: u64) -> Geometry {
-        let blocks = (rows as u32 * self.lanes).div_ceil(Self::THREADS);
-        Geometry { blocks, threads: Self::THREADS, shared_bytes: 0 }
+        let blocks = (rows as u32 * self.lanes).div_ceil(self.threads);
+        Geometry { blocks, threads: self.threads, shared_bytes: 0 }
     }
 }
 

@@ -3,6 +3,8 @@
 use super::*;
 use crate::{SCRATCH_LIMIT, Tensor};
 
+const ARC: Caps = Caps::typical(Architecture::Sycl(16));
+
 fn op(columns: u64, rows: u64, k: u64) -> TopK {
     TopK {
         input: Tensor::packed(Format::F32, [columns, rows, 1, 1], 0),
@@ -13,18 +15,18 @@ fn op(columns: u64, rows: u64, k: u64) -> TopK {
 fn sift(columns: u64, rows: u64, k: u64) -> Option<Sift> {
     match plan(&op(columns, rows, k), &Caps::H100).unwrap().method {
         Method::Sift(sift) => Some(sift),
-        Method::Short(_) | Method::Select(_) => None,
+        _ => None,
     }
 }
 
 /// Plans for sizes from the least to the greatest, on cards of three warp sizes.
 fn for_all_plans(mut check: impl FnMut(&TopK, &TopKPlan, &Caps)) {
-    let narrow = Caps { warp_size: 16, max_threads: 512, ..Caps::T4 };
-    let wide = Caps { warp_size: 64, ..Caps::T4 };
-    for caps in [Caps::H100, Caps::T4, narrow, wide] {
+    let wide = Caps::typical(Architecture::Hip(0x906));
+    let cramped = Caps { max_threads: 200, shared_bytes: 8 << 10, ..ARC };
+    for caps in [Caps::H100, Caps::T4, ARC, wide, cramped] {
         for columns in (0..=31).flat_map(|bits| [(1 << bits) - 1, 1 << bits, 3 << bits]) {
             for rows in [1, 16, 65, 133, 8192, 1 << 24] {
-                for k in [1, 40, 2048, columns / 8, columns / 3, columns] {
+                for k in [1, 2, 3, 40, 2048, columns / 8, columns / 3, columns] {
                     if (1..=columns).contains(&k) && columns < 1 << 31 {
                         let op = op(columns, rows, k);
                         check(&op, &plan(&op, &caps).unwrap(), &caps);
@@ -37,16 +39,15 @@ fn for_all_plans(mut check: impl FnMut(&TopK, &TopKPlan, &Caps)) {
 
 #[test]
 fn every_launch_is_in_the_catalogue_and_fits_the_card() {
-    let catalogue = kernels();
-    let mut unused = catalogue.clone();
+    let mut unused = kernels(ARC.architecture);
     for_all_plans(|_, plan, caps| {
+        let catalogue = kernels(caps.architecture);
         assert!(plan.scratch_bytes() <= SCRATCH_LIMIT, "{plan}");
         for (kernel, geometry) in plan.launches(plan.batch_rows) {
             assert!(catalogue.contains(&kernel), "{plan}");
             unused.retain(|other| *other != kernel);
             assert!(geometry.threads <= kernel.max_threads.min(caps.max_threads), "{plan}");
             assert!(geometry.threads.is_multiple_of(caps.warp_size), "{plan}");
-            assert!(geometry.threads <= caps.warp_size.pow(2), "{plan}");
             assert!(geometry.shared_bytes <= caps.shared_bytes, "{plan}");
             assert!(geometry.blocks.checked_mul(geometry.threads).is_some_and(|n| n > 0), "{plan}");
         }
@@ -80,6 +81,18 @@ fn the_long_rows_of_real_models_are_sifted_to_one_tile() {
 fn only_few_rows_are_shared_between_blocks() {
     assert_eq!(sift(131_072, 1, 2048).unwrap().slices, 32);
     assert_eq!(sift(131_072, 4096, 2048).unwrap().slices, 1);
+}
+
+#[test]
+fn narrow_warps_use_the_largest_block_and_split_few_long_rows() {
+    let method = |columns, rows, k| plan(&op(columns, rows, k), &ARC).unwrap().method;
+    let Method::Sift(sift) = method(131_072, 1, 2048) else { panic!("not sifted") };
+    assert_eq!((sift.block.threads, sift.slices), (ARC.max_threads, 16));
+    assert!(matches!(method(131_072, 1, 1), Method::Sift(Sift { slices: 2.., .. })));
+    assert!(matches!(method(131_072, 512, 2), Method::Scan(_)));
+    assert!(matches!(method(1000, 1, 2), Method::Scan(_)));
+    assert!(matches!(method(1000, 1, 3), Method::Select(_)));
+    assert!(matches!(method(2, 65_536, 1), Method::Short(Short { lanes: 2, .. })));
 }
 
 #[test]

@@ -1,10 +1,12 @@
 // TOP_K: the columns of each row's k largest values, in ascending order. Ties go to the lowest.
 //
 //   top_k_short    rows that fit a warp
+//   top_k_scan     a k of one or two, by one block
 //   top_k_select   any row, by one block
 //   top_k_sift     long rows: keeps a few candidates, and selects or leaves that to top_k_select
 #pragma once
 
+#include "ops/top_k_scan.h"
 #include "ops/top_k_select.h"
 #include "ops/top_k_short.h"
 #include "ops/top_k_sift.h"

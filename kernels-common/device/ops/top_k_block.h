@@ -57,8 +57,11 @@ DEVICE void sweep(List& list, bool first_sweep, Visit visit) {
     }
 }
 
-// A block of at most WARP_SIZE warps, with `Bins` histogram bins for each thread. All threads call
-// each method together.
+// The warps whose results one lane collects, so that a block may have 1024 threads.
+constexpr u32 WARPS_PER_LANE = (1024 / WARP_SIZE + WARP_SIZE - 1) / WARP_SIZE;
+
+// A block of at most WARPS_PER_LANE * WARP_SIZE warps, with `Bins` histogram bins for each thread.
+// All threads call each method together.
 template <int Items, int Bins>
 class Block {
     static_assert(Bins < Items, "the histogram and its spare bins must fit the work area");
@@ -66,13 +69,19 @@ class Block {
   public:
     DEVICE Sums sums(u32 value) {
         const u32 running = warp_running_sum(value);
-        const u32 of_warp = exchange(running);
-        const u32 earlier_warps = warp_sum(lane_index() < warp_index() ? of_warp : 0);
-        return {earlier_warps + running - value, warp_sum(of_warp)};
+        const Mail<u32> mail = exchange(running);
+        u32 earlier = lane_index() < warp_index() ? mail.at[0] : 0;
+        u32 all = mail.at[0];
+#pragma unroll
+        for (u32 i = 1; i < WARPS_PER_LANE; ++i) {
+            earlier += i * WARP_SIZE + lane_index() < warp_index() ? mail.at[i] : 0;
+            all += mail.at[i];
+        }
+        return {warp_sum(earlier) + running - value, warp_sum(all)};
     }
 
     DEVICE u32 largest(u32 value) {
-        return warp_max(exchange(warp_max(value)));
+        return largest_in(exchange(warp_max(value)), [](u32 of_warp) { return of_warp; });
     }
 
     // The cut that chooses the list's `rank` best keys, or up to `slack` more if that saves a pass.
@@ -127,6 +136,8 @@ class Block {
   private:
     using Pair = Vector<u32, 2>;
     using OwnBins = Vector<u32, Bins>;
+    template <typename T>
+    using Mail = Vector<T, WARPS_PER_LANE>;
 
     // The bin that holds the cut, the keys in it, and the cut's rank among them.
     struct alignas(32) Crossing {
@@ -138,7 +149,7 @@ class Block {
     // The start of shared memory. A word for each key of a tile follows: the work area, which holds
     // first the histogram and then the warps' queues.
     struct Header {
-        Pair mail[2][WARP_SIZE];
+        Pair mail[2][WARPS_PER_LANE * WARP_SIZE];
         Crossing crossing;
     };
 
@@ -155,16 +166,33 @@ class Block {
         return reinterpret_cast<OwnBins*>(work_area())[thread_index()];
     }
 
-    // Gives lane w the value of warp w's last lane, or zero if there is no such warp.
+    // Gives lane w the values of the last lanes of warps w, w + WARP_SIZE and so on, or zero where
+    // there is no such warp.
     template <typename T>
-    DEVICE T exchange(T value) {
+    DEVICE Mail<T> exchange(T value) {
         T* mail = reinterpret_cast<T*>(header().mail[turn]);
         turn ^= 1;
         if (lane_index() == WARP_SIZE - 1) {
             mail[warp_index()] = value;
         }
         block_barrier();
-        return lane_index() < warp_count() ? mail[lane_index()] : T{};
+        Mail<T> own;
+#pragma unroll
+        for (u32 i = 0; i < WARPS_PER_LANE; ++i) {
+            const u32 warp = i * WARP_SIZE + lane_index();
+            own.at[i] = warp < warp_count() ? mail[warp] : T{};
+        }
+        return own;
+    }
+
+    template <typename T, typename Pick>
+    DEVICE static u32 largest_in(const Mail<T>& mail, Pick pick) {
+        u32 most = pick(mail.at[0]);
+#pragma unroll
+        for (u32 i = 1; i < WARPS_PER_LANE; ++i) {
+            most = greater(most, pick(mail.at[i]));
+        }
+        return warp_max(most);
     }
 
     // A range up to the best key. The key of `rank` is in it or is its floor, so a list that is
@@ -185,9 +213,9 @@ class Block {
         if (rank <= lesser(list.chunks, thread_count())) {
             negated_low = 0u - high;
         }
-        const Pair of_warp = exchange(Pair{{warp_max(high), warp_max(negated_low)}});
-        const u32 low = 0u - warp_max(of_warp.at[1]);
-        return {low, warp_max(of_warp.at[0]) - low};
+        const Mail<Pair> mail = exchange(Pair{{warp_max(high), warp_max(negated_low)}});
+        const u32 low = 0u - largest_in(mail, [](Pair of_warp) { return of_warp.at[1]; });
+        return {low, largest_in(mail, [](Pair of_warp) { return of_warp.at[0]; }) - low};
     }
 
     template <typename List>

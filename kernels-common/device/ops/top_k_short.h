@@ -3,6 +3,11 @@
 
 #include "ops/top_k_row.h"
 
+DEVICE int count_lanes(u64 lanes) {
+    const int low = count_ones(static_cast<u32>(lanes));
+    return WARP_SIZE > 32 ? low + count_ones(static_cast<u32>(lanes >> 32)) : low;
+}
+
 DEVICE void top_k_short(const TopKArgs& args) {
     admit_next_kernel();
     const TopKRows& rows = args.rows;
@@ -24,6 +29,6 @@ DEVICE void top_k_short(const TopKArgs& args) {
     const bool chosen = present && rank < rows.k;
     const LaneMask earlier = (warp_ballot(chosen) >> first_lane) & ((LaneMask{1} << column) - 1);
     if (chosen) {
-        output_row(rows, row)[count_ones(earlier)] = column;
+        output_row(rows, row)[count_lanes(earlier)] = column;
     }
 }

@@ -9,7 +9,7 @@ use crate::args::{TopKArgs, TopKLists, TopKRows, TopKSieve};
 pub(super) fn lower(op: &TopK, plan: &TopKPlan, scratch: u64, commands: &mut Vec<Command>) {
     let (lists, sieve) = match &plan.method {
         Method::Sift(sift) => (lists(sift, plan.batch_rows, scratch), sieve(sift)),
-        Method::Short(_) | Method::Select(_) => Default::default(),
+        Method::Short(_) | Method::Scan(_) | Method::Select(_) => Default::default(),
     };
     for rows in batches(op, plan) {
         for (kernel, geometry) in plan.launches(rows.count.into()) {
