@@ -13,6 +13,14 @@ use crate::{HostError, Library};
 #[repr(C)]
 pub(crate) struct BufferTable(pub [usize; 24]);
 
+/// `ggml_init_params`
+#[repr(C)]
+pub(crate) struct InitParams {
+    pub mem_size: usize,
+    pub mem_buffer: *mut c_void,
+    pub no_alloc: bool,
+}
+
 macro_rules! api {
     ($(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub(crate) struct Api {
@@ -40,6 +48,10 @@ macro_rules! api {
 
 api! {
     fn version() -> *const c_char;
+    fn init(InitParams) -> *mut c_void;
+    fn free(*mut c_void);
+    fn new_graph_custom(*mut c_void, usize, bool) -> *mut Graph;
+    fn graph_nodes(*mut Graph) -> *mut *mut Tensor;
     fn tensor_overhead() -> usize;
     fn get_name(*const Tensor) -> *const c_char;
     fn nbytes(*const Tensor) -> usize;

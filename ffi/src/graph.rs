@@ -1,7 +1,7 @@
 //! The host's graphs.
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::{mem, ptr};
 
 use crate::{Host, Node, raw};
 
@@ -18,8 +18,13 @@ impl<'a> Graph<'a> {
     /// # Safety
     /// It is a graph of `host` that stays live during `'a`, with nodes as [`Node::new`] asks.
     pub unsafe fn new(host: &'a Host, graph: *const raw::Graph) -> Self {
-        // SAFETY: the caller's promise.
-        Self { host, raw: unsafe { *graph } }
+        // SAFETY: the caller's promise. The host's graph is a prefix of ours, and zero is a valid
+        // value of the rest.
+        unsafe {
+            let mut raw: raw::Graph = mem::zeroed();
+            graph.cast::<u8>().copy_to((&raw mut raw).cast(), host.layout().graph_bytes);
+            Self { host, raw }
+        }
     }
 
     /// The number of nodes.

@@ -26,7 +26,7 @@ pub enum HostError {
 }
 
 fn known_hosts() -> String {
-    LAYOUTS.iter().map(|layout| layout.name).collect::<Vec<_>>().join(" or ")
+    format!("a host from {} to {}", LAYOUTS[LAYOUTS.len() - 1].name, LAYOUTS[0].name)
 }
 
 /// A ggml whose layout we know.
@@ -48,11 +48,14 @@ impl Host {
     pub fn recognise(library: Library) -> Result<Self, HostError> {
         let api = Api::load(&library)?;
         let found = Fingerprint::measure(&api);
-        let Some(layout) = LAYOUTS.iter().find(|layout| layout.matches(&library, &found)) else {
+        let Some(layout) = LAYOUTS.iter().find(|layout| layout.fingerprint() == found) else {
             // SAFETY: the version is a constant string.
             let version = unsafe { constant((api.version)()) }.to_owned();
             return Err(HostError::UnknownLayout { version, found });
         };
+        if let Some(marker) = layout.missing_marker(&library) {
+            return Err(HostError::MissingSymbol(marker));
+        }
         let ops = number_ops(&api)?;
         Ok(Self { library, api, layout, ops, formats: [const { OnceLock::new() }; _] })
     }

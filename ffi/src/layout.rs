@@ -1,9 +1,9 @@
 //! The hosts that we serve. Another host is another row of [`LAYOUTS`].
 
 use std::ffi::CStr;
-use std::{array, fmt, mem};
+use std::{array, fmt, mem, ptr};
 
-use crate::api::Api;
+use crate::api::{Api, InitParams};
 use crate::{Library, raw};
 
 /// How one generation of ggml orders its function tables, by the names in `ggml-backend-impl.h`.
@@ -18,6 +18,8 @@ pub struct Layout {
     pub markers: &'static [&'static CStr],
     /// Whether `graph_optimize` is known to receive a third argument.
     pub optimize_params: bool,
+    /// How much of [`raw::Graph`] the host's graphs have.
+    pub graph_bytes: usize,
     pub registry: &'static [&'static str],
     pub device: &'static [&'static str],
     pub backend: &'static [&'static str],
@@ -25,9 +27,9 @@ pub struct Layout {
     pub buffer: &'static [&'static str],
 }
 
+/// It came with the flag that marks a node to be computed. Before that, we would compute nothing.
+const COMPUTE_FLAG: &CStr = c"ggml_build_forward_select";
 const COPIES_2D: &CStr = c"ggml_backend_tensor_set_2d";
-/// Later hosts keep the `uid` of a graph but hide this function.
-const GRAPH_UID: &CStr = c"ggml_graph_next_uid";
 const ALLOC_N: &CStr = c"ggml_backend_buft_alloc_buffer_n";
 const COPIES_N: &CStr = c"ggml_backend_tensor_set_n";
 
@@ -35,54 +37,70 @@ macro_rules! slots {
     ($($name:ident)*) => { &[$(stringify!($name)),*] };
 }
 
-const REGISTRY: &[&str] = slots!(get_name get_device_count get_device get_proc_address);
-const DEVICE: &[&str] = slots!(
-    get_name get_description get_memory get_type get_props init_backend get_buffer_type
-    get_host_buffer_type buffer_from_host_ptr supports_op supports_buft offload_op event_new
-    event_free event_synchronize
-);
-const BACKEND: &[&str] = slots!(
-    get_name free set_tensor_async get_tensor_async set_tensor_2d_async get_tensor_2d_async
-    cpy_tensor_async synchronize graph_plan_create graph_plan_free graph_plan_update
-    graph_plan_compute graph_compute event_record event_wait graph_optimize
-);
+const GGML_1_0: Layout = Layout {
+    name: "ggml 1.0.0",
+    api_version: 3,
+    markers: &[COPIES_2D, ALLOC_N, COPIES_N],
+    optimize_params: true,
+    graph_bytes: size_of::<raw::Graph>(),
+    registry: slots!(get_name get_device_count get_device get_proc_address),
+    device: slots!(
+        get_name get_description get_memory get_type get_props init_backend get_buffer_type
+        get_host_buffer_type buffer_from_host_ptr supports_op supports_buft offload_op event_new
+        event_free event_synchronize
+    ),
+    backend: slots!(
+        get_name free set_tensor_async get_tensor_async set_tensor_2d_async get_tensor_2d_async
+        cpy_tensor_async synchronize graph_plan_create graph_plan_free graph_plan_update
+        graph_plan_compute graph_compute event_record event_wait graph_optimize
+    ),
+    buffer_type: slots!(
+        get_name alloc_buffer alloc_buffer_n get_alignment get_max_size get_alloc_size
+        get_alloc_size_n is_host
+    ),
+    buffer: slots!(
+        free_buffer get_base init_tensor memset_tensor set_tensor get_tensor set_tensor_2d
+        get_tensor_2d cpy_tensor clear reset set_tensor_n get_tensor_n cpy_tensor_n
+    ),
+};
 
-/// Every host that we serve, newest first.
-pub const LAYOUTS: &[Layout] = &[
-    Layout {
-        name: "ggml 1.0.0",
-        api_version: 3,
-        markers: &[COPIES_2D, ALLOC_N, COPIES_N],
-        optimize_params: true,
-        registry: REGISTRY,
-        device: DEVICE,
-        backend: BACKEND,
-        buffer_type: slots!(
-            get_name alloc_buffer alloc_buffer_n get_alignment get_max_size get_alloc_size
-            get_alloc_size_n is_host
-        ),
-        buffer: slots!(
-            free_buffer get_base init_tensor memset_tensor set_tensor get_tensor set_tensor_2d
-            get_tensor_2d cpy_tensor clear reset set_tensor_n get_tensor_n cpy_tensor_n
-        ),
-    },
-    Layout {
-        name: "llama.cpp b9222",
-        api_version: 2,
-        markers: &[COPIES_2D, GRAPH_UID],
-        optimize_params: false,
-        registry: REGISTRY,
-        device: DEVICE,
-        backend: BACKEND,
-        buffer_type: slots!(
-            get_name alloc_buffer get_alignment get_max_size get_alloc_size is_host
-        ),
-        buffer: slots!(
-            free_buffer get_base init_tensor memset_tensor set_tensor get_tensor set_tensor_2d
-            get_tensor_2d cpy_tensor clear reset
-        ),
-    },
-];
+const GGML_0_26: Layout = Layout {
+    name: "ggml 0.26.0",
+    markers: &[COPIES_2D, ALLOC_N],
+    buffer: slots!(
+        free_buffer get_base init_tensor memset_tensor set_tensor get_tensor set_tensor_2d
+        get_tensor_2d cpy_tensor clear reset
+    ),
+    ..GGML_1_0
+};
+
+const GGML_0_12: Layout = Layout {
+    name: "ggml 0.12.0 to 0.25.3",
+    api_version: 2,
+    markers: &[COPIES_2D],
+    // The last of these hosts do pass the argument, but nothing that they export says so.
+    optimize_params: false,
+    buffer_type: slots!(get_name alloc_buffer get_alignment get_max_size get_alloc_size is_host),
+    ..GGML_0_26
+};
+
+const B8646: Layout = Layout {
+    name: "llama.cpp b8646",
+    markers: &[COMPUTE_FLAG],
+    graph_bytes: mem::offset_of!(raw::Graph, uid),
+    backend: slots!(
+        get_name free set_tensor_async get_tensor_async cpy_tensor_async synchronize
+        graph_plan_create graph_plan_free graph_plan_update graph_plan_compute graph_compute
+        event_record event_wait graph_optimize
+    ),
+    buffer: slots!(
+        free_buffer get_base init_tensor memset_tensor set_tensor get_tensor cpy_tensor clear reset
+    ),
+    ..GGML_0_12
+};
+
+/// Every host that we serve, newest first. Each row states how it differs from the one before.
+pub const LAYOUTS: &[Layout] = &[GGML_1_0, GGML_0_26, GGML_0_12, B8646];
 
 /// What can be measured of a host's layout without running any of its backends.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,6 +109,7 @@ pub struct Fingerprint {
     backend_slots: usize,
     buffer_type_slots: usize,
     buffer_slots: usize,
+    graph_bytes: usize,
     tensor_overhead: usize,
     tensor_name_offset: usize,
 }
@@ -99,17 +118,18 @@ pub struct Fingerprint {
 const OBJECT_BYTES: usize = 32;
 
 impl Layout {
-    /// Whether this is the layout of `library`, whose fingerprint is `found`.
-    pub(crate) fn matches(&self, library: &Library, found: &Fingerprint) -> bool {
-        self.fingerprint() == *found && self.markers.iter().all(|m| library.symbol(m).is_some())
+    /// The first marker that `library` lacks.
+    pub(crate) fn missing_marker(&self, library: &Library) -> Option<&'static CStr> {
+        self.markers.iter().copied().find(|marker| library.symbol(marker).is_none())
     }
 
-    fn fingerprint(&self) -> Fingerprint {
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
         Fingerprint {
             device_slots: self.device.len(),
             backend_slots: self.backend.len(),
             buffer_type_slots: self.buffer_type.len(),
             buffer_slots: self.buffer.len(),
+            graph_bytes: self.graph_bytes,
             tensor_overhead: OBJECT_BYTES + size_of::<raw::Tensor>(),
             tensor_name_offset: mem::offset_of!(raw::Tensor, name),
         }
@@ -130,6 +150,7 @@ impl Fingerprint {
                 backend_slots: (api.backend_get_device)(words.cast()).addr().wrapping_sub(1),
                 buffer_type_slots: (api.backend_buft_get_device)(words.cast()).addr(),
                 buffer_slots: (api.backend_buffer_get_type)(words.cast()).addr(),
+                graph_bytes: graph_bytes(api),
                 tensor_overhead: (api.tensor_overhead)(),
                 tensor_name_offset: (api.get_name)(words.cast()).addr().wrapping_sub(words.addr()),
             }
@@ -137,16 +158,30 @@ impl Fingerprint {
     }
 }
 
+/// A new graph's array of nodes lies directly behind it.
+fn graph_bytes(api: &Api) -> usize {
+    let params = InitParams { mem_size: 4096, mem_buffer: ptr::null_mut(), no_alloc: true };
+    // SAFETY: the context has ample room for a graph of one node, and is freed after its last use.
+    unsafe {
+        let context = (api.init)(params);
+        let graph = (api.new_graph_custom)(context, 1, false);
+        let bytes = (api.graph_nodes)(graph).addr().wrapping_sub(graph.addr());
+        (api.free)(context);
+        bytes
+    }
+}
+
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} device, {} backend, {} buffer type and {} buffer slots, and {}-byte tensors with \
-             the name at {}",
+            "{} device, {} backend, {} buffer type and {} buffer slots, {}-byte graphs, and \
+             {}-byte tensors with the name at {}",
             self.device_slots,
             self.backend_slots,
             self.buffer_type_slots,
             self.buffer_slots,
+            self.graph_bytes,
             self.tensor_overhead.wrapping_sub(OBJECT_BYTES),
             self.tensor_name_offset,
         )

@@ -75,6 +75,7 @@ pub struct Graph {
     pub use_counts: *mut i32,
     pub visited_hash_set: HashSet,
     pub order: c_int,
+    /// The oldest hosts' graphs end before this.
     pub uid: u64,
 }
 

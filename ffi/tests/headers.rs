@@ -159,7 +159,8 @@ fn every_layout_has_a_place_for_each_of_our_functions() {
         let tables =
             [layout.registry, layout.device, layout.backend, layout.buffer_type, layout.buffer];
         for (order, (table, slots)) in tables.into_iter().zip(INTERFACES) {
-            for (slot, ..) in slots {
+            // A host without strided copies splits them into flat ones.
+            for (slot, ..) in slots.iter().filter(|(slot, ..)| !slot.contains("_2d")) {
                 assert!(order.contains(slot), "{} has no {table}.{slot}", layout.name);
             }
         }

@@ -6,21 +6,34 @@ use std::ffi::{CStr, c_void};
 use std::{mem, ptr};
 
 use ggml_rs_dispatch::{Format, Refusal, Tensor};
-use ggml_rs_ffi::{BufferInterface, BufferTypeInterface, Host, HostError, Node, OpKind, raw};
+use ggml_rs_ffi::{
+    BufferInterface, BufferTypeInterface, Graph, Host, HostError, Node, OpKind, raw,
+};
 
-fn hosts() -> [Host; 2] {
-    [common::pinned_host(), common::conda_host()]
+fn hosts() -> [Host; 3] {
+    [common::pinned_host(), common::conda_host(), common::old_conda_host()]
         .map(|p| Host::recognise(common::open(&p)).unwrap())
 }
 
 #[test]
 fn each_host_gets_its_own_row_and_op_numbers() {
-    let [pinned, conda] = hosts();
+    let [pinned, conda, old_conda] = hosts();
     let kinds = [OpKind::MulMat, OpKind::MulMatId, OpKind::TopK, OpKind::Glu, OpKind::Other];
     assert_eq!(pinned.layout().name, "ggml 1.0.0");
     assert_eq!([28, 29, 67, 98, 100].map(|number| pinned.op_kind(number)), kinds);
-    assert_eq!(conda.layout().name, "llama.cpp b9222");
-    assert_eq!([29, 30, 69, 95, 28].map(|number| conda.op_kind(number)), kinds);
+    assert_eq!(conda.layout().name, "ggml 0.12.0 to 0.25.3");
+    assert_eq!(old_conda.layout().name, "llama.cpp b8646");
+    for host in [conda, old_conda] {
+        assert_eq!([29, 30, 69, 95, 28].map(|number| host.op_kind(number)), kinds);
+    }
+}
+
+#[test]
+fn what_follows_an_old_hosts_graph_is_not_its_uid() {
+    // SAFETY: zero is a valid value of every field, and makes a graph with no nodes.
+    let uids = hosts()
+        .map(|host| unsafe { Graph::new(&host, &raw::Graph { uid: 7, ..mem::zeroed() }).uid() });
+    assert_eq!(uids, [Some(7), Some(7), None]);
 }
 
 /// Calls the host's function `name`, which takes one pointer.
@@ -67,7 +80,7 @@ fn each_host_finds_our_functions_in_the_tables_that_differ() {
 
 #[test]
 fn tensors_are_checked_before_they_are_described() {
-    let [host, _] = hosts();
+    let [host, ..] = hosts();
     let describe = |r#type, ne, nb| {
         // SAFETY: zero is a valid value of every field, and the tensor outlives its node.
         unsafe {
@@ -113,13 +126,19 @@ fn a_longer_table_is_refused_with_what_was_found_and_what_would_work() {
     let message = altered(source).err().unwrap().to_string();
     assert!(message.starts_with("ggml 1.0.0 is not supported"), "{message}");
     assert!(message.contains("15 buffer slots"), "{message}");
-    assert!(message.ends_with("use ggml 1.0.0 or llama.cpp b9222"), "{message}");
+    assert!(message.ends_with("use a host from llama.cpp b8646 to ggml 1.0.0"), "{message}");
 }
 
 #[test]
 fn a_changed_tensor_is_refused() {
     let source = "char * ggml_get_name(char * tensor) { return tensor + 264; }";
     assert!(matches!(altered(source), Err(HostError::UnknownLayout { .. })));
+}
+
+#[test]
+fn a_longer_graph_is_refused() {
+    let source = "char * ggml_graph_nodes(char * graph) { return graph + 104; }";
+    assert!(altered(source).err().unwrap().to_string().contains("104-byte graphs"));
 }
 
 #[test]

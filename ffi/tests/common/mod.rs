@@ -25,6 +25,10 @@ pub fn conda_host() -> PathBuf {
     given("GGML_RS_TEST_CONDA_HOST").join("lib/libggml-base.so")
 }
 
+pub fn old_conda_host() -> PathBuf {
+    given("GGML_RS_TEST_OLD_CONDA_HOST").join("lib/libggml-base.so")
+}
+
 pub fn open(path: &Path) -> Library {
     let name = CString::new(path.as_os_str().as_bytes()).unwrap();
     // SAFETY: the tests open only ggml and their own stand-ins for it.
