@@ -1,4 +1,4 @@
-//! The one simulated card.
+//! The simulated cards, which are all alike.
 
 use std::env;
 use std::ffi::{c_char, c_int};
@@ -10,6 +10,7 @@ use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use cudarc::driver::sys::CUresult::{self, *};
 use ggml_rs_dispatch::{Architecture, Caps};
 
+use super::fault::Fault;
 use super::status::report;
 use super::{Out, Outcome, fail, put};
 
@@ -19,6 +20,9 @@ const DEFAULT_MEMORY_MIB: u64 = 8192;
 
 pub(super) struct Card {
     pub(super) caps: Caps,
+    /// How many there are.
+    count: c_int,
+    pub(super) fault: Fault,
     pub(super) memory_bytes: usize,
     /// Picks the order of blocks, warps and lanes in the next launch.
     pub(super) seed: u64,
@@ -26,17 +30,26 @@ pub(super) struct Card {
 
 impl Card {
     pub(super) fn from_environment() -> Outcome<Self> {
-        let hides = |list: String| list.split(',').next().is_none_or(|first| first.trim() != "0");
-        if env::var("CUDA_VISIBLE_DEVICES").is_ok_and(hides) {
+        let count = visible(setting("GGML_RS_SIMULATOR_CARDS", 1)?);
+        if count <= 0 {
             return fail(CUDA_ERROR_NO_DEVICE, "CUDA_VISIBLE_DEVICES hides the simulated card");
         }
         let caps = Caps::typical(setting("GGML_RS_SIMULATOR_ARCH", Caps::H100.architecture)?);
         let mebibytes = setting("GGML_RS_SIMULATOR_MEMORY", DEFAULT_MEMORY_MIB)?;
         Ok(Self {
             caps: Caps { processors: PROCESSORS, ..caps },
+            count,
+            fault: setting("GGML_RS_SIMULATOR_FAULT", Fault::default())?,
             memory_bytes: mebibytes.saturating_mul(1 << 20) as usize,
             seed: setting("GGML_RS_SIMULATOR_SEED", 0)?,
         })
+    }
+
+    pub(super) fn check(&self, device: CUdevice) -> Outcome {
+        if (0..self.count).contains(&device) {
+            return Ok(());
+        }
+        fail(CUDA_ERROR_INVALID_DEVICE, format!("there is no card {device}"))
     }
 
     fn capability(&self) -> Outcome<u32> {
@@ -70,8 +83,11 @@ fn setting<T: FromStr<Err: Display>>(name: &str, default: T) -> Outcome<T> {
     }
 }
 
-pub(super) fn check_device(device: CUdevice) -> Outcome {
-    if device == 0 { Ok(()) } else { fail(CUDA_ERROR_INVALID_DEVICE, "there is one card") }
+/// How many of `count` cards are not hidden. The driver reads its list up to the first bad entry.
+fn visible(count: c_int) -> c_int {
+    let Ok(list) = env::var("CUDA_VISIBLE_DEVICES") else { return count };
+    let exists = |entry: &&str| entry.trim().parse().is_ok_and(|index| (0..count).contains(&index));
+    list.split(',').take_while(exists).count() as c_int
 }
 
 /// # Safety
@@ -90,39 +106,39 @@ unsafe fn put_text(buffer: *mut c_char, length: c_int, text: &str) -> Outcome {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(version: Out<c_int>) -> CUresult {
-    report(put(version, 13_000))
+    report(setting("GGML_RS_SIMULATOR_DRIVER", 13_000).and_then(|number| put(version, number)))
 }
 
 exports! {
-    fn cuDeviceGetCount(_, count: Out<c_int>) {
-        put(count, 1)
+    fn cuDeviceGetCount(driver, count: Out<c_int>) {
+        put(count, driver.card.count)
     }
 
-    fn cuDeviceGet(_, device: Out<CUdevice>, ordinal: c_int) {
-        check_device(ordinal)?;
+    fn cuDeviceGet(driver, device: Out<CUdevice>, ordinal: c_int) {
+        driver.card.check(ordinal)?;
         put(device, ordinal)
     }
 
     fn cuDeviceGetAttribute(driver, value: Out<u32>, which: CUdevice_attribute, device: CUdevice) {
-        check_device(device)?;
+        driver.card.check(device)?;
         put(value, driver.card.attribute(which)?)
     }
 
     fn cuDeviceGetName(driver, buffer: *mut c_char, length: c_int, device: CUdevice) {
-        check_device(device)?;
+        driver.card.check(device)?;
         let name = format!("Simulated {} on the CPU", driver.card.caps.architecture);
         // SAFETY: the caller gives the buffer's length.
         unsafe { put_text(buffer, length, &name) }
     }
 
-    fn cuDeviceGetPCIBusId(_, buffer: *mut c_char, length: c_int, device: CUdevice) {
-        check_device(device)?;
+    fn cuDeviceGetPCIBusId(driver, buffer: *mut c_char, length: c_int, device: CUdevice) {
+        driver.card.check(device)?;
         // SAFETY: the caller gives the buffer's length.
-        unsafe { put_text(buffer, length, "0000:FE:00.0") }
+        unsafe { put_text(buffer, length, &format!("0000:FE:{device:02X}.0")) }
     }
 
     fn cuDeviceTotalMem_v2(driver, bytes: Out<usize>, device: CUdevice) {
-        check_device(device)?;
+        driver.card.check(device)?;
         put(bytes, driver.card.memory_bytes)
     }
 }

@@ -1,38 +1,44 @@
-//! The primary context, which a thread must make current before it uses the card.
+//! Each card's primary context, which a thread must make current before it uses the card.
 
 use std::cell::Cell;
 use std::ptr;
 
-use cudarc::driver::sys::CUresult::CUDA_ERROR_INVALID_CONTEXT;
+use cudarc::driver::sys::CUresult::{CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE};
 use cudarc::driver::sys::{CUcontext, CUdevice};
 
-use super::card::check_device;
 use super::{Out, Outcome, fail, put};
 
-const PRIMARY: CUcontext = ptr::dangling_mut();
-
 thread_local! {
-    static IS_CURRENT: Cell<bool> = const { Cell::new(false) };
+    static CURRENT: Cell<Option<CUdevice>> = const { Cell::new(None) };
 }
 
-pub(super) fn check_context() -> Outcome {
-    if IS_CURRENT.get() {
-        return Ok(());
+/// The card of this thread's context.
+pub(super) fn current() -> Outcome<CUdevice> {
+    let none = || fail(CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
+    CURRENT.get().map_or_else(none, Ok)
+}
+
+/// Checks that `what`, which was made on the card `owner`, is used there.
+pub(super) fn check_owner(what: &str, owner: CUdevice) -> Outcome {
+    match current()? {
+        card if card == owner => Ok(()),
+        card => fail(CUDA_ERROR_INVALID_HANDLE, format!("card {owner}'s {what} on card {card}")),
     }
-    fail(CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context")
 }
 
 exports! {
-    fn cuDevicePrimaryCtxRetain(_, context: Out<CUcontext>, device: CUdevice) {
-        check_device(device)?;
-        put(context, PRIMARY)
+    // A context's handle is its card's index plus one.
+    fn cuDevicePrimaryCtxRetain(driver, context: Out<CUcontext>, device: CUdevice) {
+        driver.card.check(device)?;
+        put(context, ptr::without_provenance_mut(device as usize + 1))
     }
 
-    fn cuCtxSetCurrent(_, context: CUcontext) {
-        if context != PRIMARY && !context.is_null() {
+    fn cuCtxSetCurrent(driver, context: CUcontext) {
+        let device = context.addr().checked_sub(1).map(|index| index as CUdevice);
+        if device.is_some_and(|device| driver.card.check(device).is_err()) {
             return fail(CUDA_ERROR_INVALID_CONTEXT, "no such context");
         }
-        IS_CURRENT.set(context == PRIMARY);
+        CURRENT.set(device);
         Ok(())
     }
 }

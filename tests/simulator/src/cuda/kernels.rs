@@ -4,10 +4,11 @@ use std::ffi::{CStr, c_char, c_void};
 use std::{ptr, slice};
 
 use cudarc::driver::sys::CUresult::*;
-use cudarc::driver::sys::{CUfunction, CUfunction_attribute, CUlaunchConfig, CUmodule};
+use cudarc::driver::sys::{CUdevice, CUfunction, CUfunction_attribute, CUlaunchConfig, CUmodule};
 use ggml_rs_dispatch::Geometry;
 
-use super::context::check_context;
+use super::context::{check_owner, current};
+use super::memory::Allocations;
 use super::streams::Work;
 use super::{Card, Out, Outcome, fail, put};
 use crate::engine::Kernel;
@@ -17,6 +18,7 @@ const DEFAULT_SHARED_BYTES: u32 = 48 * 1024;
 
 pub(super) struct Function {
     kernel: &'static Kernel,
+    card: CUdevice,
     shared_limit: u32,
 }
 
@@ -53,8 +55,11 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    pub(super) fn run(&self, card: &mut Card) -> Outcome {
+    pub(super) fn run(&self, card: &mut Card, memory: &Allocations) -> Outcome {
         let Self { kernel, geometry, arguments } = self;
+        // Any word of the arguments may be an address.
+        let mut words = arguments.as_chunks().0.iter().map(|&word| usize::from_ne_bytes(word));
+        words.try_for_each(|word| memory.check_reach(word))?;
         card.seed = card.seed.wrapping_add(1);
         // SAFETY: the launch's caller vouches for the addresses, and the driver is locked.
         unsafe { kernel.run(*geometry, card.caps.warp_size, arguments, card.seed) }
@@ -65,7 +70,7 @@ impl Launch {
 exports! {
     // Every kernel is linked into this library, so the machine code is of no use.
     fn cuModuleLoadData(_, module: Out<CUmodule>, _image: *const c_void) {
-        check_context()?;
+        current()?;
         put(module, ptr::dangling_mut())
     }
 
@@ -75,7 +80,8 @@ exports! {
         let Some(kernel) = Kernel::find(&symbol) else {
             return fail(CUDA_ERROR_NOT_FOUND, format!("the simulator was built without {symbol}"));
         };
-        put(out, driver.functions.insert(Function { kernel, shared_limit: DEFAULT_SHARED_BYTES }))
+        let function = Function { kernel, card: current()?, shared_limit: DEFAULT_SHARED_BYTES };
+        put(out, driver.functions.insert(function))
     }
 
     fn cuFuncSetAttribute(driver, function: CUfunction, which: CUfunction_attribute, value: u32) {
@@ -97,6 +103,7 @@ exports! {
         _extra: *mut c_void,
     ) {
         let function = driver.functions.get(function)?;
+        check_owner("function", function.card)?;
         let (kernel, geometry) = (function.kernel, function.geometry(config)?);
         // SAFETY: every kernel takes one struct, to which the first parameter points.
         let arguments = unsafe { slice::from_raw_parts(*parameters, kernel.argument_bytes as usize) };

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ptr;
 
 use cudarc::driver::sys::CUresult::*;
-use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype, CUstream};
+use cudarc::driver::sys::{CUDA_MEMCPY2D, CUdevice, CUmemorytype, CUstream};
 
-use super::context::check_context;
+use super::context::current;
 use super::streams::Work;
 use super::{Out, Outcome, fail, put};
 use crate::memory::Guarded;
@@ -15,7 +15,7 @@ const ALIGNMENT: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
-    Device,
+    Device(CUdevice),
     Pinned,
 }
 
@@ -29,7 +29,7 @@ impl Allocations {
     }
 
     fn allocate(&mut self, place: Place, bytes: usize, capacity: usize) -> Outcome<usize> {
-        check_context()?;
+        current()?;
         if bytes == 0 {
             return fail(CUDA_ERROR_INVALID_VALUE, "an allocation of no bytes");
         }
@@ -43,12 +43,25 @@ impl Allocations {
     }
 
     fn free(&mut self, place: Place, address: usize) -> Outcome {
-        check_context()?;
+        current()?;
         if self.0.get(&address).is_none_or(|(p, _)| *p != place) {
             return fail(CUDA_ERROR_INVALID_VALUE, format!("{address:#x} is no such allocation"));
         }
         self.0.remove(&address);
         Ok(())
+    }
+
+    /// Fails if `address` is in another card's memory, which only copies can reach.
+    pub(super) fn check_reach(&self, address: usize) -> Outcome {
+        let card = current()?;
+        match self.0.range(..=address).next_back() {
+            Some((_, (Place::Device(owner), block)))
+                if *owner != card && block.range().contains(&address) =>
+            {
+                fail(CUDA_ERROR_ILLEGAL_ADDRESS, format!("card {owner}'s memory on card {card}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether the bytes are in an allocation. It is an error for them to run out of one.
@@ -103,6 +116,7 @@ impl Fill {
         if self.bytes == 0 {
             return Ok(());
         }
+        memory.check_reach(self.address)?;
         if !memory.holds(self.address, self.bytes)? {
             return fail(CUDA_ERROR_INVALID_VALUE, "a fill outside every allocation");
         }
@@ -114,13 +128,13 @@ impl Fill {
 
 exports! {
     fn cuMemGetInfo_v2(driver, free: Out<usize>, total: Out<usize>) {
-        check_context()?;
-        put(free, driver.card.memory_bytes - driver.memory.used(Place::Device))?;
+        put(free, driver.card.memory_bytes - driver.memory.used(Place::Device(current()?)))?;
         put(total, driver.card.memory_bytes)
     }
 
     fn cuMemAlloc_v2(driver, address: Out<usize>, bytes: usize) {
-        put(address, driver.memory.allocate(Place::Device, bytes, driver.card.memory_bytes)?)
+        let place = Place::Device(current()?);
+        put(address, driver.memory.allocate(place, bytes, driver.card.memory_bytes)?)
     }
 
     fn cuMemHostAlloc(driver, address: Out<usize>, bytes: usize, _flags: u32) {
@@ -128,7 +142,7 @@ exports! {
     }
 
     fn cuMemFree_v2(driver, address: usize) {
-        driver.memory.free(Place::Device, address)
+        driver.memory.free(Place::Device(current()?), address)
     }
 
     fn cuMemFreeHost(driver, address: usize) {

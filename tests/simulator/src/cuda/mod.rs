@@ -10,13 +10,14 @@ macro_rules! exports {
     ($(fn $name:ident($driver:tt $(, $argument:tt: $type:ty)* $(,)?) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> cudarc::driver::sys::CUresult {
-            $crate::cuda::enter(|$driver| $body)
+            $crate::cuda::enter(stringify!($name), |$driver| $body)
         }
     )*};
 }
 
 mod card;
 mod context;
+mod fault;
 mod kernels;
 mod memory;
 mod status;
@@ -41,9 +42,9 @@ struct Driver {
 /// `None` until `cuInit` succeeds.
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
 
-fn enter(body: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
+fn enter(function: &str, body: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
     status::report(match &mut *DRIVER.lock().unwrap_or_else(PoisonError::into_inner) {
-        Some(driver) => body(driver),
+        Some(driver) => driver.card.fault.check(function).and_then(|()| body(driver)),
         None => fail(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded"),
     })
 }

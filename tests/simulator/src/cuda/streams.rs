@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use cudarc::driver::sys::CUresult::*;
-use cudarc::driver::sys::{CUevent, CUgraph, CUgraphExec, CUstream};
+use cudarc::driver::sys::{CUdevice, CUevent, CUgraph, CUgraphExec, CUstream, CUstreamCaptureMode};
 
-use super::context::check_context;
+use super::context::{check_owner, current};
 use super::kernels::Launch;
 use super::memory::{Fill, Transfer};
 use super::{Driver, Handles, Out, Outcome, fail, put};
@@ -37,8 +37,8 @@ struct Capture {
     invalidated: bool,
 }
 
-struct Stream(Option<Position>);
-struct Event(Option<Position>);
+struct Stream(Option<Position>, CUdevice);
+struct Event(Option<Position>, CUdevice);
 struct Graph(Vec<Work>);
 
 #[derive(Default)]
@@ -59,9 +59,9 @@ impl Queues {
 
     /// Where `stream` stands in an open capture.
     fn position(&mut self, stream: CUstream) -> Outcome<Option<Position>> {
-        check_context()?;
-        let position = self.streams.get(stream)?.0.clone();
-        Ok(position.filter(|position| self.capture_at(position).is_some()))
+        let Stream(position, card) = self.streams.get(stream)?;
+        check_owner("stream", *card)?;
+        Ok(position.clone().filter(|position| self.capture_at(position).is_some()))
     }
 
     /// Fails, and spoils the capture, if a host would wait for work that is only being recorded.
@@ -130,7 +130,7 @@ impl Driver {
 
     fn run(&mut self, work: &Work) -> Outcome {
         match work {
-            Work::Launch(launch) => launch.run(&mut self.card),
+            Work::Launch(launch) => launch.run(&mut self.card, &self.memory),
             Work::Copy(transfer) => transfer.run(&self.memory),
             Work::Fill(fill) => fill.run(&self.memory),
             &Work::Call(function, argument) => {
@@ -143,8 +143,7 @@ impl Driver {
 
 exports! {
     fn cuStreamCreate(driver, stream: Out<CUstream>, _flags: u32) {
-        check_context()?;
-        put(stream, driver.queues.streams.insert(Stream(None)))
+        put(stream, driver.queues.streams.insert(Stream(None, current()?)))
     }
 
     fn cuStreamDestroy_v2(driver, stream: CUstream) {
@@ -166,8 +165,7 @@ exports! {
     }
 
     fn cuEventCreate(driver, event: Out<CUevent>, _flags: u32) {
-        check_context()?;
-        put(event, driver.queues.events.insert(Event(None)))
+        put(event, driver.queues.events.insert(Event(None, current()?)))
     }
 
     fn cuEventDestroy_v2(driver, event: CUevent) {
@@ -175,6 +173,7 @@ exports! {
     }
 
     fn cuEventRecord(driver, event: CUevent, stream: CUstream) {
+        check_owner("event", driver.queues.events.get(event)?.1)?;
         driver.queues.events.get(event)?.0 = driver.queues.position(stream)?;
         Ok(())
     }
@@ -184,7 +183,11 @@ exports! {
         driver.queues.forbid_capture(position)
     }
 
-    fn cuStreamBeginCapture_v2(driver, stream: CUstream, _mode: u32) {
+    fn cuStreamBeginCapture_v2(driver, stream: CUstream, mode: u32) {
+        // The other modes forbid calls in all threads of the process.
+        if mode != CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32 {
+            return fail(CUDA_ERROR_NOT_SUPPORTED, "only relaxed captures are simulated");
+        }
         let queues = &mut driver.queues;
         if queues.position(stream)?.is_some() {
             return fail(CUDA_ERROR_ILLEGAL_STATE, "the stream is already capturing");
