@@ -1,7 +1,7 @@
 //! What all the buffers and backends of one GPU share.
 
 use std::ffi::{CStr, CString};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, mem, thread};
 
@@ -11,6 +11,7 @@ use ggml_rs_kernels_common::{Command, Device, Stream, Vendor};
 
 use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
+use crate::failures::Failures;
 use crate::graph::Planner;
 use crate::graph::translate::product_tokens;
 use crate::settings::Settings;
@@ -21,6 +22,7 @@ pub struct Card {
     pub device: Arc<dyn Device>,
     pub settings: Settings,
     pub counters: Mutex<Counters>,
+    pub failures: Failures,
     /// The stock backends that freed backends of ours have left.
     pub idle_stock: Mutex<Vec<ForeignBackend>>,
     name: CString,
@@ -29,7 +31,6 @@ pub struct Card {
     stock: OnceLock<Option<ForeignDevice>>,
     /// Idle streams for synchronous transfers, so that threads do not wait for each other's.
     streams: Mutex<Vec<Box<dyn Stream>>>,
-    failed: AtomicBool,
     freed_buffers: AtomicU64,
 }
 
@@ -46,13 +47,13 @@ impl Card {
             device,
             settings,
             counters: Mutex::default(),
+            failures: Failures::default(),
             idle_stock: Mutex::default(),
             name: c_string(&format!("{}{index}", vendor.name)),
             index,
             stock_name: vendor.stock_name,
             stock: OnceLock::new(),
             streams: Mutex::default(),
-            failed: AtomicBool::new(false),
             freed_buffers: AtomicU64::new(0),
         }
     }
@@ -128,16 +129,12 @@ impl Card {
         })
     }
 
-    /// As [`attempt`](Self::attempt), for a call that cannot report: the next compute fails.
+    /// As [`attempt`](Self::attempt), for a call that cannot report: the next compute of each
+    /// backend fails.
     pub fn attempt_or_defer(&self, what: &str, work: impl FnOnce() -> Result<(), Error>) {
         if self.attempt(what, work).is_err() {
-            self.failed.store(true, Ordering::Relaxed);
+            self.failures.note();
         }
-    }
-
-    /// Reports, once, that a call which could not say so has failed.
-    pub fn take_deferred(&self) -> Result<(), Error> {
-        if self.failed.swap(false, Ordering::Relaxed) { Err(Error::Earlier) } else { Ok(()) }
     }
 
     pub fn note_freed_buffer(&self) {

@@ -18,6 +18,8 @@ pub enum Error {
     NoStockBackend,
     #[error("an earlier operation on this device failed")]
     Earlier,
+    #[error("\"{0}\" holds wrong data, as a write to it failed")]
+    Spoiled(String),
     #[error("a bug in ggml-rs made it panic")]
     Panic,
 }

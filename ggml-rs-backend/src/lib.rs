@@ -7,16 +7,18 @@ mod abi;
 mod card;
 mod counters;
 mod error;
+mod failures;
 mod graph;
 mod logging;
 mod settings;
 mod stock;
+pub mod survey;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::c_int;
-use std::ptr;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{env, ptr};
 
 use ggml_rs_ffi::{Handle, Host, raw};
 use ggml_rs_kernels_common::Vendor;
@@ -27,7 +29,7 @@ macro_rules! export_plugin {
     ($vendor:expr) => {
         #[unsafe(no_mangle)]
         extern "C" fn ggml_backend_score() -> ::std::ffi::c_int {
-            $crate::score()
+            $crate::score($vendor)
         }
 
         #[unsafe(no_mangle)]
@@ -48,7 +50,11 @@ fn host() -> Option<&'static Host> {
 }
 
 /// Tells ggml whether to load the plugin: 0 on a host that we cannot serve.
-pub fn score() -> c_int {
+pub fn score(vendor: Vendor) -> c_int {
+    if env::var_os(survey::VARIABLE).is_some() {
+        let _ = error::contain(|| survey::print(vendor));
+        return 0;
+    }
     error::contain(|| host().is_some().into()).unwrap_or(0)
 }
 

@@ -47,7 +47,8 @@ pub fn find(
     let mut devices = host.foreign_devices(&CString::new(name).ok()?);
     // Asking a device for its address creates a context there, so try the likely one first.
     devices.sort_by_key(|device| device.index() != index);
-    devices.into_iter().find(|device| device.id() == Some(pci_address))
+    // Older hosts pass the driver's upper-case digits on.
+    devices.into_iter().find(|it| it.id().is_some_and(|id| id.eq_ignore_ascii_case(pci_address)))
 }
 
 /// Whether stock may wait for its stream while it computes `node`, which aborts in a recording.

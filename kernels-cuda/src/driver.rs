@@ -46,13 +46,22 @@ pub(crate) fn initialise() -> Result<String, Error> {
     // SAFETY: this runs the driver library's initialisers, as any CUDA program does.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::Unavailable(
-            "the NVIDIA driver is not installed (libcuda.so.1 was not found)".into(),
+            "the NVIDIA driver is not installed (libcuda.so.1 was not found; install driver 580 \
+             or later)"
+                .into(),
         ));
     }
     // SAFETY: the library is present, and every version has this function.
     match unsafe { sys::cuInit(0) } {
         CUresult::CUDA_SUCCESS => {}
         CUresult::CUDA_ERROR_NO_DEVICE => return Err(no_device()),
+        CUresult::CUDA_ERROR_STUB_LIBRARY => {
+            return Err(Error::Unavailable(
+                "the CUDA toolkit's stub hides the NVIDIA driver (take its `stubs` folder out of \
+                 LD_LIBRARY_PATH)"
+                    .into(),
+            ));
+        }
         status => {
             let cause = describe(status);
             return Err(Error::Unavailable(format!("the NVIDIA driver did not start: {cause}")));

@@ -4,12 +4,11 @@ use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 
 use ggml_rs_ffi::{AllocationDeps, BackendInterface, Graph, Object, raw};
-use ggml_rs_kernels_common::Command;
 
 use super::device::Gpu;
 use super::event;
 use super::registry::gpus;
-use super::transfer::{self, Runs};
+use super::transfer::{self, Job, Runs};
 use crate::error::Error;
 use crate::graph::Engine;
 use crate::lock;
@@ -45,10 +44,14 @@ impl Backend {
     }
 
     /// # Safety
-    /// The memory that `command` reaches stays valid until it has run.
-    unsafe fn submit(&self, what: &str, command: Command) {
+    /// The memory that `job` reaches stays valid until it has run.
+    unsafe fn submit(&self, job: Job) {
         // SAFETY: the caller's promise.
-        self.with(what, |engine| Ok(unsafe { engine.stream().submit(&[command]) }?));
+        unsafe {
+            job.run(&self.gpu.card, |command| {
+                Ok(lock(&self.engine).stream().submit(&[command])?)
+            });
+        }
     }
 }
 
@@ -119,7 +122,7 @@ unsafe extern "C" fn set_tensor_2d_async(
     // SAFETY: ggml's contract, by which `data` lasts until the backend is synchronised.
     unsafe {
         let backend = Backend::of(backend);
-        backend.submit("writing a tensor", runs.upload(backend.gpu.node(tensor), data));
+        backend.submit(runs.upload(backend.gpu.node(tensor), data));
     }
 }
 
@@ -137,7 +140,7 @@ unsafe extern "C" fn get_tensor_2d_async(
     // SAFETY: ggml's contract, by which `data` lasts until the backend is synchronised.
     unsafe {
         let backend = Backend::of(backend);
-        backend.submit("reading a tensor", runs.download(backend.gpu.node(tensor), data));
+        backend.submit(runs.download(backend.gpu.node(tensor), data));
     }
 }
 
@@ -159,19 +162,21 @@ unsafe extern "C" fn cpy_tensor_async(
     };
     if from == to {
         // SAFETY: ggml's contract.
-        unsafe { receiver.submit("copying a tensor", copy) };
+        unsafe { receiver.submit(copy) };
         return true;
     }
     // SAFETY: the backend of one of our devices is ours.
     let sender = unsafe { Backend::of(from) };
-    receiver.with("copying a tensor", |receiver| {
-        let sender = &mut *lock(&sender.engine);
+    let submit = |copy| {
+        let (receiver, sender) = (&mut *lock(&receiver.engine), &mut *lock(&sender.engine));
         receiver.follow(sender)?;
         // SAFETY: ggml's contract.
         unsafe { receiver.stream().submit(&[copy]) }?;
         // The sender's next graph may overwrite the source.
         sender.follow(receiver)
-    });
+    };
+    // SAFETY: ggml's contract.
+    unsafe { copy.run(&receiver.gpu.card, submit) };
     true
 }
 

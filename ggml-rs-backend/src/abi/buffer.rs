@@ -1,14 +1,14 @@
 //! Buffers in device memory. Their operations return when they are done.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::ptr;
+use std::{iter, ptr};
 
 use ggml_rs_ffi::{BufferInterface, BufferTypeInterface, raw};
 use ggml_rs_kernels_common::{Allocation, Command, Memory};
 
 use super::device::Gpu;
 use super::registry::gpus;
-use super::transfer::{self, Runs};
+use super::transfer::{self, Job, Runs};
 
 /// The alignment of every allocation, and so of every tensor that is not a view.
 const ALIGNMENT: usize = 256;
@@ -39,11 +39,11 @@ impl Context {
     }
 
     /// # Safety
-    /// The memory that `command` reaches is valid.
-    unsafe fn run(&self, what: &str, command: Command) {
+    /// The memory that `job` reaches is valid.
+    unsafe fn run(&self, job: Job) {
         let card = &self.gpu.card;
         // SAFETY: the caller's promise.
-        card.attempt_or_defer(what, || unsafe { card.run_now(command) });
+        unsafe { job.run(card, |command| card.run_now(command)) };
     }
 }
 
@@ -114,6 +114,8 @@ unsafe extern "C" fn free_buffer(buffer: *mut raw::Buffer) {
     let context = unsafe { Box::from_raw(Context::address(buffer)) };
     let card = &context.gpu.card;
     card.note_freed_buffer();
+    let start = context.memory.address();
+    card.failures.mend(iter::once(start..start + context.bytes as u64));
     card.attempt_or_defer("freeing a buffer", || {
         drop(context);
         Ok(())
@@ -160,8 +162,10 @@ unsafe extern "C" fn memset_tensor(
     // SAFETY: ggml's contract.
     unsafe {
         let context = Context::of(buffer);
-        let address = context.gpu.node(tensor).address() + offset as u64;
-        context.run("filling a tensor", Command::Fill { address, bytes: bytes as u64, value });
+        let tensor = context.gpu.node(tensor);
+        let (address, bytes) = (tensor.address() + offset as u64, bytes as u64);
+        let fill = Command::Fill { address, bytes, value };
+        context.run(Job::new("filling a tensor", fill, Some(tensor)));
     }
 }
 
@@ -201,7 +205,7 @@ unsafe extern "C" fn set_tensor_2d(
     // SAFETY: ggml's contract.
     unsafe {
         let context = Context::of(buffer);
-        context.run("writing a tensor", runs.upload(context.gpu.node(tensor), data));
+        context.run(runs.upload(context.gpu.node(tensor), data));
     }
 }
 
@@ -219,7 +223,7 @@ unsafe extern "C" fn get_tensor_2d(
     // SAFETY: ggml's contract.
     unsafe {
         let context = Context::of(buffer);
-        context.run("reading a tensor", runs.download(context.gpu.node(tensor), data));
+        context.run(runs.download(context.gpu.node(tensor), data));
     }
 }
 
@@ -232,7 +236,7 @@ unsafe extern "C" fn cpy_tensor(
     unsafe {
         let context = Context::of(buffer);
         transfer::copy(context.gpu.node(source), context.gpu.node(destination))
-            .map(|copy| context.run("copying a tensor", copy))
+            .map(|copy| context.run(copy))
             .is_some()
     }
 }
@@ -242,6 +246,6 @@ unsafe extern "C" fn clear(buffer: *mut raw::Buffer, value: u8) {
     unsafe {
         let context = Context::of(buffer);
         let (address, bytes) = (context.memory.address(), context.bytes as u64);
-        context.run("clearing a buffer", Command::Fill { address, bytes, value });
+        context.run(Job::new("clearing a buffer", Command::Fill { address, bytes, value }, None));
     }
 }

@@ -10,6 +10,7 @@ use super::program::{self, Mode, Program, Step};
 use crate::card::Card;
 use crate::counters::{self, Counters};
 use crate::error::{self, Error};
+use crate::failures::Seen;
 use crate::lock;
 use crate::stock::Delegate;
 
@@ -19,6 +20,7 @@ pub struct Engine {
     runner: Runner,
     /// The card's count of freed buffers when `programs` was last known to be valid.
     freed_buffers: u64,
+    failures: Seen,
 }
 
 struct Runner {
@@ -44,7 +46,8 @@ impl Engine {
             scratch: None,
             scratch_bytes: 0,
         };
-        Ok(Self { programs: Cache::new(), runner, freed_buffers: card.freed_buffers() })
+        let (freed_buffers, failures) = (card.freed_buffers(), card.failures.seen_so_far());
+        Ok(Self { programs: Cache::new(), runner, freed_buffers, failures })
     }
 
     /// Our stream. Between calls it is behind all of stock's work, so it stands for both.
@@ -74,7 +77,7 @@ impl Engine {
     /// Its tensors are allocated on this card, and stay so until the work is done.
     pub unsafe fn compute(&mut self, graph: &Graph<'_>) -> Result<(), Error> {
         let card = self.runner.card;
-        card.take_deferred()?;
+        card.failures.check(&mut self.failures, graph)?;
         if graph.is_empty() {
             return Ok(());
         }

@@ -73,7 +73,7 @@ fn the_stricter_precision_wins() {
 fn products_of_different_inputs_do_not_fuse() {
     let b = Builder::new();
     let glu = b.swiglu(b.project(b.tokens(4)), b.project(b.tokens(4)));
-    assert_eq!(members(b.graph(&[glu])), []);
+    assert_eq!(members(b.graph(&[glu])), [0; 0]);
 }
 
 #[test]
@@ -81,9 +81,9 @@ fn a_product_that_is_read_elsewhere_does_not_fuse() {
     const FLAG_OUTPUT: i32 = 2;
     let b = Builder::new();
     let f = ffn(&b, 4);
-    assert_eq!(members(b.graph(&[f.glu, b.norm(f.up)])), []);
+    assert_eq!(members(b.graph(&[f.glu, b.norm(f.up)])), [0; 0]);
     f.gate.edit(|tensor| tensor.flags |= FLAG_OUTPUT);
-    assert_eq!(members(b.graph(&[f.glu])), []);
+    assert_eq!(members(b.graph(&[f.glu])), [0; 0]);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn an_output_on_the_input_is_flagged_and_one_on_the_weights_is_not_fused() {
     let b = Builder::new();
     let f = ffn(&b, 4);
     assert!(fused(b.graph(&[f.glu.place_on(f.input, 0)])).unwrap().1.overwrites_input);
-    assert_eq!(members(b.graph(&[f.glu.place_on(f.up_weights, 256)])), []);
+    assert_eq!(members(b.graph(&[f.glu.place_on(f.up_weights, 256)])), [0; 0]);
     // A gate that runs apart is done with its weights by then.
     assert_eq!(best(b.graph(&[f.glu.place_on(f.gate_weights, 256)])).unwrap().1.len(), 2);
 }
@@ -123,7 +123,7 @@ fn other_adds_do_not_fuse() {
         b.add(b.tokens(8), product),
         b.add(product, b.tensor(Format::F16, [1, 1, 1])),
     ] {
-        assert_eq!(members(b.graph(&[sum])), []);
+        assert_eq!(members(b.graph(&[sum])), [0; 0]);
     }
 }
 
@@ -180,7 +180,7 @@ fn a_lone_add_is_an_addend_and_the_first_of_two_is_a_bias() {
 fn what_varies_by_token_is_no_scale_or_bias() {
     let b = Builder::new();
     let product = b.project(b.tokens(4));
-    assert_eq!(members(b.graph(&[b.mul(product, b.tokens(4))])), []);
+    assert_eq!(members(b.graph(&[b.mul(product, b.tokens(4))])), [0; 0]);
     assert_eq!(members(b.graph(&[b.add(b.add(product, b.tokens(4)), b.tokens(1))])), [0, 1]);
 }
 
@@ -222,7 +222,7 @@ fn experts_fuse_only_with_what_follows_their_routes() {
         b.mul(product, b.tensor(Format::F32, [1, 2, 3])),
         b.add(product, b.tokens(1)),
     ] {
-        assert_eq!(members(b.graph(&[output])), []);
+        assert_eq!(members(b.graph(&[output])), [0; 0]);
     }
 }
 
