@@ -6,15 +6,21 @@
 
 mod bench;
 mod buffers;
+mod delegation;
 mod expert_edges;
+mod faults;
 mod fusion_edges;
 mod harness;
+mod lifetime;
+mod limits;
 mod loading;
 mod model;
 mod product_edges;
 mod products;
 mod refusals;
 mod replay;
+mod serving;
+mod tool;
 mod top_k_edges;
 mod upstream;
 
@@ -28,9 +34,9 @@ const FORMATS: &[Format] = &[
     IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, IQ4_NL, IQ4_XS, MXFP4, NVFP4, Q1_0, Q2_0, F8_E4M3,
 ];
 
-/// Those that the older host knows too.
+/// Those that the older hosts know too.
 fn formats_of_every_host() -> impl Iterator<Item = Format> {
-    FORMATS.iter().copied().filter(|format| ![Q2_0, F8_E4M3].contains(format))
+    FORMATS.iter().copied().filter(|format| ![Q1_0, Q2_0, F8_E4M3].contains(format))
 }
 
 fn main() -> ExitCode {
@@ -47,6 +53,12 @@ fn main() -> ExitCode {
     suite.group("buffers", buffers::register);
     suite.group("refusals", refusals::register);
     suite.group("loading", loading::register);
+    suite.group("serving", serving::register);
+    suite.group("delegation", delegation::register);
+    suite.group("lifetime", lifetime::register);
+    suite.group("faults", faults::register);
+    suite.group("limits", limits::register);
+    suite.group("tool", tool::register);
     suite.group("bench", bench::register);
     suite.run()
 }

@@ -18,6 +18,8 @@ pub fn register(suite: &mut Suite) {
     add("product_with_changing_inputs", changing_product);
     add("top_k_with_changing_inputs", changing_top_k);
     add("shapes_alternate", alternating_shapes);
+    add("top_k_widths_alternate", alternating_widths);
+    add("small_batches_leave_large_ones_unchanged", large_small_large);
     add("graph_is_rebuilt_with_another_shape", rebuilt_with_another_shape);
     add("graph_is_rebuilt_at_another_address", rebuilt_at_another_address);
     add("each_product_waits_for_the_last", |backend| chain(backend, 128, 6, 6));
@@ -25,6 +27,7 @@ pub fn register(suite: &mut Suite) {
         .on_device("each_product_of_a_long_chain_waits", |backend| chain(backend, 4096, 32, 1000))
         .large()
         .counting(replayed);
+    suite.on_device("rows_alternate_at_a_large_batch", alternating_rows).large();
 }
 
 fn replayed(counters: &Counters) -> bool {
@@ -50,7 +53,11 @@ fn changing_product(backend: &Backend) -> Result<()> {
 
 /// The rows are long enough to need scratch memory, which each run must find as it expects.
 fn changing_top_k(backend: &Backend) -> Result<()> {
-    let (columns, rows, k) = (70_001, 2, 40);
+    select(backend, 70_001, 40)
+}
+
+fn select(backend: &Backend, columns: usize, k: usize) -> Result<()> {
+    let rows = 2;
     Scene::with(backend, |scene| {
         let input = scene.input(&[columns, rows])?;
         let output = scene.place(input.top_k(k))?;
@@ -75,6 +82,40 @@ fn alternating_shapes(backend: &Backend) -> Result<()> {
                 graphs.iter().try_for_each(|built| built.check(scene, seed))?;
             }
         }
+        Ok(())
+    })
+}
+
+/// Each width takes another kernel, and each graph is likely to lie where the last one did.
+fn alternating_widths(backend: &Backend) -> Result<()> {
+    [20, 3000, 70_001].repeat(2).into_iter().try_for_each(|columns| select(backend, columns, 9))
+}
+
+/// Upstream's shapes for a recording that is updated in place and keeps its old launch.
+fn alternating_rows(backend: &Backend) -> Result<()> {
+    [1200, 1040].repeat(3).into_iter().try_for_each(|rows| {
+        Scene::with(backend, |scene| {
+            let weights = constant::weights(scene, Format::F16, &[768, rows], 1.0)?;
+            let input = constant::input(scene, &[768, 1024], 1.0)?;
+            (0..RUNS).try_for_each(|_| expect_all(&scene.evaluate(weights.mul_mat(input))?, 768.0))
+        })
+    })
+}
+
+/// Weights that were repacked for decoding would change what the next prompt gets.
+fn large_small_large(backend: &Backend) -> Result<()> {
+    Scene::with(backend, |scene| {
+        let weights = scene.weights(Format::Q8_0, &[256, 64])?;
+        weights.set(&random::weights(scene.host(), Format::Q8_0, 256 * 64, 0));
+        let results = [40, 4, 40].map(|tokens| {
+            let input = scene.input(&[256, tokens])?;
+            input.set(&random::values(256 * tokens, 1, random::normal));
+            let output = scene.place(weights.mul_mat(input))?;
+            let graph = scene.graph(output)?;
+            (0..RUNS).try_for_each(|_| scene.compute(&graph)).map(|()| output.get::<f32>())
+        });
+        let [before, small, after] = results;
+        ensure!(before? == small.and(after)?, "the results changed");
         Ok(())
     })
 }

@@ -30,6 +30,13 @@ impl Printed {
         // The host may have left a line unfinished.
         self.stderr.lines().filter_map(|line| Some(line.split_once("ggml-rs: ")?.1)).collect()
     }
+
+    /// Whether the plugin logged an error or a warning.
+    pub fn complains(&self) -> bool {
+        self.plugin_lines()
+            .iter()
+            .any(|line| line.starts_with("error") || line.starts_with("warning"))
+    }
 }
 
 impl fmt::Display for Printed {

@@ -11,6 +11,7 @@ mod tasks;
 mod vendors;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -37,11 +38,20 @@ enum Task {
     },
     /// Run rustfmt, clang-format, ruff, mypy and clippy
     Lint,
-    /// Write the plugin, ggml-rs, an archive and checksums to dist/
+    /// Write the plugins, ggml-rs, an archive for each vendor and checksums to dist/
     Dist {
-        /// Whose GPUs to build for
-        #[arg(long, ignore_case = true, default_value = "cuda")]
-        vendor: Vendor,
+        /// Whose GPUs to build for [default: every vendor's]
+        #[arg(long, ignore_case = true)]
+        vendor: Option<Vendor>,
+    },
+    /// Build for this machine's GPUs, and install to DIR/bin and DIR/lib
+    Install {
+        /// Where to install, such as ~/.local
+        #[arg(long, value_name = "DIR")]
+        prefix: PathBuf,
+        /// Whose plugin to install [default: those of this machine's GPUs, else cuda]
+        #[arg(long, ignore_case = true)]
+        vendor: Option<Vendor>,
     },
     /// Run a command with the plugin in GGML_BACKEND_PATH and llama.cpp's tools on PATH
     Exec {
@@ -84,6 +94,7 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Lint => tasks::lint::run(&project)?,
         Task::Dist { vendor } => tasks::dist::run(&project, vendor)?,
+        Task::Install { prefix, vendor } => tasks::install::run(&project, &prefix, vendor)?,
         Task::Exec { vendor, arch, stock_cuda, command } => {
             return tasks::exec::run(&project, vendor, arch, stock_cuda, &command);
         }

@@ -1,9 +1,10 @@
 //! The hosts under test, and starting programs with the plugin.
 
 use std::ffi::OsStr;
-use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::{env, fmt};
 
 use anyhow::Result;
 use ggml_rs_tests::{Card, given_path};
@@ -13,16 +14,31 @@ use ggml_rs_tests::{Card, given_path};
 pub enum Llama {
     Pinned,
     Conda,
+    OldConda,
+    /// One of `GGML_RS_TEST_MORE_HOSTS`, which need have no programs.
+    Other(&'static Path),
 }
 
 impl Llama {
-    pub const ALL: [Self; 2] = [Self::Pinned, Self::Conda];
+    pub const ALL: [Self; 3] = [Self::Pinned, Self::Conda, Self::OldConda];
+
+    /// Those, and any others that the run was given.
+    pub fn all_libraries() -> &'static [Self] {
+        static HOSTS: LazyLock<Vec<Llama>> = LazyLock::new(|| {
+            let list = env::var_os("GGML_RS_TEST_MORE_HOSTS").unwrap_or_default();
+            let folders = env::split_paths(&list).filter(|folder| !folder.as_os_str().is_empty());
+            Llama::ALL.into_iter().chain(folders.map(|it| Llama::Other(it.leak()))).collect()
+        });
+        &HOSTS
+    }
 
     /// The folder with its programs.
     pub fn folder(self) -> Result<PathBuf> {
         match self {
             Self::Pinned => given_path("GGML_RS_TEST_HOST"),
             Self::Conda => Ok(given_path("GGML_RS_TEST_CONDA_HOST")?.join("bin")),
+            Self::OldConda => Ok(given_path("GGML_RS_TEST_OLD_CONDA_HOST")?.join("bin")),
+            Self::Other(folder) => Ok(folder.into()),
         }
     }
 
@@ -37,6 +53,8 @@ impl fmt::Display for Llama {
         f.write_str(match self {
             Self::Pinned => "pinned",
             Self::Conda => "conda",
+            Self::OldConda => "old_conda",
+            Self::Other(folder) => return folder.display().fmt(f),
         })
     }
 }
@@ -48,6 +66,7 @@ pub fn plugin_command(program: impl AsRef<OsStr>, card: Card) -> Result<Command>
     command.env("GGML_RS_DELEGATE", "never").env("GGML_RS_LOG", "info");
     // The CPU backend's idle threads would spin, and take the cores from the simulator.
     command.env("OMP_WAIT_POLICY", "passive").stdin(Stdio::null());
+    command.env("LD_PRELOAD", env!("DRAIN_LOG"));
     card.prepare(&mut command)?;
     Ok(command)
 }

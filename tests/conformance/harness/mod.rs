@@ -2,16 +2,21 @@
 
 pub mod constant;
 mod counters;
+pub mod daemon;
 mod lane;
+pub mod libllama;
 mod llama;
+pub mod native;
 mod operand;
 pub mod product;
 pub mod routes;
 mod scene;
+pub mod server;
 mod suite;
+pub mod tiny;
 
 pub use counters::Counters;
 pub use ggml_rs_tests::{Card, Printed, given_path, run, succeed};
 pub use llama::{Llama, plugin_command};
 pub use scene::Scene;
-pub use suite::Suite;
+pub use suite::{Child, Suite};

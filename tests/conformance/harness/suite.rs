@@ -4,7 +4,8 @@
 //! starts. So for each such test this binary runs itself again, which also contains a crash.
 
 use std::env;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use ggml_rs_client::{Backend, Host};
@@ -17,6 +18,9 @@ const CHILD_VARIABLE: &str = "GGML_RS_TEST_CHILD";
 
 type Body = Box<dyn Fn(&Backend) -> Result<()>>;
 type CounterCheck = fn(&Counters) -> bool;
+/// Makes the command that runs a test's body.
+pub type Child<'a> = &'a dyn Fn() -> Result<Command>;
+type Parent = Arc<dyn Fn(Child) -> Result<()> + Send + Sync>;
 
 /// A test that drives the device through ggml's API.
 pub struct DeviceTest {
@@ -25,13 +29,15 @@ pub struct DeviceTest {
     hosts: &'static [Llama],
     cards: &'static [Card],
     is_large: bool,
+    needs_cuda_simulator: bool,
     counter_check: Option<CounterCheck>,
+    parent: Option<Parent>,
 }
 
 impl DeviceTest {
-    /// Runs it on both hosts, not just the pinned one.
+    /// Runs it on every host, not just the pinned one.
     pub fn on_every_host(&mut self) -> &mut Self {
-        self.hosts = &Llama::ALL;
+        self.hosts = Llama::all_libraries();
         self
     }
 
@@ -54,6 +60,17 @@ impl DeviceTest {
         self
     }
 
+    /// Has `parent` start and judge the runs of its body.
+    pub fn driven_by(&mut self, parent: impl Fn(Child) -> Result<()> + Send + Sync + 'static) {
+        self.parent = Some(Arc::new(parent));
+    }
+
+    /// The same, for a parent that steers the CUDA simulator. On other cards it is ignored.
+    pub fn simulating(&mut self, parent: impl Fn(Child) -> Result<()> + Send + Sync + 'static) {
+        self.needs_cuda_simulator = true;
+        self.driven_by(parent);
+    }
+
     /// Each host and card that it runs on, with its full name there.
     fn variants(&self) -> impl Iterator<Item = (String, Llama, Card)> {
         let on = move |host| {
@@ -66,9 +83,14 @@ impl DeviceTest {
 
     fn trials(&self) -> impl Iterator<Item = Trial> {
         self.variants().map(|(name, _, card)| {
-            let (child, check) = (name.clone(), self.counter_check);
-            let skipped = self.is_large && matches!(card, Card::Simulated(_));
-            trial(name, move || run_child(&child, card, check)).with_ignored_flag(skipped)
+            let (child, check, parent) = (name.clone(), self.counter_check, self.parent.clone());
+            let skipped = self.is_large && matches!(card, Card::Simulated(_))
+                || self.needs_cuda_simulator && !is_cuda_simulator(card);
+            let run = move || match parent {
+                Some(parent) => parent(&|| child_command(&child, card)),
+                None => run_child(&child, card, check),
+            };
+            trial(name, run).with_ignored_flag(skipped)
         })
     }
 }
@@ -92,6 +114,12 @@ impl Suite {
         self.trials.push(trial(format!("{}::{name}", self.group), body));
     }
 
+    /// Adds one that steers the CUDA simulator. On other cards it is reported as ignored.
+    pub fn on_cuda_simulator(&mut self, name: &str, body: fn() -> Result<()>) {
+        let trial = trial(format!("{}::{name}", self.group), body);
+        self.trials.push(trial.with_ignored_flag(!is_cuda_simulator(Card::main())));
+    }
+
     /// Adds a test that is given a backend of our device.
     pub fn on_device(
         &mut self,
@@ -104,7 +132,9 @@ impl Suite {
             hosts: &[Llama::Pinned],
             cards: &Card::all()[..1],
             is_large: false,
+            needs_cuda_simulator: false,
             counter_check: None,
+            parent: None,
         })
     }
 
@@ -132,8 +162,18 @@ fn trial(name: String, body: impl FnOnce() -> Result<()> + Send + 'static) -> Tr
     Trial::test(name, || body().map_err(|error| format!("{error:#}").into()))
 }
 
+fn is_cuda_simulator(card: Card) -> bool {
+    matches!(card, Card::Simulated(_)) && card.vendor() == "cuda"
+}
+
+fn child_command(name: &str, card: Card) -> Result<Command> {
+    let mut command = plugin_command(env::current_exe()?, card)?;
+    command.env(CHILD_VARIABLE, name);
+    Ok(command)
+}
+
 fn run_child(name: &str, card: Card, check: Option<CounterCheck>) -> Result<()> {
-    let printed = succeed(plugin_command(env::current_exe()?, card)?.env(CHILD_VARIABLE, name))?;
+    let printed = succeed(&mut child_command(name, card)?)?;
     let counters = Counters::read(&printed)?;
     ensure!(check.is_none_or(|check| check(&counters)), "unexpected counters: {printed}");
     Ok(())

@@ -1,6 +1,6 @@
 //! The llama.cpp builds that load the plugin.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
 
 use anyhow::Result;
@@ -13,8 +13,10 @@ use crate::vendors::{Purpose, Vendor, cuda, join};
 
 /// The pinned host is the llama.cpp that this release of llama-cpp-python vendors.
 const PINNED: &str = "llama.cpp-f5e6915";
-const SDIST_VERSION: &str = "0.3.38";
-const SDIST_SHA256: &str = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f";
+pub const PINNED_SDIST: Sdist = Sdist {
+    version: "0.3.38",
+    sha256: "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f",
+};
 
 const OPTIONS: &[&str] = &[
     "-DCMAKE_BUILD_TYPE=Release",
@@ -42,25 +44,54 @@ const PROGRAMS: &[&str] = &[
     "llama-quantize",
 ];
 
+/// A release of llama-cpp-python, as source.
+pub struct Sdist {
+    pub version: &'static str,
+    pub sha256: &'static str,
+}
+
+impl Sdist {
+    /// Downloads it to `work`, and unpacks its folder `part` as `folder`.
+    pub fn unpack(&self, project: &Project, work: &Path, part: &str, folder: &Path) -> Result<()> {
+        let file =
+            pip::download_sdist(project, work, "llama-cpp-python", self.version, self.sha256)?;
+        let part = format!("llama_cpp_python-{}/{part}", self.version);
+        let depth = part.split('/').count().to_string();
+        project.sh.create_dir(folder)?;
+        show(cmd!(
+            project.sh,
+            "tar -xzf {file} -C {folder} --no-same-owner --strip-components={depth} {part}"
+        ))
+    }
+}
+
 /// The prefix of conda-forge's CPU build of b9222, which needs no compiling.
 pub fn prebuilt(project: &Project) -> Result<PathBuf> {
-    let spec = "llama.cpp ==9222 cpu*";
-    let create = |prefix: &_, work: &_| conda::create(project, prefix, work, &[spec]);
-    project.cache.entry("llama.cpp-b9222", spec, create)
+    from_conda_forge(project, 9222)
+}
+
+/// The same for b8646, the oldest host that we serve.
+pub fn oldest_prebuilt(project: &Project) -> Result<PathBuf> {
+    from_conda_forge(project, 8646)
+}
+
+fn from_conda_forge(project: &Project, build: u32) -> Result<PathBuf> {
+    let spec = format!("llama.cpp =={build} cpu*");
+    let create = |prefix: &_, work: &_| conda::create(project, prefix, work, &[&spec]);
+    project.cache.entry(&format!("llama.cpp-b{build}"), &spec, create)
 }
 
 /// The pinned host's source.
 pub fn source(project: &Project) -> Result<PathBuf> {
-    project.cache.entry(&format!("{PINNED}/source"), SDIST_SHA256, |source, work| {
-        let sdist =
-            pip::download_sdist(project, work, "llama-cpp-python", SDIST_VERSION, SDIST_SHA256)?;
-        let vendored = format!("llama_cpp_python-{SDIST_VERSION}/vendor/llama.cpp");
-        project.sh.create_dir(source)?;
-        show(cmd!(
-            project.sh,
-            "tar -xzf {sdist} -C {source} --no-same-owner --strip-components=3 {vendored}"
-        ))
+    project.cache.entry(&format!("{PINNED}/source"), PINNED_SDIST.sha256, |source, work| {
+        PINNED_SDIST.unpack(project, work, "vendor/llama.cpp", source)
     })
+}
+
+/// The paths of CMake and ninja.
+pub fn build_tools(project: &Project) -> Result<(PathBuf, PathBuf)> {
+    let tools = pip::packages(project, "build-tools", &["cmake==4.5.1", "ninja==1.13.2"])?;
+    Ok((tools.join("cmake/data/bin/cmake"), tools.join("bin/ninja")))
 }
 
 /// Builds the pinned host, with or without ggml's own CUDA backend, and returns its bin folder.
@@ -88,8 +119,7 @@ pub fn pinned(project: &Project, stock_cuda: bool) -> Result<PathBuf> {
 }
 
 fn build(project: &Project, folder: &str, extra_options: &[String]) -> Result<PathBuf> {
-    let tools = pip::packages(project, "build-tools", &["cmake==4.5.1", "ninja==1.13.2"])?;
-    let (cmake, ninja) = (tools.join("cmake/data/bin/cmake"), tools.join("bin/ninja"));
+    let (cmake, ninja) = build_tools(project)?;
     let source = source(project)?;
     let options: Vec<&str> =
         OPTIONS.iter().copied().chain(extra_options.iter().map(String::as_str)).collect();

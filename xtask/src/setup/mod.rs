@@ -4,4 +4,7 @@ pub mod conda;
 pub mod host;
 pub mod model;
 pub mod pip;
+pub mod python;
+pub mod releases;
+pub mod rpc;
 pub mod system;

@@ -1,11 +1,12 @@
-//! A small real model, converted from its publisher's weights by llama.cpp's converter.
+//! A small real model, converted from its publisher's weights by llama.cpp's converter, and a tiny
+//! random one.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::cmd;
 
-use super::{conda, host};
+use super::{conda, host, python};
 use crate::project::{Project, show};
 
 const NAME: &str = "SmolLM2-135M-Instruct";
@@ -39,5 +40,13 @@ pub fn smollm2(project: &Project) -> Result<PathBuf> {
         show(
             python().arg(converter).arg(weights).args(["--outtype", "q8_0", "--outfile"]).arg(gguf),
         )
+    })
+}
+
+/// The folder with the tiny model and its adapter.
+pub fn tiny(project: &Project) -> Result<PathBuf> {
+    let (script, packages) = ("tests/conformance/tiny_model.py", python::packages(project)?);
+    project.cache.entry("models/tiny", &project.sh.read_file(script)?, |folder, _| {
+        show(cmd!(project.sh, "python3 {script} {folder}").env("PYTHONPATH", packages))
     })
 }

@@ -1,54 +1,63 @@
 //! `cargo xtask dist`: the files of a release.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
+use super::install::lay_out;
 use crate::products::{self, Products, install};
 use crate::project::Project;
 use crate::vendors::{Purpose, Vendor, join};
 
-pub fn run(project: &Project, vendor: Vendor) -> Result<()> {
-    let archs = join(&vendor.architectures(project, Purpose::Release)?, ", ");
-    eprintln!("==> Building kernels for {archs}");
-    let products = products::release(project, vendor, Purpose::Release)?;
-    let name = format!("ggml-rs-{}-{}-linux-x86_64", env!("CARGO_PKG_VERSION"), vendor.name());
-    let _lock = products::lock_target(project)?;
-    for file in package(&project.root, &products, &name)? {
-        println!("dist/{file}");
+const CHECKSUMS: &str = "SHA256SUMS";
+const MAX_ARCHIVE_BYTES: u64 = 40_000_000;
+
+pub fn run(project: &Project, only: Option<Vendor>) -> Result<()> {
+    let dist = project.root.join("dist");
+    for &vendor in Vendor::value_variants().iter().filter(|&&it| only.is_none_or(|only| only == it))
+    {
+        let architectures = join(&vendor.architectures(project, Purpose::Release)?, ", ");
+        eprintln!("==> Building {} kernels for {architectures}", vendor.name());
+        let products = products::release(project, vendor, Purpose::Release)?;
+        let _lock = products::lock_target(project)?;
+        let archive = package(&project.root, &products, vendor, &dist)?;
+        let bytes = fs::metadata(&archive)?.len();
+        ensure!(bytes < MAX_ARCHIVE_BYTES, "{} has grown to {bytes} bytes", archive.display());
+        println!("{}", archive.display());
     }
     Ok(())
 }
 
-/// Writes the products, their archive and the checksums to `root/dist`, and returns their names.
-fn package(root: &Path, products: &Products, name: &str) -> Result<Vec<String>> {
+/// Adds the products and their archive to the folder `dist`, and returns the archive's path.
+pub fn package(root: &Path, products: &Products, vendor: Vendor, dist: &Path) -> Result<PathBuf> {
     let sh = Shell::new()?;
     let work = sh.create_temp_dir()?;
     sh.change_dir(work.path());
-    let tree = work.path().join(name);
-
-    let mut files = Vec::new();
-    for (product, folder) in [(&products.plugin, "lib"), (&products.cli, "bin")] {
-        let file = product.file_name().context("a product has no name")?;
-        install(product, &tree.join(folder).join(file))?;
-        sh.copy_file(product, file)?;
-        files.push(file.display().to_string());
-    }
-    for document in ["LICENSE", "README.md"] {
-        sh.copy_file(root.join(document), &tree)?;
-    }
+    let name = format!("ggml-rs-{}-{}-linux-x86_64", env!("CARGO_PKG_VERSION"), vendor.name());
+    lay_out(root, products, &work.path().join(&name))?;
     let archive = format!("{name}.tar.gz");
-    cmd!(sh, "tar -czf {archive} --sort=name --owner=0 --group=0 {name}").quiet().run()?;
-    files.push(archive);
+    // The mode makes the files readable by all, whatever the builder's umask.
+    let flags = ["--sort=name", "--owner=0", "--group=0", "--mode=a+rX"];
+    cmd!(sh, "tar -czf {archive} {flags...} {name}").quiet().run()?;
 
-    let checksums = sh.cmd("sha256sum").args(&files).read()?;
-    sh.write_file("SHA256SUMS", checksums + "\n")?;
-    files.push("SHA256SUMS".into());
-    for file in &files {
-        install(&work.path().join(file), &root.join("dist").join(file))?;
+    for file in [&products.plugin, &products.cli, &work.path().join(&archive)] {
+        install(file, &dist.join(file.file_name().context("a product has no name")?))?;
     }
-    Ok(files)
+    write_checksums(dist)?;
+    Ok(dist.join(archive))
+}
+
+/// Covers what earlier runs left for other vendors too.
+fn write_checksums(dist: &Path) -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(dist);
+    let files = sh.read_dir(dist)?;
+    let names = files.iter().filter(|file| file.is_file()).filter_map(|file| file.file_name());
+    let names = names.filter(|name| name.to_string_lossy().contains("ggml-rs"));
+    Ok(sh.write_file(CHECKSUMS, cmd!(sh, "sha256sum {names...}").read()? + "\n")?)
 }
 
 #[cfg(test)]
@@ -56,24 +65,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_archive_unpacks_to_the_products_and_the_checksums_hold() -> Result<()> {
+    fn each_vendor_adds_an_archive_of_its_own_and_the_checksums_cover_all() -> Result<()> {
         let sh = Shell::new()?;
         let checkout = sh.create_temp_dir()?;
-        let root = checkout.path();
+        let (root, dist) = (checkout.path(), checkout.path().join("dist"));
         sh.change_dir(root);
-        for file in ["LICENSE", "README.md", "libggml-rs-cuda.so", "ggml-rs"] {
+        for file in ["LICENSE", "README.md", "docs/install.md", "ggml-rs"] {
             sh.write_file(file, file)?;
         }
-        let (plugin, cli) = (root.join("libggml-rs-cuda.so"), root.join("ggml-rs"));
-        package(root, &Products { folder: root.into(), plugin, cli }, "v1")?;
-
-        sh.change_dir("dist");
-        let checked = cmd!(sh, "sha256sum --check SHA256SUMS").env("LC_ALL", "C").read()?;
-        assert_eq!(checked, "libggml-rs-cuda.so: OK\nggml-rs: OK\nv1.tar.gz: OK");
-        cmd!(sh, "tar -xf v1.tar.gz").run()?;
-        assert_eq!(sh.read_file("v1/lib/libggml-rs-cuda.so")?, "libggml-rs-cuda.so");
-        assert_eq!(sh.read_file("v1/bin/ggml-rs")?, "ggml-rs");
-        assert_eq!(sh.read_file("v1/LICENSE")?, "LICENSE");
+        for &vendor in Vendor::value_variants() {
+            let file = format!("libggml-rs-{}.so", vendor.name());
+            sh.write_file(&file, &file)?;
+            let (plugin, cli) = (root.join(&file), root.join("ggml-rs"));
+            let archive =
+                package(root, &Products { folder: root.into(), plugin, cli }, vendor, &dist)?;
+            let listing = cmd!(sh, "tar -tf {archive}").read()?;
+            let files = listing.lines().filter(|line| !line.ends_with('/'));
+            let files: Vec<_> = files.filter_map(|line| Some(line.split_once('/')?.1)).collect();
+            let documents = ["LICENSE", "README.md", "docs/install.md"];
+            assert_eq!(files[..2], ["bin/ggml-rs", &format!("lib/{file}")]);
+            assert_eq!(files[2..], documents.map(|name| format!("share/doc/ggml-rs/{name}")));
+        }
+        sh.change_dir(dist);
+        let checked = cmd!(sh, "sha256sum --check {CHECKSUMS}").read()?;
+        assert_eq!(checked.lines().count(), 1 + 2 * Vendor::value_variants().len());
         Ok(())
     }
 }

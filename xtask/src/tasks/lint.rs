@@ -10,7 +10,7 @@ use xshell::{Shell, cmd};
 use crate::products;
 use crate::project::{Project, show};
 use crate::setup::system::{CLIPPY, CXX, GIT, PIP, PYTHON, RUSTFMT, require};
-use crate::setup::{conda, pip};
+use crate::setup::{conda, pip, python};
 use crate::vendors::{Purpose, Vendor};
 
 /// The linters, and the packages whose types mypy reads.
@@ -21,9 +21,7 @@ const C_FAMILY: &[&str] = &["c", "h", "cc", "cpp", "hpp", "cu", "cuh", "hip"];
 pub fn run(project: &Project) -> Result<()> {
     let sh = &project.sh;
     require(sh, &[RUSTFMT, CLIPPY, GIT, PYTHON, PIP, CXX])?;
-    // mypy and numpy are compiled for one version of Python.
-    let python = cmd!(sh, "python3 -c 'import sys; print(sys.implementation.cache_tag)'").read()?;
-    let linters = pip::packages(project, &format!("linters-{python}"), PACKAGES)?;
+    let linters = pip::packages(project, &format!("linters-{}", python::tag(project)?), PACKAGES)?;
 
     show(cmd!(sh, "cargo fmt --all --check"))
         .context("checking format (`cargo fmt --all` mends it)")?;

@@ -3,5 +3,6 @@
 pub mod demo;
 pub mod dist;
 pub mod exec;
+pub mod install;
 pub mod lint;
 pub mod test;

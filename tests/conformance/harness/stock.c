@@ -1,6 +1,7 @@
 // A stand-in for ggml's CUDA backend, for use with the simulated driver, whose device memory the
 // CPU can reach. It queues the CPU backend on a driver stream, and aborts where the real one would.
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,13 +9,22 @@
 #include "ggml-impl.h"
 
 int cuDeviceGetPCIBusId(char*, int, int);
+int cuDeviceGetCount(int*);
+int cuDevicePrimaryCtxRetain(void**, int);
+int cuCtxSetCurrent(void*);
+int cuInit(unsigned);
 int cuStreamCreate(void**, unsigned);
 int cuStreamDestroy_v2(void*);
 int cuStreamWaitEvent(void*, void*, unsigned);
 int cuEventRecord(void*, void*);
 int cuLaunchHostFunc(void*, void (*)(void*), void*);
 
-enum { PADDING = 64 };
+enum { PADDING = 64, MAX_CARDS = 4 };
+
+struct card {
+    int index;
+    char name[16], address[32];
+};
 
 // A queued copy of a graph. It lives as long as its backend, since a recording may run it again.
 struct job {
@@ -29,11 +39,22 @@ struct state {
     ggml_backend_t cpu;
     struct job* jobs;
     struct ggml_tensor previous_first_node;
-    bool optimized;
 };
 
 static ggml_backend_dev_t cpu_device(void) {
     return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+}
+
+// Makes the card of `device` the current one.
+static void enter(ggml_backend_dev_t device) {
+    void* context;
+    GGML_ASSERT(cuDevicePrimaryCtxRetain(&context, ((struct card*)device->context)->index) == 0);
+    GGML_ASSERT(cuCtxSetCurrent(context) == 0);
+}
+
+static void* stream(ggml_backend_t backend) {
+    enter(backend->device);
+    return ((struct state*)backend->context)->stream;
 }
 
 static void run(void* data) {
@@ -51,7 +72,7 @@ static void check_padding(const struct ggml_tensor* tensor) {
 
 static enum ggml_status graph_compute(ggml_backend_t backend, struct ggml_cgraph* graph) {
     struct state* state = backend->context;
-    GGML_ASSERT(state->optimized && graph->use_counts && graph->visited_hash_set.size);
+    GGML_ASSERT(graph->use_counts && graph->visited_hash_set.size);
     // The real backend would start a capture of its own.
     GGML_ASSERT(graph->uid == 0);
     GGML_ASSERT(memcmp(&state->previous_first_node, graph->nodes[0], sizeof *graph->nodes[0]));
@@ -64,23 +85,22 @@ static enum ggml_status graph_compute(ggml_backend_t backend, struct ggml_cgraph
     for (int i = 0; i < graph->n_nodes; i++) {
         check_padding(graph->nodes[i]->src[0]);
     }
-    GGML_ASSERT(cuLaunchHostFunc(state->stream, run, job) == 0);
+    GGML_ASSERT(cuLaunchHostFunc(stream(backend), run, job) == 0);
     return GGML_STATUS_SUCCESS;
 }
 
 static void graph_optimize(ggml_backend_t backend, struct ggml_cgraph* graph,
                            struct ggml_backend_graph_optimize_params* params) {
     params->add_alloc_dep(params->user_data, graph->nodes[0], graph->nodes[0]);
-    ((struct state*)backend->context)->optimized = true;
+    fputs("stand-in: optimized\n", stderr);
 }
 
 static void event_record(ggml_backend_t backend, ggml_backend_event_t event) {
-    GGML_ASSERT(cuEventRecord(event->context, ((struct state*)backend->context)->stream) == 0);
+    GGML_ASSERT(cuEventRecord(event->context, stream(backend)) == 0);
 }
 
 static void event_wait(ggml_backend_t backend, ggml_backend_event_t event) {
-    struct state* state = backend->context;
-    GGML_ASSERT(cuStreamWaitEvent(state->stream, event->context, 0) == 0);
+    GGML_ASSERT(cuStreamWaitEvent(stream(backend), event->context, 0) == 0);
 }
 
 static void free_backend(ggml_backend_t backend) {
@@ -97,6 +117,7 @@ static void free_backend(ggml_backend_t backend) {
 
 static ggml_backend_t init_backend(ggml_backend_dev_t device, const char* params) {
     struct state* state = calloc(1, sizeof *state);
+    enter(device);
     GGML_ASSERT(cuStreamCreate(&state->stream, 1) == 0);
     state->cpu = ggml_backend_dev_init(cpu_device(), params);
     ggml_backend_set_n_threads_t set_threads = ggml_backend_reg_get_proc_address(
@@ -126,7 +147,7 @@ static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
 }
 
 static const char* device_name(ggml_backend_dev_t device) {
-    return "CUDA0";
+    return ((struct card*)device->context)->name;
 }
 
 static enum ggml_backend_dev_type get_type(ggml_backend_dev_t device) {
@@ -138,13 +159,13 @@ static void get_memory(ggml_backend_dev_t device, size_t* available, size_t* tot
 }
 
 static void get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props* props) {
-    static char address[32];
-    GGML_ASSERT(cuDeviceGetPCIBusId(address, sizeof address, 0) == 0);
-    for (char* c = address; *c; c++) {
-        *c = *c >= 'A' && *c <= 'F' ? *c - 'A' + 'a' : *c;
-    }
-    *props = (struct ggml_backend_dev_props){
-        .name = "CUDA0", .description = "CUDA0", .type = get_type(device), .device_id = address};
+    // The digits stay in upper case, as on older hosts.
+    struct card* card = device->context;
+    GGML_ASSERT(cuDeviceGetPCIBusId(card->address, sizeof card->address, card->index) == 0);
+    *props = (struct ggml_backend_dev_props){.name = card->name,
+                                             .description = card->name,
+                                             .type = get_type(device),
+                                             .device_id = card->address};
 }
 
 static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor* op) {
@@ -156,11 +177,17 @@ static const char* registry_name(ggml_backend_reg_t registry) {
 }
 
 static size_t get_device_count(ggml_backend_reg_t registry) {
-    return 1;
+    int count;
+    GGML_ASSERT(cuInit(0) == 0 && cuDeviceGetCount(&count) == 0 && count <= MAX_CARDS);
+    return count;
 }
 
 static ggml_backend_dev_t get_device(ggml_backend_reg_t registry, size_t index) {
-    static struct ggml_backend_device device = {
+    static struct card cards[MAX_CARDS];
+    static struct ggml_backend_device devices[MAX_CARDS];
+    cards[index].index = index;
+    snprintf(cards[index].name, sizeof cards[index].name, "CUDA%zu", index);
+    devices[index] = (struct ggml_backend_device){
         .iface = {.get_name = device_name,
                   .get_description = device_name,
                   .get_memory = get_memory,
@@ -169,9 +196,10 @@ static ggml_backend_dev_t get_device(ggml_backend_reg_t registry, size_t index) 
                   .init_backend = init_backend,
                   .get_buffer_type = get_buffer_type,
                   .supports_op = supports_op},
+        .reg = registry,
+        .context = &cards[index],
     };
-    device.reg = registry;
-    return &device;
+    return &devices[index];
 }
 
 ggml_backend_reg_t ggml_backend_init(void) {

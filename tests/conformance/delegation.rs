@@ -1,0 +1,141 @@
+//! A model beside a stand-in for the stock backend: on one card, on two, and behind an RPC server.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::Command;
+use std::{fs, iter};
+
+use anyhow::{Context, Result, ensure};
+use regex_lite::Regex;
+
+use crate::harness::daemon::Daemon;
+use crate::harness::{
+    Card, Counters, Llama, Printed, Suite, given_path, native, plugin_command, run, succeed, tiny,
+};
+
+const BOTH: &str = "RS-CUDA0,RS-CUDA1";
+
+pub fn register(suite: &mut Suite) {
+    suite.on_cuda_simulator("slices_and_our_products_share_a_recording", one_card);
+    suite.on_cuda_simulator("never_means_that_nothing_is_delegated", never);
+    suite.on_cuda_simulator("a_prompt_has_the_cpus_layers_uploaded", uploads_layers);
+    suite.on_cuda_simulator("two_cards::layer_split_alone", || layer_split("never"));
+    suite.on_cuda_simulator("two_cards::layer_split_beside_stock", || layer_split("auto"));
+    suite.on_cuda_simulator("two_cards::tensor_split", tensor_split);
+    suite.on_cuda_simulator("two_cards::row_split_is_refused", row_split);
+    suite.on_cuda_simulator("layer_split_over_rpc", over_rpc);
+}
+
+fn completion(stock: &Path, delegate: &str, devices: &str) -> Result<Command> {
+    let mut command = Llama::Pinned.command("llama-completion", Card::main())?;
+    command.current_dir(stock).env("GGML_RS_DELEGATE", delegate);
+    tiny::complete(command.env("GGML_RS_SIMULATOR_CARDS", "2"))?.args(["--device", devices]);
+    Ok(command)
+}
+
+/// Generates the right text without a complaint.
+fn generate(delegate: &str, devices: &str, arguments: &[&str]) -> Result<Printed> {
+    let stock = native::stock_backend()?;
+    let printed = succeed(completion(stock.path(), delegate, devices)?.args(arguments))?;
+    tiny::expect_text(&printed)?;
+    ensure!(!printed.complains(), "{printed}");
+    Ok(printed)
+}
+
+/// Checks that each of these counters of each device is above zero, and each of `zero` is not.
+fn expect_counts(printed: &Printed, devices: &str, positive: &[&str], zero: &[&str]) -> Result<()> {
+    for device in devices.split(',') {
+        for name in positive.iter().chain(zero) {
+            let counted = Regex::new(&format!(r"{device} nodes:[^;\n]* {name}=[1-9]"))?;
+            let is_counted = counted.is_match(&printed.stderr);
+            ensure!(is_counted == positive.contains(name), "{name} on {device}: {printed}");
+        }
+    }
+    Ok(())
+}
+
+const SHARED: [&str; 4] = ["ours", "fused", "delegated", "replayed"];
+
+fn one_card() -> Result<()> {
+    let printed = generate("auto", "RS-CUDA0", &[])?;
+    ensure!(printed.stderr.contains("stand-in: optimized"), "stock prepared no graph: {printed}");
+    expect_counts(&printed, "RS-CUDA0", &SHARED, &["refused"])
+}
+
+fn never() -> Result<()> {
+    let printed = generate(" Never", "RS-CUDA0", &[])?;
+    expect_counts(&printed, "RS-CUDA0", &["ours", "refused"], &["delegated"])
+}
+
+fn uploads_layers() -> Result<()> {
+    let products = |flag| {
+        let printed = generate("never", "RS-CUDA0", &["-ngl", "2", flag])?;
+        anyhow::Ok(Counters::read(&printed)?.of("ours", "MUL_MAT"))
+    };
+    ensure!(products("--op-offload")? > products("--no-op-offload")?);
+    Ok(())
+}
+
+/// Small batches, so that the cards work on different ones by turns.
+fn layer_split(delegate: &str) -> Result<()> {
+    let printed = generate(delegate, BOTH, &["--split-mode", "layer", "-ub", "8"])?;
+    expect_counts(&printed, BOTH, if delegate == "auto" { &SHARED } else { &["ours"] }, &[])
+}
+
+fn tensor_split() -> Result<()> {
+    let printed = generate("auto", BOTH, &["--split-mode", "tensor"])?;
+    expect_counts(&printed, BOTH, &["ours", "fused", "delegated"], &["refused"])
+}
+
+fn row_split() -> Result<()> {
+    let stock = native::stock_backend()?;
+    let printed = run(completion(stock.path(), "auto", BOTH)?.args(["--split-mode", "row"]))?;
+    ensure!(printed.status.code() == Some(1), "{printed}");
+    ensure!(printed.stderr.contains("does not support split buffers"), "{printed}");
+    Ok(())
+}
+
+/// Half of the layers are the server's, which is started as a user would start it.
+fn over_rpc() -> Result<()> {
+    let (rpc, stock) = (given_path("GGML_RS_TEST_RPC")?, native::stock_backend()?);
+    let start = || {
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let mut command = plugin_command(given_path("GGML_RS_TEST_CLI")?, Card::main())?;
+        command.args(["run", "--"]).arg(rpc.join("ggml-rpc-server"));
+        command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
+        command.current_dir(stock.path()).env("GGML_RS_DELEGATE", "auto");
+        // It never ends by itself, so it logs no counts, but it does log each plan.
+        command.env("GGML_RS_LOG", "debug");
+        anyhow::Ok((Daemon::start(&mut command, listens)?, port))
+    };
+    // Another process may take the port between our look and the server's.
+    let (server, port) =
+        iter::repeat_with(start).take(2).find(Result::is_ok).unwrap_or_else(start)?;
+
+    let mut client = Llama::Pinned.command("llama-completion", Card::main())?;
+    client.current_dir(&rpc).args(["--rpc", &format!("127.0.0.1:{port}")]);
+    let printed = succeed(tiny::complete(&mut client)?.args(["--device", "RPC0,RS-CUDA0"]))
+        .with_context(|| server.log())?;
+    tiny::expect_text(&printed)?;
+    expect_counts(&printed, "RS-CUDA0", &["ours"], &[])?;
+    let served = server.stop()?;
+    let planned = |start: &str, text| {
+        served.plugin_lines().iter().any(|line| line.starts_with(start) && line.contains(text))
+    };
+    ensure!(planned("MUL_MAT", "and 2 more") && planned("RMS_NORM", "delegated"), "{served}");
+    ensure!(!served.complains(), "{served}");
+    Ok(())
+}
+
+/// Whether the server holds a listening socket. Connecting to find out might reach a stranger.
+fn listens(server: &Daemon) -> bool {
+    const LISTENING: &str = "0A";
+    let table = fs::read_to_string("/proc/net/tcp").unwrap_or_default();
+    let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let sockets: Vec<_> =
+        rows.filter(|row| row[3] == LISTENING).map(|row| format!("socket:[{}]", row[9])).collect();
+    let files = fs::read_dir(format!("/proc/{}/fd", server.id())).into_iter().flatten().flatten();
+    files
+        .filter_map(|file| fs::read_link(file.path()).ok())
+        .any(|target| sockets.iter().any(|socket| target == Path::new(socket)))
+}

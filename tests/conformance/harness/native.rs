@@ -1,0 +1,43 @@
+//! C code that tests compile against the pinned host.
+
+use std::ffi::OsString;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use super::{Llama, given_path, succeed};
+
+/// Compiles `source` into the library `name` in `folder`, linked with the host and with `more`.
+pub fn library(folder: &Path, name: &str, source: &str, more: &[PathBuf]) -> Result<PathBuf> {
+    let (file, library) = (folder.join("source.c"), folder.join(name));
+    fs::write(&file, source)?;
+    let (ggml, host) =
+        (given_path("GGML_RS_TEST_HOST_SOURCE")?.join("ggml"), Llama::Pinned.folder()?);
+    let mut cc = Command::new("cc");
+    cc.args(["-shared", "-fPIC", "-Wl,--no-undefined,--no-as-needed", "-o"])
+        .args([&library, &file]);
+    cc.arg("-I").arg(ggml.join("include")).arg("-I").arg(ggml.join("src"));
+    cc.arg("-L").arg(&host).arg(format!("-Wl,-rpath,{}", host.display()));
+    succeed(cc.args(["-lggml", "-lggml-base"]).args(more))?;
+    Ok(library)
+}
+
+/// A folder with the stand-in for ggml's CUDA backend and the CPU backend that it uses. ggml looks
+/// for backends in the working directory too.
+pub fn stock_backend() -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    let driver = given_path("GGML_RS_TEST_SIMULATOR")?.join("libcuda.so");
+    library(folder.path(), "libggml-cuda.so", include_str!("stock.c"), &[driver])?;
+    symlink(Llama::Pinned.folder()?.join("libggml-cpu.so"), folder.path().join("libggml-cpu.so"))?;
+    Ok(folder)
+}
+
+/// A value of `LD_PRELOAD` that gives the pinned host longer graphs than any that we know.
+pub fn altered_layout(folder: &Path) -> Result<OsString> {
+    let source = "char* ggml_graph_nodes(char* graph) { return graph + 104; }";
+    Ok(env::join_paths([library(folder, "libaltered.so", source, &[])?, env!("DRAIN_LOG").into()])?)
+}
