@@ -1,25 +1,30 @@
 //! The dispatch policy that all vendors share.
 //!
 //! [`plan`] is a pure function from an [`Op`] and a device's [`Caps`] to a printable [`Plan`] or a
-//! [`Refusal`]. `supports_op` and graph compute both call it, so they cannot disagree. Every tile
-//! size, warp count and threshold lives in this crate; kernels receive them as parameters.
+//! [`Refusal`]. `supports_op` and graph compute both call it, through a [`policy::Policy`] that adds
+//! the card's profile and the user's overrides, so they cannot disagree. Every tile size, warp count
+//! and threshold lives in this crate; kernels receive them as parameters.
 
 #![forbid(unsafe_code)]
 
 mod architecture;
 mod caps;
+mod coverage;
 mod format;
 mod kernel;
 pub mod mul_mat;
 mod offload;
 mod op;
 mod plan;
+pub mod policy;
 pub mod rows;
 mod tensor;
+pub mod text;
 pub mod top_k;
 
 pub use architecture::{AmdFamily, Architecture, UnknownArchitecture};
 pub use caps::Caps;
+pub use coverage::uncovered;
 pub use format::Format;
 pub use kernel::{Geometry, Kernel, Requirement, catalogue};
 pub use offload::OFFLOAD_TOKENS;

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::mul_mat::{self, MulMatPlan};
 use crate::rows::{self, RowsPlan};
 use crate::top_k::{self, TopKPlan};
-use crate::{Caps, Format, Op};
+use crate::{Caps, Format, Geometry, Kernel, Op};
 
 /// The most scratch memory that any plan asks for, in bytes.
 pub const SCRATCH_LIMIT: u64 = 256 << 20;
@@ -48,6 +48,10 @@ pub enum Evidence {
     Reported,
     /// Reasoned from the hardware's limits.
     Guessed,
+    /// Read from a profile.
+    Tuned,
+    /// Demanded by the user.
+    Forced,
 }
 
 impl fmt::Display for Evidence {
@@ -56,6 +60,8 @@ impl fmt::Display for Evidence {
             Self::Measured => "measured",
             Self::Reported => "reported",
             Self::Guessed => "guessed",
+            Self::Tuned => "tuned",
+            Self::Forced => "forced",
         })
     }
 }
@@ -80,6 +86,22 @@ impl Plan {
             Self::MulMat(plan) => plan.scratch_bytes(),
             Self::Rows(_) => 0,
         }
+    }
+
+    /// Its kernels in order, each with its largest launch.
+    pub fn launches(&self) -> Vec<(Kernel, Geometry)> {
+        match self {
+            Self::TopK(plan) => plan.launches(plan.batch_rows),
+            Self::MulMat(plan) => {
+                plan.kernels().into_iter().cloned().zip(plan.geometries()).collect()
+            }
+            Self::Rows(plan) => vec![(plan.kernel.clone(), plan.geometry)],
+        }
+    }
+
+    /// Its kernels in order.
+    pub fn kernels(&self) -> Vec<Kernel> {
+        self.launches().into_iter().map(|(kernel, _)| kernel).collect()
     }
 
     /// Whether graphs that hold this op keep the device so busy that the host's launches are

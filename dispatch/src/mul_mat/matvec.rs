@@ -12,7 +12,7 @@ pub const FLOAT_THREADS: u32 = 256;
 const SPAN_BYTES: u64 = 80;
 
 /// Parameters of `matvec`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MatVec {
     /// Tokens that share one pass over the weights; one of [`built_tokens`].
     pub tokens: u32,
@@ -27,7 +27,7 @@ pub struct MatVec {
 }
 
 /// Parameters of `matvec_float`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FloatMatVec {
     /// Tokens that share one pass over the weights; one of [`built_tokens`].
     pub tokens: u32,

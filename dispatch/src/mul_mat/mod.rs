@@ -10,6 +10,7 @@ mod shape;
 pub mod tensor_core;
 #[cfg(test)]
 mod tests;
+mod text;
 pub mod tiled;
 
 use std::fmt;
@@ -18,8 +19,9 @@ pub use self::candidates::candidates;
 use self::matvec::{FloatMatVec, MatVec, MatVecPlan};
 pub use self::shape::Shape;
 use self::tensor_core::{TensorCore, TensorCorePlan};
+pub(crate) use self::text::PartialChoice;
 use self::tiled::TiledPlan;
-use crate::{Caps, Evidence, Format, Kernel, MulMat, Refusal, SCRATCH_LIMIT, Standing};
+use crate::{Caps, Evidence, Format, Geometry, Kernel, MulMat, Refusal, SCRATCH_LIMIT, Standing};
 
 /// The quantized formats that have a decoder, and so every kind of product kernel.
 pub const QUANTIZED: &[Format] = &[
@@ -118,6 +120,20 @@ impl MulMatPlan {
             }
         }
     }
+
+    /// The size of each of their launches in the first pass, which is the largest.
+    pub(crate) fn geometries(&self) -> Vec<Geometry> {
+        match &self.method {
+            Method::MatVec(plan) => vec![plan.geometry],
+            Method::Tiled(plan) => vec![plan.geometry],
+            Method::TensorCore(plan) => {
+                let pass = plan.passes().next().expect("the output has an element");
+                let sort = plan.sort_routes.iter().map(|&(_, geometry)| geometry);
+                let sums = plan.sum_splits.iter().map(|_| pass.sum_splits);
+                sort.chain([pass.narrow, pass.multiply]).chain(sums).collect()
+            }
+        }
+    }
 }
 
 impl fmt::Display for MulMatPlan {
@@ -125,7 +141,7 @@ impl fmt::Display for MulMatPlan {
         for kernel in self.kernels() {
             write!(f, "{kernel} ")?;
         }
-        write!(f, "with {:?} ({})", self.choice, self.evidence)
+        write!(f, "with {} ({})", self.choice, self.evidence)
     }
 }
 
@@ -136,6 +152,16 @@ pub(crate) fn plan(op: &MulMat, caps: &Caps) -> Result<MulMatPlan, Refusal> {
     let mut plan = tuned.map_or_else(|| plan_shape(op, shape, caps, Choice::Tiled), Ok)?;
     (plan.evidence, plan.standing) = defaults::rate(op, &plan, caps);
     Ok(plan)
+}
+
+/// The default choices for `shape`, and then those for other numbers of tokens.
+pub(crate) fn defaults_near(shape: Shape, caps: &Caps) -> impl Iterator<Item = Choice> {
+    let with = move |tokens: u32| match shape.experts {
+        Some(experts) => Shape { planes: tokens.saturating_mul(experts), ..shape },
+        None => Shape { tokens, ..shape },
+    };
+    let shapes = [shape].into_iter().chain([512, 32, 8, 4, 1].map(with));
+    shapes.flat_map(|shape| defaults::choices(&shape, caps).collect::<Vec<_>>())
 }
 
 /// Plans a product with a given choice, to test or time it.

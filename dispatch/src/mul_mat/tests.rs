@@ -1,7 +1,5 @@
-use std::collections::HashSet;
-
 use super::*;
-use crate::{Architecture, Precision, Tensor, catalogue};
+use crate::{Architecture, Precision, Tensor};
 
 const CARDS: [Caps; 4] = [
     Caps::H100,
@@ -26,50 +24,6 @@ fn routed(format: Format, depth: u64, rows: u64, tokens: u64) -> MulMat {
             Tensor::packed(Format::F32, [depth, 1, tokens, 1], 0),
             Tensor::packed(Format::F32, [rows, 8, tokens, 1], 0),
         )
-    }
-}
-
-fn launches(plan: &MulMatPlan) -> Vec<(&Kernel, crate::Geometry)> {
-    match &plan.method {
-        Method::MatVec(plan) => vec![(&plan.kernel, plan.geometry)],
-        Method::Tiled(plan) => vec![(&plan.kernel, plan.geometry)],
-        Method::TensorCore(plan) => {
-            let pass = plan.passes().next().unwrap();
-            let sort = plan.sort_routes.iter().map(|(kernel, geometry)| (kernel, *geometry));
-            let sums = plan.sum_splits.iter().map(|kernel| (kernel, pass.sum_splits));
-            let always = [(&plan.narrow, pass.narrow), (&plan.multiply, pass.multiply)];
-            sort.chain(always).chain(sums).collect()
-        }
-    }
-}
-
-#[test]
-fn every_default_names_kernels_that_exist_and_fit() {
-    let sizes =
-        [(256, 1), (768, 2048), (4096, 14336), (28672, 8192), (1 << 20, 16), (512, 256_000)];
-    for caps in &CARDS {
-        let built: HashSet<Kernel> = catalogue(caps.architecture).into_iter().collect();
-        for (&format, (depth, rows)) in
-            QUANTIZED.iter().chain(FLOATS).flat_map(|format| sizes.map(|size| (format, size)))
-        {
-            let tokens = [1, 2, 3, 5, 8, 9, 17, 32, 33, 100, 512, 4096, 20_000];
-            for op in
-                tokens.into_iter().flat_map(|t| [dense, routed].map(|f| f(format, depth, rows, t)))
-            {
-                // Only a grid of 2^31 blocks or more may be refused.
-                let Ok(plan) = plan(&op, caps) else {
-                    assert!(op.output.elements() >= 1 << 31, "{op:?}");
-                    continue;
-                };
-                assert!(plan.scratch_bytes() <= SCRATCH_LIMIT, "{plan}");
-                for (kernel, geometry) in launches(&plan) {
-                    assert!(built.contains(kernel), "{plan}");
-                    assert!(geometry.blocks > 0, "{plan}");
-                    assert!((1..=kernel.max_threads).contains(&geometry.threads), "{plan}");
-                    assert!(geometry.shared_bytes <= caps.shared_bytes, "{plan}");
-                }
-            }
-        }
     }
 }
 

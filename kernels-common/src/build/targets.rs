@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::Result;
-use ggml_rs_dispatch::Architecture;
+use anyhow::{Result, ensure};
+use ggml_rs_dispatch::{Architecture, Caps, uncovered};
 
 use crate::Usage;
 
@@ -23,7 +23,7 @@ pub struct Built {
 /// of one architecture must be neighbours.
 ///
 /// # Errors
-/// If the file cannot be written.
+/// If leaving out the kernels that spill leaves an op with none, or the file cannot be written.
 pub fn write_targets(modules: &[Built]) -> Result<()> {
     let mut table = String::from("&[\n");
     for modules in modules.chunk_by(|a, b| a.architecture == b.architecture) {
@@ -31,6 +31,7 @@ pub fn write_targets(modules: &[Built]) -> Result<()> {
         let kernels = modules.iter().flat_map(|module| &module.kernels);
         let spilling: Vec<&String> =
             kernels.filter(|(_, usage)| usage.spills()).map(|(symbol, _)| symbol).collect();
+        require_coverage(architecture, &spilling)?;
         if !spilling.is_empty() {
             println!("cargo::warning=on {architecture} these spill, and go unused: {spilling:?}");
         }
@@ -43,4 +44,12 @@ pub fn write_targets(modules: &[Built]) -> Result<()> {
         writeln!(table, "] }},")?;
     }
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("targets.rs"), table + "]\n")?)
+}
+
+fn require_coverage(architecture: Architecture, spilling: &[&String]) -> Result<()> {
+    // A plugin's list is static. This one lasts only as long as the build script.
+    let spilling: Vec<&str> = spilling.iter().map(|&symbol| &*symbol.clone().leak()).collect();
+    let gaps = uncovered(&Caps { spilling: spilling.leak(), ..Caps::typical(architecture) });
+    ensure!(gaps.is_empty(), "on {architecture}:\n{}", gaps.join("\n"));
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The choices that are made when nothing else is asked for.
 //!
-//! Every number here was fitted to the `sweep` example's timings on an H100. On other cards the
+//! Every number here was fitted to timings of every candidate on an H100. On other cards the
 //! same rules are a guess, so there the stock backend keeps whatever it can compute.
 
 mod matvec;

@@ -1,0 +1,207 @@
+//! The defaults, with what was measured on a card and what its user asks for laid over them.
+//!
+//! A product is decided by the first [`Rules`] that applies to it, else by the first [`Table`] with
+//! an entry for it, else by [`plan`].
+
+mod key;
+mod rules;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use self::key::{Key, Matrix, ProductOp, Routing, Tokens};
+pub use self::rules::Rules;
+use self::rules::{Action, Rule};
+pub use self::table::{Entry, Table};
+use crate::mul_mat::{self, MulMatPlan, PartialChoice};
+use crate::{Caps, Evidence, Format, MulMat, Op, Plan, Precision, Refusal, Standing, plan};
+
+/// The refusal of a product for which a rule demands a kernel that cannot compute it.
+pub const CANNOT_OBEY: Refusal = Refusal::Unsupported("the forced kernel cannot compute it");
+
+/// Everything that decides how one device computes.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// The device.
+    pub caps: Caps,
+    /// Measurements, the most trusted first.
+    pub tables: Vec<Arc<Table>>,
+    /// Overrides.
+    pub rules: Rules,
+}
+
+/// A plan, and how it came about.
+#[derive(Clone, Debug)]
+pub struct Decision<'a> {
+    /// The plan.
+    pub plan: Plan,
+    /// What chose it.
+    pub source: Source<'a>,
+    /// Why it has its [`Standing`].
+    pub reason: Reason,
+}
+
+/// What chose a plan.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// The rules in this crate.
+    BuiltIn,
+    /// An entry of a table.
+    Entry(&'a Table, &'a Entry),
+    /// An override, as it was written.
+    Rule(&'a str),
+}
+
+/// Why an op goes to our kernel or to the stock backend, when both could compute it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Reason {
+    Faster,
+    NotFaster,
+    Unmeasured,
+    Forced,
+    Repeatable,
+    Minor,
+}
+
+impl Reason {
+    /// In a few words.
+    pub const fn text(self) -> &'static str {
+        match self {
+            Self::Faster => "measured faster than stock",
+            Self::NotFaster => "measured no faster than stock",
+            Self::Unmeasured => "not measured against stock",
+            Self::Forced => "forced",
+            Self::Repeatable => "stock's choice among ties varies",
+            Self::Minor => "stock preferred",
+        }
+    }
+
+    fn of(plan: &Plan) -> Self {
+        match plan {
+            Plan::TopK(_) => Self::Repeatable,
+            Plan::Rows(_) => Self::Minor,
+            Plan::MulMat(plan) if plan.evidence == Evidence::Measured => Self::timed(plan.standing),
+            Plan::MulMat(_) => Self::Unmeasured,
+        }
+    }
+
+    fn timed(standing: Standing) -> Self {
+        if standing == Standing::Preferred { Self::Faster } else { Self::NotFaster }
+    }
+}
+
+impl Policy {
+    /// The built-in defaults alone.
+    pub fn new(caps: Caps) -> Self {
+        Self { caps, tables: Vec::new(), rules: Rules::default() }
+    }
+
+    /// As [`plan`], but obeying the tables and the rules. Fused or not, every op comes through here.
+    ///
+    /// # Errors
+    /// Also if a rule demands a kernel that cannot compute the op: no other runs in its place.
+    pub fn decide(&self, op: &Op) -> Result<Decision<'_>, Refusal> {
+        let plan = plan(op, &self.caps)?;
+        let default = Decision { reason: Reason::of(&plan), plan, source: Source::BuiltIn };
+        let Op::MulMat(op) = op else { return Ok(default) };
+        let usual = self.tuned(op, &default).unwrap_or(default);
+        let (key, tokens) = Key::of(op);
+        let mut rules = self.rules.0.iter().filter(|rule| rule.scope.contains(&key, tokens));
+        rules.find_map(|rule| self.forced(op, rule, usual.product()?)).unwrap_or(Ok(usual))
+    }
+
+    /// Whether anything that it decides rests on timings of such a card.
+    pub fn is_measured(&self) -> bool {
+        !self.tables.is_empty() || self.caps.architecture == Caps::H100.architecture
+    }
+
+    /// Whether `op` is of a kind that can be tuned, yet no table has timed its weights against stock,
+    /// with or without a gate and for any number of tokens.
+    pub fn awaits_tuning(&self, op: &MulMat) -> bool {
+        let keys = [false, true].map(|gated| Key { gated, ..Key::of(op).0 });
+        let mut entries =
+            self.tables.iter().flat_map(|table| keys.iter().flat_map(|k| table.of(k)));
+        is_as_timed(op) && entries.all(|entry| entry.standing.is_none())
+    }
+
+    fn tuned(&self, op: &MulMat, default: &Decision<'_>) -> Option<Decision<'_>> {
+        let (key, tokens) = Key::of(op);
+        let default_plan = default.product().filter(|_| is_as_timed(op))?;
+        self.tables.iter().find_map(|table| {
+            let entry = table.of(&key).iter().find(|entry| entry.tokens.contains(tokens))?;
+            let choice = entry.choice.unwrap_or(default_plan.choice);
+            let plan = MulMatPlan {
+                evidence: Evidence::Tuned,
+                // The entry's kernel is no slower than the default, so it beats stock if that does.
+                standing: entry.standing.unwrap_or(default_plan.standing),
+                ..mul_mat::plan_choice(op, &self.caps, choice).ok()?
+            };
+            let reason = entry.standing.map_or(default.reason, Reason::timed);
+            Some(Decision { plan: Plan::MulMat(plan), source: Source::Entry(table, entry), reason })
+        })
+    }
+
+    /// `None` if the rule sets only parameters that the usual kernel does not have.
+    fn forced<'a>(
+        &self,
+        op: &MulMat,
+        rule: &'a Rule,
+        usual: &MulMatPlan,
+    ) -> Option<Result<Decision<'a>, Refusal>> {
+        let (plan, standing) = match &rule.action {
+            Action::Ours => (Some(usual.clone()), Standing::Preferred),
+            Action::Stock => (Some(usual.clone()), Standing::Fallback),
+            Action::Choose(wish) if wish.names_kernel() || wish.apply(usual.choice).is_some() => {
+                (self.fulfil(op, wish, usual), Standing::Preferred)
+            }
+            Action::Choose(_) => return None,
+        };
+        Some(plan.ok_or(CANNOT_OBEY).map(|plan| Decision {
+            plan: Plan::MulMat(MulMatPlan { evidence: Evidence::Forced, standing, ..plan }),
+            source: Source::Rule(&rule.text),
+            reason: Reason::Forced,
+        }))
+    }
+
+    /// What `wish` leaves open comes from the usual choice, or else from the first that works.
+    fn fulfil(&self, op: &MulMat, wish: &PartialChoice, usual: &MulMatPlan) -> Option<MulMatPlan> {
+        let plan = |choice| mul_mat::plan_choice(op, &self.caps, choice).ok();
+        if let Ok(choice) = wish.complete() {
+            return plan(choice);
+        }
+        let candidates = |op: &MulMat| mul_mat::candidates(op, &self.caps);
+        // Kernels for few tokens can compute many, but are no candidates there.
+        let one_token = Key::of(op).0.at(1);
+        let others = [op, &one_token].into_iter().flat_map(candidates).map(|plan| plan.choice);
+        [usual.choice]
+            .into_iter()
+            .chain(mul_mat::defaults_near(usual.shape, &self.caps))
+            .chain(others)
+            .filter(|base| wish.names_kernel() || base.name() == usual.choice.name())
+            .find_map(|base| plan(wish.apply(base)?))
+    }
+}
+
+impl Decision<'_> {
+    /// The plan, if it is of a product.
+    pub fn product(&self) -> Option<&MulMatPlan> {
+        match &self.plan {
+            Plan::MulMat(plan) => Some(plan),
+            _ => None,
+        }
+    }
+}
+
+/// Whether `op` is laid out as [`Key::at`] has it, so that timings of that speak for it. Scales,
+/// biases and addends are taken not to change which kernel is best.
+fn is_as_timed(op: &MulMat) -> bool {
+    (op.routes.is_some() || op.output.planes() == 1)
+        && op.precision == Precision::Any
+        && !op.hadamard
+        && op.input.format == Format::F32
+        && op.input.has_packed_rows()
+        && op.weights.is_packed()
+}

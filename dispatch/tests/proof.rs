@@ -1,0 +1,183 @@
+//! Over every architecture and format, and sizes from the least to the absurd: each plan names
+//! kernels that are built, do not spill and fit the device, whatever chose it.
+
+use std::collections::HashSet;
+
+use ggml_rs_dispatch::mul_mat::{Choice, FLOATS, QUANTIZED, candidates, plan_choice};
+use ggml_rs_dispatch::policy::{Key, Matrix, Policy, Routing};
+use ggml_rs_dispatch::{
+    Architecture, Caps, Format, Kernel, MulMat, Op, Plan, Precision, SCRATCH_LIMIT, Tensor, TopK,
+    catalogue, plan, uncovered,
+};
+
+const MATRICES: [(usize, usize); 6] =
+    [(256, 1), (768, 2048), (4096, 14336), (28672, 8192), (1 << 20, 16), (512, 256_000)];
+const TOKENS: [usize; 13] = [1, 2, 3, 5, 8, 9, 17, 32, 33, 100, 512, 4096, 20_000];
+const ROUTINGS: [Option<Routing>; 2] = [None, Some(Routing { used: 8, experts: 128 })];
+
+struct Card {
+    caps: Caps,
+    built: HashSet<Kernel>,
+}
+
+impl Card {
+    fn new(caps: Caps) -> Self {
+        Self { built: catalogue(caps.architecture).into_iter().collect(), caps }
+    }
+
+    fn all() -> impl Iterator<Item = Self> {
+        Architecture::RELEASED.into_iter().map(Caps::typical).map(Self::new)
+    }
+
+    fn spilling(self, spills: impl Fn(&Kernel) -> bool) -> Self {
+        let symbols = self.built.iter().filter(|k| spills(k)).map(|k| &*k.symbol().leak());
+        let spilling = symbols.collect::<Vec<_>>().leak();
+        Self { caps: Caps { spilling, ..self.caps }, ..self }
+    }
+
+    fn check(&self, plan: &Plan) {
+        let caps = &self.caps;
+        assert!(plan.scratch_bytes() <= SCRATCH_LIMIT, "{plan}");
+        for (kernel, geometry) in plan.launches() {
+            let fits = self.built.contains(&kernel)
+                && !caps.spills(&kernel)
+                && geometry.blocks > 0
+                && (1..=kernel.max_threads.min(caps.max_threads)).contains(&geometry.threads)
+                && geometry.shared_bytes <= caps.shared_bytes;
+            assert!(fits, "{kernel} as {geometry} in {plan} on {}", caps.architecture);
+        }
+    }
+}
+
+fn formats() -> impl Iterator<Item = Format> {
+    QUANTIZED.iter().chain(FLOATS).copied()
+}
+
+/// Both kinds of routing for one size. Gates, which only double the rows, alternate.
+fn products(format: Format, (depth, rows): (usize, usize), tokens: usize) -> [MulMat; 2] {
+    let matrix = Matrix { depth, rows };
+    ROUTINGS.map(|routing| Key { gated: tokens % 2 == 1, routing, matrix, format }.at(tokens))
+}
+
+#[test]
+fn every_product_has_a_default_that_fits() {
+    for card in Card::all() {
+        for (format, matrix) in formats().flat_map(|format| MATRICES.map(|size| (format, size))) {
+            for op in TOKENS.into_iter().flat_map(|tokens| products(format, matrix, tokens)) {
+                // Only a grid of 2^31 blocks or more may be refused.
+                let is_huge = op.output.elements() >= 1 << 31;
+                match plan(&Op::MulMat(op), &card.caps) {
+                    Ok(plan) => card.check(&plan),
+                    Err(refusal) => assert!(is_huge, "{format} {matrix:?}: {refusal}"),
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_precision_has_a_default_that_fits() {
+    for (card, format) in
+        Card::all().collect::<Vec<_>>().iter().flat_map(|c| formats().map(move |f| (c, f)))
+    {
+        for op in [1, 8, 512].into_iter().flat_map(|t| products(format, MATRICES[2], t)) {
+            for precision in [Precision::F16, Precision::BF16, Precision::F32] {
+                let op = Op::MulMat(MulMat { precision, ..op.clone() });
+                card.check(&plan(&op, &card.caps).unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn every_top_k_has_a_plan_that_fits() {
+    for card in Card::all() {
+        for columns in [1, 2, 31, 33, 1000, 8193, 24_576, 151_936, 1 << 24] {
+            for (rows, k) in [1, 65, 70_000].into_iter().flat_map(|r| [1, 40, 2048].map(|k| (r, k)))
+            {
+                let input = Tensor::packed(Format::F32, [columns, rows, 1, 1], 0);
+                let output = Tensor::packed(Format::I32, [k.min(columns), rows, 1, 1], 0);
+                card.check(&plan(&Op::TopK(TopK { input, output }), &card.caps).unwrap());
+            }
+        }
+    }
+}
+
+/// Listing candidates is slow, so each format meets each architecture at one size, and the sizes
+/// shift from one architecture to the next.
+#[test]
+fn every_candidate_fits_and_is_read_back_from_its_text() {
+    for (shift, card) in Card::all().enumerate() {
+        for (turn, format) in (shift..).zip(formats()) {
+            let op = &products(format, MATRICES[turn % 4], TOKENS[turn % 11])[turn % 3 / 2];
+            let plans = candidates(op, &card.caps);
+            assert!(!plans.is_empty());
+            for plan in plans {
+                assert_eq!(plan.choice.to_string().parse(), Ok(plan.choice));
+                card.check(&Plan::MulMat(plan));
+            }
+        }
+    }
+}
+
+/// Profiles and rules are typed by people.
+#[test]
+fn any_value_of_a_parameter_is_refused_or_fits() {
+    let mut accepted = 0;
+    for card in Card::all() {
+        for (format, tokens) in
+            [Format::Q4_K, Format::F16].into_iter().flat_map(|f| [1, 8, 512].map(|t| (f, t)))
+        {
+            let [op, _] = products(format, MATRICES[2], tokens);
+            let Ok(Plan::MulMat(default)) = plan(&Op::MulMat(op.clone()), &card.caps) else {
+                panic!()
+            };
+            for (name, usual) in default.choice.parameters() {
+                for value in [0, 1, 2, 3, 5, 16, 64, 1024, 65_535] {
+                    let text = default.choice.to_string() + " ";
+                    let text =
+                        text.replace(&format!(" {name}={usual} "), &format!(" {name}={value} "));
+                    if let Ok(plan) = plan_choice(&op, &card.caps, text.parse().unwrap()) {
+                        card.check(&Plan::MulMat(plan));
+                        accepted += 1;
+                    }
+                }
+            }
+        }
+    }
+    assert!(accepted > 1000, "{accepted}");
+}
+
+/// Field case: after a compiler upgrade, the widest tile spills.
+#[test]
+fn a_spilling_tile_gives_way_to_another_even_if_it_is_forced() {
+    for card in Card::all() {
+        let [op, _] = products(Format::Q5_K, MATRICES[2], 4097).map(Op::MulMat);
+        let Ok(Plan::MulMat(usual)) = plan(&op, &card.caps) else { panic!() };
+        if usual.choice == Choice::Tiled {
+            continue;
+        }
+        let is_usual =
+            |k: &Kernel| k.function.starts_with("matmul") && usual.kernels().contains(&k);
+        let card = card.spilling(is_usual);
+        let Ok(Plan::MulMat(other)) = plan(&op, &card.caps) else { panic!() };
+        assert_ne!(other.choice, Choice::Tiled, "on {}", card.caps.architecture);
+        card.check(&Plan::MulMat(other));
+
+        let rules = usual.choice.to_string().parse().unwrap();
+        assert!(Policy { rules, ..Policy::new(card.caps) }.decide(&op).is_err());
+    }
+}
+
+#[test]
+fn a_spill_that_leaves_no_kernel_is_reported() {
+    let gaps = |prefix: &str| {
+        uncovered(&Card::new(Caps::T4).spilling(|k| k.to_string().starts_with(prefix)).caps)
+    };
+    assert_eq!(gaps("matmul_mma<Q5_K, 128"), [""; 0]);
+    assert_eq!(gaps("matvec<Q5_K"), [""; 0]);
+    assert_eq!(gaps("matmul_tiled<Q5_K"), ["matmul_tiled<Q5_K> spills and has no substitute"]);
+    for whole_family in ["matmul_mma<Q5_K", "top_k_short", "narrow_activations"] {
+        assert!(gaps(whole_family)[0].starts_with(whole_family));
+    }
+}
