@@ -2,9 +2,16 @@
 
 mod bench;
 mod doctor;
+mod explain;
 mod locate;
+mod method;
+mod model;
 mod probe;
 mod run;
+mod table;
+mod target;
+mod tune;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -23,9 +30,16 @@ enum Command {
     Probe(probe::Question),
     /// Times and checks ops on a ggml device, beside the stock backend
     Bench(bench::Options),
+    /// Measures which kernels are fastest on this card, and writes the profile that the plugin obeys
+    Tune(tune::Options),
+    /// Says which kernel computes an op or a model's products, and why
+    Explain(explain::Options),
     /// One side of `bench`, which starts it
     #[command(hide = true)]
-    BenchWorker(bench::worker::Options),
+    BenchWorker(target::Target),
+    /// The process in which `tune` runs kernels
+    #[command(hide = true)]
+    TuneWorker(target::Target),
 }
 
 fn main() -> ExitCode {
@@ -34,7 +48,10 @@ fn main() -> ExitCode {
         Command::Doctor(options) => doctor::run(&options),
         Command::Probe(question) => probe::answer(&question),
         Command::Bench(options) => bench::run(&options),
-        Command::BenchWorker(options) => bench::worker::run(&options),
+        Command::Tune(options) => tune::run(&options),
+        Command::Explain(options) => explain::run(&options),
+        Command::BenchWorker(target) => bench::worker::run(&target),
+        Command::TuneWorker(target) => tune::worker::run(&target),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

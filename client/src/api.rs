@@ -90,6 +90,8 @@ api! {
 
     fn ggml_backend_load(*const c_char) -> Handle;
     fn ggml_backend_load_all_from_path(*const c_char);
+    fn ggml_backend_reg_get_proc_address(Handle, *const c_char) -> *mut c_void;
+    fn ggml_backend_dev_backend_reg(Handle) -> Handle;
     fn ggml_backend_dev_count() -> usize;
     fn ggml_backend_dev_get(usize) -> Handle;
     fn ggml_backend_dev_name(Handle) -> *const c_char;

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::c_int;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
@@ -28,6 +29,8 @@ pub struct Context {
     pub(crate) api: &'static Api,
     pub(crate) raw: Handle,
     buffers: RefCell<Vec<Handle>>,
+    /// The contexts whose tensors this one uses.
+    lenders: RefCell<Vec<Rc<Self>>>,
 }
 
 impl Context {
@@ -44,7 +47,7 @@ impl Context {
                 no_alloc: true,
             })
         };
-        Self { api, raw, buffers: RefCell::default() }
+        Self { api, raw, buffers: RefCell::default(), lenders: RefCell::default() }
     }
 
     /// A packed tensor with no memory yet. `shape` has up to four sizes, the row length first.
@@ -95,6 +98,12 @@ impl Context {
         // SAFETY: the buffer was just allocated.
         unsafe { (self.api.ggml_backend_buffer_set_usage)(raw, usage as c_int) };
         Ok(Buffer { context: self, raw })
+    }
+
+    /// A tensor of `lender` as one of this context, which keeps the lender alive.
+    pub(crate) fn borrow(&self, lender: &Rc<Self>, raw: api::TensorPtr) -> Tensor<'_> {
+        self.lenders.borrow_mut().push(lender.clone());
+        Tensor { context: self, raw }
     }
 
     /// The pointer to a tensor of this context. Another's could be freed while still referred to.

@@ -123,7 +123,7 @@ impl BufferType {
 /// A stream of work on one device.
 pub struct Backend {
     device: Device,
-    raw: Handle,
+    pub(crate) raw: Handle,
 }
 
 impl Backend {

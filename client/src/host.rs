@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use libloading::Library;
 
 use crate::api::{self, Api, Handle};
-use crate::{Device, Format};
+use crate::{Device, Format, Plugin};
 
 /// Where the libraries lie relative to a build folder, an install prefix or a prefix's `bin`.
 const LIBRARY_FOLDERS: [&str; 3] = [".", "lib", "../lib"];
@@ -49,14 +49,14 @@ impl Host {
     }
 
     /// Loads one backend from a file.
-    pub fn load_plugin(&self, file: &Path) -> Result<()> {
+    pub fn load_plugin(&'static self, file: &Path) -> Result<Plugin> {
         // Given a bare file name, the loader would search the system's folders instead.
         let path = file.canonicalize().with_context(|| format!("no plugin {}", file.display()))?;
         let path = c_path(&path)?;
         // SAFETY: the path outlives the call.
         let registry = unsafe { (self.api.ggml_backend_load)(path.as_ptr()) };
         ensure!(!registry.is_null(), "ggml did not accept the plugin {}", file.display());
-        Ok(())
+        Ok(Plugin { host: self, registry })
     }
 
     /// The devices of every backend loaded so far.

@@ -8,10 +8,10 @@
 //! [`reference`](mod@reference) says what the results should be.
 
 mod api;
-pub mod case;
 mod context;
 mod device;
 mod host;
+mod plugin;
 pub mod random;
 pub mod reference;
 mod tensor;
@@ -20,5 +20,7 @@ pub mod workload;
 pub use context::{Buffer, Context, Graph, Usage};
 pub use device::{Backend, BufferType, Device, Event};
 pub use ggml_rs_dispatch::Format;
+pub use ggml_rs_tuning::case;
 pub use host::Host;
+pub use plugin::Plugin;
 pub use tensor::{Precision, Tensor};

@@ -40,6 +40,7 @@ interface!(RegistryInterface for "ggml_backend_reg_i" {
     fn get_name(*mut Registry) -> *const c_char;
     fn get_device_count(*mut Registry) -> usize;
     fn get_device(*mut Registry, usize) -> *mut Device;
+    fn get_proc_address(*mut Registry, *const c_char) -> *mut c_void;
 });
 
 interface!(DeviceInterface for "ggml_backend_device_i" {

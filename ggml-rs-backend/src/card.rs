@@ -14,6 +14,7 @@ use crate::error::{self, Error};
 use crate::failures::Failures;
 use crate::graph::Planner;
 use crate::graph::translate::product_tokens;
+use crate::profile::{self, Tuning};
 use crate::settings::Settings;
 use crate::{lock, stock};
 
@@ -21,6 +22,7 @@ pub struct Card {
     pub host: &'static Host,
     pub device: Arc<dyn Device>,
     pub settings: Settings,
+    pub tuning: Tuning,
     pub counters: Mutex<Counters>,
     pub failures: Failures,
     /// The stock backends that freed backends of ours have left.
@@ -40,12 +42,13 @@ impl Card {
         vendor: Vendor,
         index: usize,
         device: Arc<dyn Device>,
-        settings: Settings,
+        settings: &Settings,
     ) -> Self {
         Self {
             host,
+            tuning: profile::find(vendor, device.info(), settings),
             device,
-            settings,
+            settings: settings.clone(),
             counters: Mutex::default(),
             failures: Failures::default(),
             idle_stock: Mutex::default(),
@@ -83,7 +86,7 @@ impl Card {
     pub fn supports(&self, node: Node<'_>) -> bool {
         let stock_supports =
             |node: Node<'_>| self.stock().is_some_and(|stock| stock.supports(node));
-        let planner = Planner { caps: &self.device.info().caps, stock_supports: &stock_supports };
+        let planner = Planner { policy: &self.tuning.policy, stock_supports: &stock_supports };
         let refusal = planner.admit(node).err();
         if let Some(refusal) = refusal.filter(|_| counters::wanted()) {
             lock(&self.counters).count(node, Fate::Refused(refusal));

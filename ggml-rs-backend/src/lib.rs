@@ -10,6 +10,7 @@ mod error;
 mod failures;
 mod graph;
 mod logging;
+mod profile;
 mod settings;
 mod stock;
 pub mod survey;

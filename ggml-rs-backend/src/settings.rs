@@ -2,25 +2,52 @@
 
 use std::env;
 
-#[derive(Clone, Copy, Debug)]
+use ggml_rs_dispatch::policy::Rules;
+use ggml_rs_tuning::force;
+use ggml_rs_tuning::store::Location;
+
+const PREFIX: &str = "GGML_RS_";
+/// What follows the prefix in the names of the settings that every plugin has.
+const SETTINGS: [&str; 5] = ["DELEGATE", "FORCE", "LOG", "PROFILE", "REPLAY"];
+/// How the other variables go on: one vendor's, and those of the tool, the build and the tests.
+const OTHERS: [&str; 10] =
+    ["CUDA_", "HIP_", "SYCL_", "SURVEY", "CACHE", "CLANG", "ICPX", "NVCC", "SIMULATOR_", "TEST_"];
+
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Whether nodes may go to the stock backend.
     pub delegate: bool,
     /// Whether repeated graphs are recorded and replayed.
     pub replay: bool,
+    /// Where profiles are.
+    pub profiles: Location,
+    /// The overrides of the policy.
+    pub rules: Rules,
 }
 
 impl Settings {
     /// Reads the settings. A bad value is an error: guessing could pass stock's results off as ours.
     pub fn from_env() -> Result<Self, String> {
+        for (name, _) in env::vars_os().filter(|(name, _)| is_unknown(&name.to_string_lossy())) {
+            let known = SETTINGS.map(|setting| format!("{PREFIX}{setting}")).join(", ");
+            tracing::warn!("ignoring {}, which is not one of {known}", name.display());
+        }
         let read = |name, on, off| {
             switch(name, &env::var_os(name).unwrap_or_default().to_string_lossy(), on, off)
         };
         Ok(Self {
             delegate: read("GGML_RS_DELEGATE", "auto", "never")?,
             replay: read("GGML_RS_REPLAY", "on", "off")?,
+            profiles: Location::from_env(),
+            rules: force::from_env().map_err(|error| format!("{error:#}"))?,
         })
     }
+}
+
+/// Whether `name` was meant for us but means nothing.
+fn is_unknown(name: &str) -> bool {
+    let is_known = |rest| SETTINGS.contains(&rest) || OTHERS.iter().any(|s| rest.starts_with(s));
+    name.to_uppercase().starts_with(PREFIX) && !name.strip_prefix(PREFIX).is_some_and(is_known)
 }
 
 /// A setting with two values, which is on unless it says otherwise.
@@ -34,7 +61,15 @@ fn switch(name: &str, value: &str, on: &str, off: &str) -> Result<bool, String> 
 
 #[cfg(test)]
 mod tests {
-    use super::switch;
+    use super::{is_unknown, switch};
+
+    #[test]
+    fn a_misspelt_name_is_noticed() {
+        assert!(is_unknown("GGML_RS_FORCED") && is_unknown("ggml_rs_force"));
+        assert!(
+            !is_unknown("GGML_RS_FORCE") && !is_unknown("GGML_RS_TEST_HOST") && !is_unknown("HOME")
+        );
+    }
 
     #[test]
     fn values_are_read_as_people_type_them() {

@@ -5,12 +5,11 @@
 
 use std::path::PathBuf;
 
-use ggml_rs_dispatch::Caps;
 use ggml_rs_kernels_common::{DeviceInfo, Vendor};
 use serde::{Deserialize, Serialize};
 
-use crate::logging;
 use crate::settings::Settings;
+use crate::{logging, profile};
 
 /// Asks for a survey in place of a score. Only a tool of the same version can read the answer.
 pub const VARIABLE: &str = "GGML_RS_SURVEY";
@@ -58,9 +57,12 @@ pub enum Tuning {
 
 pub(crate) fn print(vendor: Vendor) {
     logging::start();
-    let cards = Settings::from_env().and_then(|_| {
+    let cards = Settings::from_env().and_then(|settings| {
         let devices = (vendor.enumerate)().map_err(|error| error.to_string())?;
-        Ok((0..).zip(devices).map(|(index, device)| facts(vendor, index, device.info())).collect())
+        Ok((0..)
+            .zip(devices)
+            .map(|(index, device)| facts(vendor, index, device.info(), &settings))
+            .collect())
     });
     let survey = Survey {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -71,21 +73,22 @@ pub(crate) fn print(vendor: Vendor) {
     println!("{}", answer.expect("a survey is plain data"));
 }
 
-fn facts(vendor: Vendor, index: usize, info: &DeviceInfo) -> CardFacts {
+fn facts(vendor: Vendor, index: usize, info: &DeviceInfo, settings: &Settings) -> CardFacts {
     CardFacts {
         name: format!("{}{index}", vendor.name),
         description: info.description.clone(),
         architecture: info.caps.architecture.to_string(),
         driver: info.driver.clone(),
         integrated: info.integrated,
-        tuning: tuning(info),
+        tuning: tuning(profile::find(vendor, info, settings)),
     }
 }
 
-fn tuning(info: &DeviceInfo) -> Tuning {
-    if info.caps.architecture == Caps::H100.architecture {
-        Tuning::Measured
-    } else {
-        Tuning::Unmeasured
+fn tuning(profile::Tuning { found, policy, .. }: profile::Tuning) -> Tuning {
+    match (found.profile, found.path) {
+        (Err(fault), _) => Tuning::BadProfile(fault.to_string()),
+        (Ok(Some(_)), Some(path)) => Tuning::Profile(path),
+        _ if policy.is_measured() => Tuning::Measured,
+        _ => Tuning::Unmeasured,
     }
 }

@@ -8,6 +8,7 @@ mod bench;
 mod buffers;
 mod delegation;
 mod expert_edges;
+mod explain;
 mod faults;
 mod fusion_edges;
 mod harness;
@@ -22,6 +23,7 @@ mod replay;
 mod serving;
 mod tool;
 mod top_k_edges;
+mod tune;
 mod upstream;
 
 use std::process::ExitCode;
@@ -60,5 +62,7 @@ fn main() -> ExitCode {
     suite.group("limits", limits::register);
     suite.group("tool", tool::register);
     suite.group("bench", bench::register);
+    suite.group("tune", tune::register);
+    suite.group("explain", explain::register);
     suite.run()
 }

@@ -8,13 +8,10 @@ use ggml_rs_client::workload::Workload;
 use ggml_rs_client::{Context, Device};
 use serde::{Deserialize, Serialize};
 
+use crate::method::Method;
+
 const WARM_UPS: usize = 4;
 const TIMED_RUNS: usize = 15;
-const MAX_COPIES: f64 = 64.0;
-/// Inputs rotate over this much, several times any L2 cache, as a model's layers do.
-const ROTATION_BYTES: f64 = 200e6;
-/// Bounds the copies of a case that holds far more than it reads.
-const MAX_HELD_BYTES: f64 = 4e9;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
@@ -49,12 +46,7 @@ impl Outcome {
     }
 }
 
-fn copies(case: Case) -> usize {
-    let wanted = (ROTATION_BYTES / case.bytes_read()).ceil();
-    wanted.min(MAX_HELD_BYTES / case.bytes_held()).clamp(1.0, MAX_COPIES) as usize
-}
-
-pub fn measure(device: Device, case: Case) -> Result<Outcome> {
+pub fn measure(device: Device, case: Case, method: Method) -> Result<Outcome> {
     let (needed, total) = (case.bytes_held(), device.free_and_total_memory().1 as f64);
     ensure!(
         needed <= total,
@@ -63,7 +55,7 @@ pub fn measure(device: Device, case: Case) -> Result<Outcome> {
         total / 1e9
     );
 
-    let copies = copies(case);
+    let copies = method.copies(case, total as usize);
     let context = Context::new(device.host());
     let Some(workload) = Workload::new(&context, device, case, copies)? else {
         return Ok(Outcome::Refused);
@@ -90,17 +82,4 @@ pub fn measure(device: Device, case: Case) -> Result<Outcome> {
         Ok(error) => Outcome::Ok { micros, error, copies },
         Err(error) => Outcome::Wrong { reason: format!("{error:#}") },
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_standard_case_rotates_over_enough_memory_or_has_the_most_copies() {
-        for case in ggml_rs_client::case::standard() {
-            let copies = copies(case) as f64;
-            assert!(copies == MAX_COPIES || copies * case.bytes_read() >= ROTATION_BYTES, "{case}");
-        }
-    }
 }

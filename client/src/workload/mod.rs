@@ -2,10 +2,14 @@
 
 mod product;
 mod top_k;
+mod weights;
+
+use std::rc::Rc;
 
 use anyhow::Result;
 
-use crate::case::Case;
+pub use self::weights::Weights;
+use crate::case::{Case, Product};
 use crate::{Context, Device, Graph, Tensor, Usage};
 
 /// Independent copies of one op, with inputs on the host to check the results against.
@@ -19,6 +23,10 @@ trait Copies<'c> {
     fn fill(&mut self);
     /// Checks one copy's result, and returns its RMS error.
     fn check(&self, copy: usize) -> Result<f64>;
+    /// The same for as little of the first copy as shows that a kernel works.
+    fn spot_check(&self) -> Result<f64> {
+        self.check(0)
+    }
 }
 
 /// One graph that holds several copies of a case, each with its own inputs and result.
@@ -35,10 +43,33 @@ impl<'c> Workload<'c> {
         case: Case,
         count: usize,
     ) -> Result<Option<Self>> {
-        let mut copies: Box<dyn Copies<'c>> = match case {
-            Case::TopK(case) => Box::new(top_k::Selections::new(context, device, case, count)),
-            Case::Product(case) => Box::new(product::Products::new(context, device, case, count)?),
-        };
+        match case {
+            Case::TopK(case) => {
+                let copies = top_k::Selections::new(context, device, case, count);
+                Self::of(context, device, Box::new(copies))
+            }
+            Case::Product(Product { key, tokens }) => {
+                Self::with_weights(context, &Weights::new(device, key, count)?, tokens, count)
+            }
+        }
+    }
+
+    /// As [`new`](Self::new), for a product whose `weights` exist and have at least `count` copies.
+    pub fn with_weights(
+        context: &'c Context,
+        weights: &Rc<Weights>,
+        tokens: usize,
+        count: usize,
+    ) -> Result<Option<Self>> {
+        let copies = product::Products::new(context, weights.clone(), tokens, count);
+        Self::of(context, weights.device, Box::new(copies))
+    }
+
+    fn of(
+        context: &'c Context,
+        device: Device,
+        mut copies: Box<dyn Copies<'c> + 'c>,
+    ) -> Result<Option<Self>> {
         let graph = context.graph(&copies.outputs());
         if !device.supports_all(&graph) {
             return Ok(None);
@@ -58,6 +89,16 @@ impl<'c> Workload<'c> {
     /// Spoils the results, so that only a later run can make them right.
     pub fn poison(&self) {
         self.graph.nodes().for_each(Tensor::poison);
+    }
+
+    /// Spoils what [`spot_check`](Self::spot_check) reads.
+    pub fn poison_spots(&self) {
+        self.copies.outputs()[0].poison();
+    }
+
+    /// Checks a few rows of the first copy, which is quick enough to do for every kernel.
+    pub fn spot_check(&self) -> Result<f64> {
+        self.copies.spot_check()
     }
 
     /// Checks the first and the last copy, and returns the larger RMS error.

@@ -1,116 +1,112 @@
-//! Copies of a MUL_MAT, SWIGLU or MUL_MAT_ID case.
+//! Copies of a product.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use fastrand::Rng;
+use ggml_rs_dispatch::policy::{Matrix, Routing};
 use rayon::prelude::*;
 
-use super::Copies;
-use crate::case::{EXPERTS, EXPERTS_USED, Product, ProductOp};
+use super::{Copies, Weights};
+use crate::case::Product;
 use crate::reference::{Accuracy, Expected};
-use crate::{Context, Device, Format, Host, Tensor, Usage, random};
+use crate::{Context, Format, Tensor, random};
 
 /// Multiply-adds that the reference may spend on one copy. Smaller products are checked whole.
 const REFERENCE_BUDGET: usize = 1 << 24;
+/// The result rows that a spot check reads.
+const SPOT_LINES: usize = 8;
 
-/// One copy's tensors.
+/// One copy's tensors, but for its weights.
 struct Operands<'c> {
-    weights: Vec<Tensor<'c>>,
     activations: Tensor<'c>,
     routes: Option<Tensor<'c>>,
     output: Tensor<'c>,
 }
 
-/// The inputs of all copies, on the host.
-struct Inputs {
-    host: &'static Host,
-    case: Product,
-    weights: Vec<u8>,
-    activations: Vec<f32>,
-    routes: Vec<i32>,
-}
+/// Positions in a result, and what belongs there.
+type Sample = Vec<(usize, Expected)>;
 
 pub struct Products<'c> {
+    case: Product,
     copies: Vec<Operands<'c>>,
-    inputs: Inputs,
-}
-
-impl<'c> Products<'c> {
-    pub fn new(context: &'c Context, device: Device, case: Product, count: usize) -> Result<Self> {
-        let weights: Vec<_> = (0..count).map(|_| weight_tensors(context, case)).collect();
-        context.allocate(device.buffer_type(), Usage::Weights)?;
-        let copies =
-            weights.into_iter().map(|weights| Operands::new(context, case, weights)).collect();
-        let inputs = Inputs {
-            host: device.host(),
-            case,
-            weights: vec![],
-            activations: vec![],
-            routes: vec![],
-        };
-        Ok(Self { copies, inputs })
-    }
-}
-
-fn weight_tensors(context: &Context, case: Product) -> Vec<Tensor<'_>> {
-    let matrices = |count| context.tensor(case.format, &[case.depth, case.rows, count]);
-    match case.op {
-        ProductOp::Swiglu => vec![matrices(1), matrices(1)],
-        ProductOp::MulMat | ProductOp::MulMatId => vec![matrices(case.matrices())],
-    }
+    weights: Rc<Weights>,
+    activations: Vec<f32>,
+    routes: Vec<i32>,
+    /// A few rows of the first copy's result, each with a sample of it.
+    spots: OnceCell<Vec<(usize, Sample)>>,
 }
 
 impl<'c> Operands<'c> {
-    fn new(context: &'c Context, case: Product, weights: Vec<Tensor<'c>>) -> Self {
-        if case.op == ProductOp::MulMatId {
-            let activations = context.tensor(Format::F32, &[case.depth, 1, case.tokens]);
-            let routes = context.tensor(Format::I32, &[EXPERTS_USED, case.tokens]);
-            let output = weights[0].mul_mat_id(activations, routes);
-            return Self { weights, activations, routes: Some(routes), output };
-        }
-        let activations = context.tensor(Format::F32, &[case.depth, case.tokens]);
-        let first = weights[0].mul_mat(activations);
-        let output = weights.get(1).map_or(first, |up| first.swiglu(up.mul_mat(activations)));
-        Self { weights, activations, routes: None, output }
+    fn new(context: &'c Context, case: Product, weights: &[Tensor<'c>]) -> Self {
+        let (depth, tokens) = (case.key.matrix.depth, case.tokens);
+        let routes = case.key.routing.map(|r| context.tensor(Format::I32, &[r.used, tokens]));
+        let shape = if routes.is_some() { [depth, 1, tokens] } else { [depth, tokens, 1] };
+        let activations = context.tensor(Format::F32, &shape);
+        let product = |weights: &Tensor<'c>| match routes {
+            Some(routes) => weights.mul_mat_id(activations, routes),
+            None => weights.mul_mat(activations),
+        };
+        let first = product(&weights[0]);
+        let output = weights.get(1).map_or(first, |up| first.swiglu(product(up)));
+        Self { activations, routes, output }
     }
 }
 
-impl Inputs {
-    fn draw(&mut self, copies: usize) {
-        let Product { format, depth, rows, tokens, .. } = self.case;
-        self.weights =
-            random::weights(self.host, format, depth * (rows * self.case.matrices() + copies), 1);
-        self.activations = random::values(depth * (tokens + copies), 2, random::normal);
-        if self.case.op == ProductOp::MulMatId {
-            self.routes = random::routes(tokens + copies, EXPERTS_USED, EXPERTS, 3);
-        }
+impl<'c> Products<'c> {
+    pub fn new(context: &'c Context, weights: Rc<Weights>, tokens: usize, count: usize) -> Self {
+        let case = Product { key: weights.key(), tokens };
+        let copies =
+            (0..count).map(|copy| Operands::new(context, case, &weights.lanes(context, copy)));
+        let (activations, routes, spots) = Default::default();
+        Self { case, copies: copies.collect(), weights, activations, routes, spots }
     }
 
-    fn upload(&self, copy: usize, operands: &Operands) {
-        let Product { depth, tokens, .. } = self.case;
-        let mut weights = &self.weights[copy * self.case.row_bytes()..];
-        for tensor in &operands.weights {
-            tensor.set(weights.split_off(..tensor.bytes()).expect("enough weights were drawn"));
-        }
-        operands.activations.set(&self.activations[copy * depth..][..tokens * depth]);
-        if let Some(routes) = operands.routes {
-            routes.set(&self.routes[copy * EXPERTS_USED..][..tokens * EXPERTS_USED]);
-        }
-    }
-
-    /// Element `row` of result row `line`. There is a line for each token and expert slot.
-    fn expected(&self, copy: usize, line: usize, row: usize) -> Expected {
-        let Product { op, format, depth, rows, .. } = self.case;
-        let activations = &self.activations[(copy + line / self.case.slots()) * depth..][..depth];
-        let dot = |matrix: usize| {
-            let width = self.case.row_bytes();
-            let weights = &self.weights[(copy + matrix * rows + row) * width..][..width];
-            Expected::dot(&self.host.to_float(format, weights), activations)
+    /// What belongs at `positions` of a result. It has a row for each token and expert slot.
+    fn expect(&self, copy: usize, positions: Vec<usize>) -> Sample {
+        let Self { case, activations, routes, .. } = self;
+        let (host, weights) = (self.weights.device.host(), self.weights.bytes());
+        let Matrix { depth, rows } = case.key.matrix;
+        let expected = |at: usize| {
+            let (line, row) = (at / rows, at % rows);
+            let activations = &activations[(copy + line / case.slots()) * depth..][..depth];
+            let expert = case.key.routing.map_or(0, |r| routes[copy * r.used + line] as usize);
+            let dot = |lane: usize| {
+                let (matrix, width) = (lane * case.experts() + expert, case.row_bytes());
+                let weights = &weights[(copy + matrix * rows + row) * width..][..width];
+                Expected::dot(&host.to_float(case.key.format, weights), activations)
+            };
+            if case.key.gated { dot(0).swiglu(dot(1)) } else { dot(0) }
         };
-        match op {
-            ProductOp::MulMat => dot(0),
-            ProductOp::Swiglu => dot(0).swiglu(dot(1)),
-            ProductOp::MulMatId => dot(self.routes[copy * EXPERTS_USED + line] as usize),
+        positions.into_par_iter().map(|at| (at, expected(at))).collect()
+    }
+
+    /// The first row, the last, and some between.
+    fn choose_spots(&self) -> Vec<(usize, Sample)> {
+        let Matrix { depth, rows } = self.case.key.matrix;
+        let last = self.case.slots() * self.case.tokens - 1;
+        let mut lines: Vec<_> = (0..SPOT_LINES).map(|i| i * last / (SPOT_LINES - 1)).collect();
+        lines.dedup();
+        let columns = sample(rows, 1, REFERENCE_BUDGET / 4 / depth / lines.len());
+        let spot = |line| self.expect(0, columns.iter().map(|at| line * rows + at).collect());
+        lines.into_iter().map(|line| (line, spot(line))).collect()
+    }
+
+    /// Judges the results from position `start` on, which must all be finite.
+    fn judge(
+        &self,
+        actual: &[f32],
+        start: usize,
+        sample: &Sample,
+        by: &mut Accuracy,
+    ) -> Result<()> {
+        if let Some(index) = actual.iter().position(|value| !value.is_finite()) {
+            let (at, rows) = (start + index, self.case.key.matrix.rows);
+            bail!("element {} of result row {} is {}", at % rows, at / rows, actual[index]);
         }
+        sample.iter().for_each(|&(at, expected)| by.add(actual[at - start], expected));
+        Ok(())
     }
 }
 
@@ -120,25 +116,36 @@ impl<'c> Copies<'c> for Products<'c> {
     }
 
     fn fill(&mut self) {
-        self.inputs.draw(self.copies.len());
+        self.weights.bytes();
+        let Product { key, tokens } = self.case;
+        let (depth, drawn) = (key.matrix.depth, tokens + self.copies.len());
+        self.activations = random::values(depth * drawn, 2, random::normal);
+        if let Some(Routing { used, experts }) = key.routing {
+            self.routes = random::routes(drawn, used, experts, 3);
+        }
         for (copy, operands) in self.copies.iter().enumerate() {
-            self.inputs.upload(copy, operands);
+            operands.activations.set(&self.activations[copy * depth..][..tokens * depth]);
+            if let Some(routes) = operands.routes {
+                let used = self.case.slots();
+                routes.set(&self.routes[copy * used..][..tokens * used]);
+            }
         }
     }
 
     fn check(&self, copy: usize) -> Result<f64> {
-        let inputs = &self.inputs;
-        let Product { depth, rows, .. } = inputs.case;
+        let Matrix { depth, rows } = self.case.key.matrix;
         let actual = self.copies[copy].output.get::<f32>();
-        if let Some(at) = actual.par_iter().position_first(|value| !value.is_finite()) {
-            bail!("element {} of result row {} is {}", at % rows, at / rows, actual[at]);
-        }
-        let sample = sample(rows, actual.len() / rows, REFERENCE_BUDGET / depth);
-        let expected: Vec<_> =
-            sample.par_iter().map(|&at| inputs.expected(copy, at / rows, at % rows)).collect();
+        let sample = self.expect(copy, sample(rows, actual.len() / rows, REFERENCE_BUDGET / depth));
         let mut accuracy = Accuracy::default();
-        for (at, expected) in sample.into_iter().zip(expected) {
-            accuracy.add(actual[at], expected);
+        self.judge(&actual, 0, &sample, &mut accuracy)?;
+        accuracy.within(Accuracy::EIGHT_BIT)
+    }
+
+    fn spot_check(&self) -> Result<f64> {
+        let (rows, mut accuracy) = (self.case.key.matrix.rows, Accuracy::default());
+        for (line, sample) in self.spots.get_or_init(|| self.choose_spots()) {
+            let actual = self.copies[0].output.get_at(line * rows * size_of::<f32>(), rows);
+            self.judge(&actual, line * rows, sample, &mut accuracy)?;
         }
         accuracy.within(Accuracy::EIGHT_BIT)
     }

@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 
+use ggml_rs_dispatch::policy::Rules;
 use ggml_rs_ffi::{AllocationDeps, BackendInterface, Graph, Object, raw};
 
 use super::device::Gpu;
@@ -28,6 +29,13 @@ pub(super) fn create(gpu: &'static Gpu) -> Result<*mut raw::Backend, Error> {
         .map(|device| Box::new(Stock::new(device, &gpu.card.idle_stock)) as Box<dyn Delegate>);
     let engine = Mutex::new(Engine::new(&gpu.card, stock)?);
     Ok(gpu.card.host.new_backend(&INTERFACE, &GUID, gpu.device.0, Backend { gpu, engine }))
+}
+
+/// # Safety
+/// `backend` came from [`create`] and is not freed.
+pub(super) unsafe fn force(backend: *mut raw::Backend, rules: Rules) {
+    // SAFETY: the caller's promise.
+    lock(&unsafe { Backend::of(backend) }.engine).force(rules);
 }
 
 impl Backend {

@@ -7,6 +7,7 @@
 mod backend;
 mod buffer;
 mod device;
+mod door;
 mod event;
 mod pinned;
 pub mod registry;

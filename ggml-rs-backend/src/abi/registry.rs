@@ -5,25 +5,29 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use ggml_rs_ffi::{Host, Object, RegistryInterface, raw};
-use ggml_rs_kernels_common::Vendor;
+use ggml_rs_kernels_common::{Target, Vendor};
 
 use super::device::Gpu;
+use super::door;
 use crate::card::{Card, c_string};
 use crate::settings::Settings;
 use crate::{error, logging};
 
 static GPUS: OnceLock<Vec<&'static Gpu>> = OnceLock::new();
+static TARGETS: OnceLock<&[Target]> = OnceLock::new();
 
 const INTERFACE: RegistryInterface = RegistryInterface {
     get_name: Some(get_name),
     get_device_count: Some(get_device_count),
     get_device: Some(get_device),
+    get_proc_address: Some(door::get_proc_address),
 };
 
 /// Makes the one registry, which lasts as long as the process.
 pub fn create(host: &'static Host, vendor: Vendor) -> *mut raw::Registry {
     tracing::debug!("the host has the layout of {}", host.layout().name);
     let registry = host.new_registry(&INTERFACE, c_string(vendor.name));
+    TARGETS.get_or_init(|| vendor.targets);
     GPUS.get_or_init(|| {
         let cards = cards(host, vendor).unwrap_or_else(|cause| {
             tracing::warn!("no {} devices: {cause}", vendor.name);
@@ -39,18 +43,24 @@ pub fn create(host: &'static Host, vendor: Vendor) -> *mut raw::Registry {
 fn cards(host: &'static Host, vendor: Vendor) -> Result<Vec<Card>, String> {
     let settings = Settings::from_env()?;
     let devices = (vendor.enumerate)().map_err(|error| error.to_string())?;
-    let card = |(index, device)| Card::new(host, vendor, index, device, settings);
+    let card = |(index, device)| Card::new(host, vendor, index, device, &settings);
     Ok(devices.into_iter().enumerate().map(card).collect())
 }
 
 fn announce(card: &Card) {
     let info = card.device.info();
     tracing::info!(target: logging::DEVICES, "{card}: {}, {}", info.description, info.caps.architecture);
+    card.tuning.announce(card);
 }
 
 /// All our devices.
 pub(super) fn gpus() -> &'static [&'static Gpu] {
     GPUS.get().map_or(&[], Vec::as_slice)
+}
+
+/// The code that this build has, whether or not there is a card for it.
+pub(super) fn targets() -> &'static [Target] {
+    TARGETS.get().copied().unwrap_or_default()
 }
 
 /// Many programs exit without freeing their backends.

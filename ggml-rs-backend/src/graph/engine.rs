@@ -1,5 +1,6 @@
 //! Runs graphs on one stream of ours and one of stock's.
 
+use ggml_rs_dispatch::policy::{Policy, Rules};
 use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_kernels_common::{Allocation, Event, Memory, Recording, Stream};
 
@@ -25,6 +26,8 @@ pub struct Engine {
 
 struct Runner {
     card: &'static Card,
+    /// The card's, unless `ggml-rs tune` has forced other rules.
+    policy: Policy,
     stream: Box<dyn Stream>,
     stock: Option<Box<dyn Delegate>>,
     /// Marks our work for another stream to follow.
@@ -39,6 +42,7 @@ impl Engine {
     pub fn new(card: &'static Card, stock: Option<Box<dyn Delegate>>) -> Result<Self, Error> {
         let runner = Runner {
             card,
+            policy: card.tuning.policy.clone(),
             stream: card.device.stream()?,
             stock,
             fork: card.device.event()?,
@@ -53,6 +57,12 @@ impl Engine {
     /// Our stream. Between calls it is behind all of stock's work, so it stands for both.
     pub fn stream(&mut self) -> &mut dyn Stream {
         &mut *self.runner.stream
+    }
+
+    /// Plans all later graphs under `rules`.
+    pub fn force(&mut self, rules: Rules) {
+        self.runner.policy.rules = rules;
+        self.programs.clear();
     }
 
     /// Holds our later work back until the work that `other` has queued is done.
@@ -115,10 +125,10 @@ impl Drop for Engine {
 impl Runner {
     fn prepare(&mut self, graph: &Graph<'_>) -> Result<(Program, Others), Error> {
         let stock_supports = |node: Node<'_>| self.stock.as_ref().is_some_and(|s| s.supports(node));
-        let planner =
-            Planner { caps: &self.card.device.info().caps, stock_supports: &stock_supports };
+        let planner = Planner { policy: &self.policy, stock_supports: &stock_supports };
         let (mut counters, counting) = (Counters::default(), counters::wanted());
         let units = planner.partition(graph, &mut |node, fate| {
+            self.card.tuning.notice(self.card, node, fate);
             if counting {
                 counters.count(node, fate);
             }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use ggml_rs_dispatch::{Caps, Format, Op, Plan, Refusal, Standing, plan};
+use ggml_rs_dispatch::policy::{CANNOT_OBEY, Policy, Reason};
+use ggml_rs_dispatch::{Format, Op, Plan, Refusal, Standing};
 use ggml_rs_ffi::{Graph, Node, OpKind};
 
 use super::fusion::fuse;
@@ -11,10 +12,14 @@ use super::translate::{has_work, translate, writes_nothing};
 use crate::counters::Fate;
 use crate::error::Error;
 
-const STOCK_PREFERRED: Refusal = Refusal::Unsupported("stock preferred");
+pub const UNMEASURED: Refusal = left_to_stock(Reason::Unmeasured);
 const WRITES_ELSEWHERE: Refusal = Refusal::Unsupported("in place on a refused node");
 const ROUTED_ELSEWHERE: Refusal = Refusal::Unsupported("expert ids from a refused node");
 const STOCK_FUSES: Refusal = Refusal::Unsupported("stock may fuse it");
+
+const fn left_to_stock(reason: Reason) -> Refusal {
+    Refusal::Unsupported(reason.text())
+}
 
 /// Work for one of the two streams.
 #[derive(Debug)]
@@ -29,7 +34,7 @@ pub enum Unit {
 
 /// The facts from which nodes are assigned.
 pub struct Planner<'a> {
-    pub caps: &'a Caps,
+    pub policy: &'a Policy,
     /// Always false where there is no stock backend.
     pub stock_supports: &'a dyn Fn(Node<'_>) -> bool,
 }
@@ -38,6 +43,12 @@ pub struct Planner<'a> {
 struct Claim {
     members: Vec<usize>,
     ops: Vec<(Op, Plan)>,
+}
+
+/// Why the nodes from the one asked about to the one at `last` are not ours.
+struct Declined {
+    reason: Refusal,
+    last: usize,
 }
 
 impl Planner<'_> {
@@ -58,7 +69,7 @@ impl Planner<'_> {
             return Ok(());
         }
         let op = translate(node)?;
-        if writes_nothing(node) { Ok(()) } else { plan(&op, self.caps).map(drop) }
+        if writes_nothing(node) { Ok(()) } else { self.policy.decide(&op).map(drop) }
     }
 
     /// Stock's TOP_K breaks ties differently from run to run, which ours promises not to.
@@ -77,8 +88,7 @@ impl Planner<'_> {
         let mut next = 0;
         while let Some(index) = (next..graph.len()).find(|&index| has_work(graph.node(index))) {
             let node = graph.node(index);
-            let may_delegate = self.may_delegate(node);
-            match self.claim(graph, index, slice_start, may_delegate) {
+            match self.claim(graph, index, slice_start) {
                 Ok(Claim { members, ops }) => {
                     let fate = if members.len() > 1 { Fate::Fused } else { Fate::Ours };
                     members.iter().for_each(|&member| note(graph.node(member), fate));
@@ -94,20 +104,28 @@ impl Planner<'_> {
                     }
                     next = members[members.len() - 1] + 1;
                 }
-                Err(reason) if may_delegate => {
-                    note(node, Fate::Delegated(reason));
-                    tracing::debug!("{} \"{}\": delegated: {reason}", node.op_name(), node.name());
+                Err(Declined { reason, last }) => {
+                    for node in (index..=last).map(|at| graph.node(at)).filter(|&n| has_work(n)) {
+                        self.delegate(node, reason)?;
+                        note(node, Fate::Delegated(reason));
+                    }
                     slice_start.get_or_insert(index);
-                    next = index + 1;
-                }
-                Err(refusal) => {
-                    let (op, name) = (node.op_name(), node.name().to_owned());
-                    return Err(Error::Refused { op, name, refusal });
+                    next = last + 1;
                 }
             }
         }
         units.extend(slice_start.map(|start| Unit::Stock(start..graph.len())));
         Ok(units)
+    }
+
+    /// Fails if stock cannot take `node` either.
+    fn delegate(&self, node: Node<'_>, refusal: Refusal) -> Result<(), Error> {
+        let (op, name) = (node.op_name(), node.name());
+        if !self.may_delegate(node) {
+            return Err(Error::Refused { op, name: name.to_owned(), refusal });
+        }
+        tracing::debug!("{op} \"{name}\": delegated: {refusal}");
+        Ok(())
     }
 
     /// The longest run from node `index` that we should compute, or why there is none.
@@ -116,27 +134,43 @@ impl Planner<'_> {
         graph: &Graph<'_>,
         index: usize,
         slice_start: Option<usize>,
-        may_delegate: bool,
-    ) -> Result<Claim, Refusal> {
-        let consider = |op| {
-            let plan = plan(&op, self.caps)?;
-            if may_delegate && plan.standing() == Standing::Fallback {
-                return Err(STOCK_PREFERRED);
+    ) -> Result<Claim, Declined> {
+        let may_delegate = self.may_delegate(graph.node(index));
+        for pattern in patterns(graph, index) {
+            let Some(ops) = fuse(graph, &pattern) else { continue };
+            let is_pair = ops[0].gate_product().is_some();
+            let members = pattern.members(graph);
+            match ops.into_iter().map(|op| self.consider(Op::MulMat(op), may_delegate)).collect() {
+                Ok(ops) => return Ok(Claim { members, ops }),
+                Err(reason) if is_pair && self.binds(reason, graph, &members) => {
+                    return Err(Declined { reason, last: pattern.last() });
+                }
+                Err(_) => {}
             }
-            Ok((op, plan))
-        };
-        let fused = patterns(graph, index).iter().find_map(|pattern| {
-            let ops = fuse(graph, pattern)?.into_iter().map(|op| consider(Op::MulMat(op)).ok());
-            Some(Claim { ops: ops.collect::<Option<_>>()?, members: pattern.members(graph) })
-        });
-        if let Some(claim) = fused {
-            return Ok(claim);
         }
-        let op = translate(graph.node(index))?;
+        let declined = |reason| Declined { reason, last: index };
+        let op = translate(graph.node(index)).map_err(declined)?;
         if may_delegate && slice_start.is_some_and(|start| is_epilogue(graph, start..index)) {
-            return Err(STOCK_FUSES);
+            return Err(declined(STOCK_FUSES));
         }
-        Ok(Claim { ops: vec![consider(op)?], members: vec![index] })
+        let planned = self.consider(op, may_delegate).map_err(declined)?;
+        Ok(Claim { ops: vec![planned], members: vec![index] })
+    }
+
+    /// Whether `reason`, given for a gated pair, holds for its `members` too. Run one by one they
+    /// would escape a measurement or a rule.
+    fn binds(&self, reason: Refusal, graph: &Graph<'_>, members: &[usize]) -> bool {
+        reason == CANNOT_OBEY
+            || [Reason::NotFaster, Reason::Forced].map(left_to_stock).contains(&reason)
+                && members.iter().all(|&member| self.may_delegate(graph.node(member)))
+    }
+
+    fn consider(&self, op: Op, may_delegate: bool) -> Result<(Op, Plan), Refusal> {
+        let decision = self.policy.decide(&op)?;
+        if may_delegate && decision.plan.standing() == Standing::Fallback {
+            return Err(left_to_stock(decision.reason));
+        }
+        Ok((op, decision.plan))
     }
 }
 

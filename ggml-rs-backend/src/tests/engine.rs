@@ -21,8 +21,8 @@ impl Rig {
     fn new(replay: bool) -> Self {
         let journal = Journal::default();
         let device = Arc::new(MockDevice::new(journal.clone()));
-        let settings = Settings { delegate: true, replay };
-        let card = Box::leak(Box::new(Card::new(&HOST, VENDOR, 0, device, settings)));
+        let settings = Settings { delegate: true, replay, ..Settings::default() };
+        let card = Box::leak(Box::new(Card::new(&HOST, VENDOR, 0, device, &settings)));
         Self { card, engine: Engine::new(card, Some(Box::new(journal.clone()))).unwrap(), journal }
     }
 

@@ -1,3 +1,6 @@
+use std::sync::LazyLock;
+
+use ggml_rs_dispatch::policy::Policy;
 use ggml_rs_dispatch::{Caps, Format, Op};
 use ggml_rs_ffi::{Graph, Node, raw};
 
@@ -6,8 +9,15 @@ use crate::counters::{Counters, Fate};
 use crate::graph::Planner;
 use crate::graph::partition::Unit;
 
-const FULL_STOCK: Planner = Planner { caps: &Caps::H100, stock_supports: &|_| true };
-const NO_STOCK: Planner = Planner { caps: &Caps::H100, stock_supports: &|_| false };
+static H100: LazyLock<Policy> = LazyLock::new(|| Policy::new(Caps::H100));
+
+fn full_stock() -> Planner<'static> {
+    Planner { policy: &H100, stock_supports: &|_| true }
+}
+
+fn no_stock() -> Planner<'static> {
+    Planner { policy: &H100, stock_supports: &|_| false }
+}
 
 fn outline(planner: &Planner<'_>, graph: Graph<'_>) -> Vec<String> {
     let describe = |unit: &Unit| match unit {
@@ -30,10 +40,10 @@ fn a_layer_alternates_between_stock_and_our_fusions() {
         let hidden = b.swiglu(b.project(input), b.project(input));
         let graph = b.graph(&[b.norm(b.norm(b.add(b.project(hidden), residual)))]);
         let expected = ["stock 0..2", "product gate", "product add", "stock 7..9"];
-        assert_eq!(outline(&FULL_STOCK, graph), expected);
+        assert_eq!(outline(&full_stock(), graph), expected);
 
         let mut counters = Counters::default();
-        FULL_STOCK.partition(&graph, &mut |node, fate| counters.count(node, fate)).unwrap();
+        full_stock().partition(&graph, &mut |node, fate| counters.count(node, fate)).unwrap();
         assert_eq!(
             counters.to_string(),
             "ours=5 fused=5 delegated=3 refused=0 graphs=0 replayed=0; \
@@ -50,7 +60,7 @@ fn the_glu_and_add_of_delegated_products_stay_with_stock() {
     let bias = b.tensor(Format::F32, [WIDTH, EXPERTS, 1]);
     let lane = || b.add_id(b.foreign_experts(Format::Q4_K, input, routes), bias, routes);
     let glu = b.swiglu(lane(), lane());
-    assert_eq!(outline(&FULL_STOCK, b.graph(&[b.add(glu, glu)])), ["stock 0..6"]);
+    assert_eq!(outline(&full_stock(), b.graph(&[b.add(glu, glu)])), ["stock 0..6"]);
 }
 
 /// Stock fuses the routing from SOFT_MAX to GET_ROWS, and the MUL by its weights with what follows.
@@ -67,7 +77,7 @@ fn routing_and_weighting_reach_stock_whole() {
         let weighted = b.mul(experts(b.swiglu(experts(input), experts(input))), weights);
         let graph = b.graph(&[weights, b.add(b.view(weighted), b.view(weighted))]);
         let expected = ["product", "stock 1..6", "product gate", "product", "stock 10..14"];
-        assert_eq!(outline(&FULL_STOCK, graph), expected);
+        assert_eq!(outline(&full_stock(), graph), expected);
     }
 }
 
@@ -76,9 +86,9 @@ fn gate_and_up_in_different_formats_count_as_fused() {
     let b = Builder::new();
     let input = b.tokens(1);
     let glu = b.swiglu(b.mul_mat(b.weights(Format::Q6_K), input), b.project(input));
-    assert_eq!(outline(&FULL_STOCK, b.graph(&[glu])), ["product", "product gate"]);
+    assert_eq!(outline(&full_stock(), b.graph(&[glu])), ["product", "product gate"]);
     let mut fates = Vec::new();
-    FULL_STOCK.partition(&b.graph(&[glu]), &mut |_, fate| fates.push(fate)).unwrap();
+    full_stock().partition(&b.graph(&[glu]), &mut |_, fate| fates.push(fate)).unwrap();
     assert_eq!(fates, [Fate::Fused; 3]);
 }
 
@@ -86,8 +96,8 @@ fn gate_and_up_in_different_formats_count_as_fused() {
 fn a_fallback_kernel_runs_only_where_stock_does_not() {
     let b = Builder::new();
     let graph = b.graph(&[b.add(b.tokens(4), b.tokens(4))]);
-    assert_eq!(outline(&FULL_STOCK, graph), ["stock 0..1"]);
-    assert_eq!(outline(&NO_STOCK, graph), ["Binary"]);
+    assert_eq!(outline(&full_stock(), graph), ["stock 0..1"]);
+    assert_eq!(outline(&no_stock(), graph), ["Binary"]);
 }
 
 #[test]
@@ -95,15 +105,64 @@ fn products_run_singly_when_their_glu_cannot_be_fused() {
     let b = Builder::new();
     let input = b.tokens(1);
     let graph = b.graph(&[b.reglu(b.project(input), b.project(input))]);
-    assert_eq!(outline(&FULL_STOCK, graph), ["product", "product", "stock 2..3"]);
+    assert_eq!(outline(&full_stock(), graph), ["product", "product", "stock 2..3"]);
+}
+
+/// A gated pair, a product with a residual, and a pair in two formats.
+fn fusions(b: &Builder) -> Graph<'_> {
+    let input = b.tokens(1);
+    let hidden = b.swiglu(b.project(input), b.project(input));
+    let sum = b.add(b.project(hidden), input);
+    b.graph(&[b.swiglu(b.mul_mat(b.weights(Format::Q6_K), sum), b.project(sum))])
+}
+
+fn forcing(rules: &str) -> Policy {
+    Policy { rules: rules.parse().unwrap(), ..H100.clone() }
+}
+
+#[test]
+fn every_fusion_obeys_a_forced_kernel() {
+    let (b, policy) = (Builder::new(), &forcing("tiled"));
+    let units = Planner { policy, ..full_stock() }.partition(&fusions(&b), &mut |_, _| {}).unwrap();
+    assert_eq!(units.len(), 4);
+    for unit in units {
+        let Unit::Ours(_, plan) = unit else { panic!("{unit:?}") };
+        assert!(plan.to_string().ends_with("with tiled (forced)"), "{plan}");
+    }
+}
+
+#[test]
+fn a_pair_that_is_declined_does_not_come_back_unfused() {
+    let b = Builder::new();
+    let rest = ["product add", "product", "product gate"];
+    for rules in ["swiglu: stock", "swiglu: matvec_float"] {
+        let found = outline(&Planner { policy: &forcing(rules), ..full_stock() }, fusions(&b));
+        assert!(found[0] == "stock 0..3" && found[1..] == rest, "{rules}: {found:?}");
+    }
+    let policy = &forcing("swiglu: matvec_float");
+    let error =
+        Planner { policy, ..no_stock() }.partition(&fusions(&b), &mut |_, _| {}).unwrap_err();
+    assert!(error.to_string().ends_with("the forced kernel cannot compute it"), "{error}");
+}
+
+#[test]
+fn on_an_unmeasured_card_products_go_to_stock_and_the_counts_say_why() {
+    let (b, policy, mut counters) = (Builder::new(), &Policy::new(Caps::T4), Counters::default());
+    let note = &mut |node: Node<'_>, fate| counters.count(node, fate);
+    Planner { policy, ..full_stock() }.partition(&fusions(&b), note).unwrap();
+    let line = counters.to_string();
+    assert!(
+        line.starts_with("ours=0 ") && line.contains("MUL_MAT 5 (not measured against stock)"),
+        "{line}"
+    );
 }
 
 #[test]
 fn top_k_never_goes_to_stock() {
     let b = Builder::new();
-    assert_eq!(outline(&FULL_STOCK, b.graph(&[b.top_k(b.tokens(2), 40)])), ["TopK"]);
+    assert_eq!(outline(&full_stock(), b.graph(&[b.top_k(b.tokens(2), 40)])), ["TopK"]);
     let of_blocks = b.top_k(b.weights(Format::Q8_0), 40);
-    assert!(FULL_STOCK.admit(of_blocks.node()).is_err());
+    assert!(full_stock().admit(of_blocks.node()).is_err());
 }
 
 #[test]
@@ -112,16 +171,16 @@ fn views_and_empty_or_unwanted_nodes_make_no_work() {
     let unwanted = b.norm(b.tokens(1));
     let graph = b.graph(&[b.view(b.tokens(1)), b.project(b.tokens(0)), unwanted]);
     unwanted.edit(|tensor| tensor.flags &= !raw::FLAG_COMPUTE);
-    assert_eq!(outline(&NO_STOCK, graph), [""; 0]);
+    assert_eq!(outline(&no_stock(), graph), [""; 0]);
 }
 
 #[test]
 fn a_node_that_nobody_computes_is_refused_and_named() {
     let b = Builder::new();
     let norm = b.norm(b.tokens(1)).edit(|tensor| tensor.name[..4].copy_from_slice(b"n-7\0"));
-    assert!(FULL_STOCK.admit(norm.node()).is_ok());
-    assert!(NO_STOCK.admit(norm.node()).is_err());
-    let error = NO_STOCK.partition(&b.graph(&[norm]), &mut |_: Node<'_>, _| {}).unwrap_err();
+    assert!(full_stock().admit(norm.node()).is_ok());
+    assert!(no_stock().admit(norm.node()).is_err());
+    let error = no_stock().partition(&b.graph(&[norm]), &mut |_: Node<'_>, _| {}).unwrap_err();
     assert_eq!(error.to_string(), "cannot compute RMS_NORM node \"n-7\": no kernel");
 }
 
@@ -129,9 +188,9 @@ fn a_node_that_nobody_computes_is_refused_and_named() {
 fn a_node_that_overwrites_a_refused_one_is_refused_with_it() {
     let b = Builder::new();
     let onto = |target| b.add_in_place(b.view(target), b.tokens(1)).node();
-    assert!(NO_STOCK.admit(onto(b.tokens(1))).is_ok());
-    assert!(NO_STOCK.admit(onto(b.norm(b.tokens(1)))).is_err());
-    assert!(FULL_STOCK.admit(onto(b.norm(b.tokens(1)))).is_ok());
+    assert!(no_stock().admit(onto(b.tokens(1))).is_ok());
+    assert!(no_stock().admit(onto(b.norm(b.tokens(1)))).is_err());
+    assert!(full_stock().admit(onto(b.norm(b.tokens(1)))).is_ok());
 }
 
 #[test]
@@ -140,9 +199,9 @@ fn cached_experts_are_looked_up_only_where_they_are_picked() {
     let routes = b.argsort_top_k(b.tensor(Format::F32, [EXPERTS, 3, 1]), 2);
     let lookup = |format, routes| b.pick(b.tensor(format, [EXPERTS, 3, 1]), routes).node();
     for routes in [routes, b.view(b.cont(routes))] {
-        assert!(NO_STOCK.admit(lookup(Format::I32, routes)).is_err());
-        assert!(FULL_STOCK.admit(lookup(Format::I32, routes)).is_ok());
-        assert!(NO_STOCK.admit(lookup(Format::F32, routes)).is_ok());
+        assert!(no_stock().admit(lookup(Format::I32, routes)).is_err());
+        assert!(full_stock().admit(lookup(Format::I32, routes)).is_ok());
+        assert!(no_stock().admit(lookup(Format::F32, routes)).is_ok());
     }
-    assert!(NO_STOCK.admit(lookup(Format::I32, b.routed_tokens(3).1)).is_ok());
+    assert!(no_stock().admit(lookup(Format::I32, b.routed_tokens(3).1)).is_ok());
 }

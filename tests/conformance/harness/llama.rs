@@ -64,6 +64,7 @@ pub fn plugin_command(program: impl AsRef<OsStr>, card: Card) -> Result<Command>
     let mut command = Command::new(program);
     command.env("GGML_BACKEND_PATH", card.plugin()?);
     command.env("GGML_RS_DELEGATE", "never").env("GGML_RS_LOG", "info");
+    command.env("GGML_RS_PROFILE", "off");
     // The CPU backend's idle threads would spin, and take the cores from the simulator.
     command.env("OMP_WAIT_POLICY", "passive").stdin(Stdio::null());
     command.env("LD_PRELOAD", env!("DRAIN_LOG"));

@@ -14,9 +14,11 @@ mod scene;
 pub mod server;
 mod suite;
 pub mod tiny;
+mod tool;
 
 pub use counters::Counters;
 pub use ggml_rs_tests::{Card, Printed, given_path, run, succeed};
 pub use llama::{Llama, plugin_command};
 pub use scene::Scene;
 pub use suite::{Child, Suite};
+pub use tool::Tool;

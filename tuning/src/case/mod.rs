@@ -2,14 +2,9 @@
 
 mod spec;
 
-pub use spec::parse;
-
-use crate::Format;
-
-/// Experts in a MUL_MAT_ID case, as in Qwen3-30B-A3B.
-pub const EXPERTS: usize = 128;
-/// Experts that each token is routed to.
-pub const EXPERTS_USED: usize = 8;
+use ggml_rs_dispatch::policy::Key;
+use ggml_rs_dispatch::{Format, Op, Tensor};
+pub use spec::{parse, parse_all, product_name};
 
 const STANDARD: &[&str] = &[
     "top_k:131072x1:2048",
@@ -31,7 +26,7 @@ const STANDARD: &[&str] = &[
 
 /// The standard list: shapes from real models, from one token to a full batch.
 pub fn standard() -> Vec<Case> {
-    STANDARD.iter().flat_map(|spec| parse(spec).expect("the standard specs are valid")).collect()
+    parse_all(STANDARD).expect("the standard specs are valid")
 }
 
 /// One op at one size. It prints as the spec that [`parse`] reads.
@@ -70,30 +65,27 @@ pub enum Scores {
 /// Weights times F32 activations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Product {
-    /// Which op.
-    pub op: ProductOp,
-    /// The weights' format.
-    pub format: Format,
-    /// The shared dimension, K.
-    pub depth: usize,
-    /// Rows of one weight matrix, N.
-    pub rows: usize,
+    /// The op and its weights.
+    pub key: Key,
     /// Rows of activations.
     pub tokens: usize,
 }
 
-/// The kinds of product.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProductOp {
-    /// One MUL_MAT.
-    MulMat,
-    /// The gate and up products and their SWIGLU.
-    Swiglu,
-    /// MUL_MAT_ID with [`EXPERTS_USED`] of [`EXPERTS`].
-    MulMatId,
-}
-
 impl Case {
+    /// The op that the planner is given, with no addresses.
+    pub fn op(&self) -> Op {
+        match *self {
+            Self::Product(Product { key, tokens }) => Op::MulMat(key.at(tokens)),
+            Self::TopK(TopK { columns, rows, k, .. }) => {
+                let tensor = |format, width: usize| {
+                    Tensor::packed(format, [width as u64, rows as u64, 1, 1], 0)
+                };
+                let (input, output) = (tensor(Format::F32, columns), tensor(Format::I32, k));
+                Op::TopK(ggml_rs_dispatch::TopK { input, output })
+            }
+        }
+    }
+
     /// The bytes that one run has to read.
     pub fn bytes_read(&self) -> f64 {
         match self {
@@ -108,14 +100,14 @@ impl Case {
     pub fn bytes_written(&self) -> f64 {
         match self {
             Self::TopK(case) => 4.0 * case.k as f64 * case.rows as f64,
-            Self::Product(case) => 4.0 * case.rows as f64 * (case.slots() * case.tokens) as f64,
+            Self::Product(case) => 4.0 * case.results(),
         }
     }
 
     /// The device memory that one copy takes.
     pub fn bytes_held(&self) -> f64 {
         let Self::Product(case) = self else { return self.bytes_read() + self.bytes_written() };
-        let results = if case.op == ProductOp::Swiglu { 3.0 } else { 1.0 };
+        let results = if case.key.gated { 3.0 } else { 1.0 };
         case.matrices() as f64 * case.matrix_bytes()
             + case.activation_bytes()
             + results * self.bytes_written()
@@ -124,45 +116,51 @@ impl Case {
     /// Multiplications and additions in one run.
     pub fn flops(&self) -> f64 {
         let Self::Product(case) = self else { return 0.0 };
-        let products = if case.op == ProductOp::Swiglu { 2 } else { case.slots() };
-        2.0 * case.depth as f64 * case.rows as f64 * (case.tokens * products) as f64
+        2.0 * (case.key.matrix.depth * case.lanes()) as f64 * case.results()
     }
 }
 
 impl Product {
+    /// Tensors of weights: two with a gate.
+    pub fn lanes(&self) -> usize {
+        1 + usize::from(self.key.gated)
+    }
+
+    /// Matrices in each of those.
+    pub fn experts(&self) -> usize {
+        self.key.routing.map_or(1, |routing| routing.experts)
+    }
+
     /// Weight matrices in memory.
-    pub(crate) fn matrices(&self) -> usize {
-        match self.op {
-            ProductOp::MulMat => 1,
-            ProductOp::Swiglu => 2,
-            ProductOp::MulMatId => EXPERTS,
-        }
+    pub fn matrices(&self) -> usize {
+        self.lanes() * self.experts()
     }
 
     /// Result rows for each token.
-    pub(crate) fn slots(&self) -> usize {
-        if self.op == ProductOp::MulMatId { EXPERTS_USED } else { 1 }
+    pub fn slots(&self) -> usize {
+        self.key.routing.map_or(1, |routing| routing.used)
     }
 
-    pub(crate) fn row_bytes(&self) -> usize {
-        self.format.row_bytes(self.depth as u64) as usize
+    /// Bytes in a row of weights.
+    pub fn row_bytes(&self) -> usize {
+        self.key.format.row_bytes(self.key.matrix.depth as u64) as usize
+    }
+
+    fn results(&self) -> f64 {
+        self.key.matrix.rows as f64 * (self.slots() * self.tokens) as f64
     }
 
     /// Random routing leaves some experts unread; this is the expected number of the others.
     fn matrices_read(&self) -> f64 {
-        let skipped_by_one_token = 1.0 - EXPERTS_USED as f64 / EXPERTS as f64;
-        let unread = match self.op {
-            ProductOp::MulMatId => skipped_by_one_token.powf(self.tokens as f64),
-            _ => 0.0,
-        };
-        self.matrices() as f64 * (1.0 - unread)
+        let skipped_by_one_token = 1.0 - self.slots() as f64 / self.experts() as f64;
+        self.matrices() as f64 * (1.0 - skipped_by_one_token.powf(self.tokens as f64))
     }
 
     fn matrix_bytes(&self) -> f64 {
-        self.row_bytes() as f64 * self.rows as f64
+        self.row_bytes() as f64 * self.key.matrix.rows as f64
     }
 
     fn activation_bytes(&self) -> f64 {
-        4.0 * self.depth as f64 * self.tokens as f64
+        4.0 * self.key.matrix.depth as f64 * self.tokens as f64
     }
 }

@@ -1,0 +1,159 @@
+//! The header of a GGUF file, as ggml's `docs/gguf.md` describes it. No weights are read.
+//!
+//! ggml has a reader, but `explain` works without a host. Every length is checked against the
+//! file's before it is used, so a damaged file fails at once and allocates nothing large.
+
+use std::collections::HashMap;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+
+use anyhow::{Context, Result, bail, ensure};
+use ggml_rs_dispatch::Format;
+
+const MAX_NAME_BYTES: u64 = 65_535;
+const DEFAULT_ALIGNMENT: u64 = 32;
+const STRING: u32 = 8;
+const ARRAY: u32 = 9;
+
+pub struct Header {
+    /// The metadata that are whole numbers.
+    pub numbers: HashMap<String, u64>,
+    pub tensors: Vec<TensorInfo>,
+}
+
+pub struct TensorInfo {
+    pub name: String,
+    pub shape: [usize; 4],
+    /// `None` if no kernel of ours knows it.
+    pub format: Option<Format>,
+    /// Where its data end, from the start of all tensors'; for an unknown format, where they start.
+    end: u64,
+}
+
+struct Reader<R> {
+    input: BufReader<R>,
+    position: u64,
+    length: u64,
+}
+
+pub fn read(mut input: impl Read + Seek) -> Result<Header> {
+    let length = input.seek(SeekFrom::End(0))?;
+    input.rewind()?;
+    let mut reader = Reader { input: BufReader::new(input), position: 0, length };
+    ensure!(length >= 4 && reader.bytes()? == *b"GGUF", "it is not a GGUF file");
+    match reader.u32()? {
+        2 | 3 => {}
+        version if matches!(version.swap_bytes(), 2 | 3) => bail!("it is big-endian"),
+        version => bail!("it has GGUF version {version}, not 2 or 3"),
+    }
+    let header = (reader.header())
+        .with_context(|| format!("its header is damaged near byte {}", reader.position))?;
+
+    let alignment = header.numbers.get("general.alignment").copied().unwrap_or(DEFAULT_ALIGNMENT);
+    ensure!(alignment.is_power_of_two(), "its alignment, {alignment}, is not a power of two");
+    let data = length.saturating_sub(reader.position.next_multiple_of(alignment));
+    if let Some(TensorInfo { name, .. }) = header.tensors.iter().find(|tensor| tensor.end > data) {
+        bail!("it is cut short: the data of {name:?} reach past its {length} bytes");
+    }
+    Ok(header)
+}
+
+/// The bytes of a value that is neither a string nor an array.
+fn scalar_bytes(kind: u32) -> Result<u64> {
+    Ok(match kind {
+        0 | 1 | 7 => 1,
+        2 | 3 => 2,
+        4..=6 => 4,
+        10..=12 => 8,
+        _ => bail!("a value has the unknown type {kind}"),
+    })
+}
+
+impl<R: Read + Seek> Reader<R> {
+    fn header(&mut self) -> Result<Header> {
+        let (tensors, values) = (self.count(24)?, self.count(13)?);
+        let mut numbers = HashMap::new();
+        for _ in 0..values {
+            let name = self.name()?;
+            numbers.extend(self.value()?.map(|number| (name, number)));
+        }
+        Ok(Header { numbers, tensors: (0..tensors).map(|_| self.tensor()).collect::<Result<_>>()? })
+    }
+
+    fn tensor(&mut self) -> Result<TensorInfo> {
+        let (name, dimensions) = (self.name()?, self.u32()?);
+        ensure!(dimensions <= 4, "{name:?} has {dimensions} dimensions");
+        let (mut shape, mut elements) = ([1; 4], 1u64);
+        for size in &mut shape[..dimensions as usize] {
+            let found = self.u64()?;
+            elements = elements.saturating_mul(found);
+            ensure!(found <= i32::MAX as u64 && elements < 1 << 48, "{name:?} is too large");
+            *size = found as usize;
+        }
+        let (format, offset) = (Format::from_id(self.u32()?), self.u64()?);
+        let end = offset.saturating_add(format.map_or(0, |format| format.row_bytes(elements)));
+        Ok(TensorInfo { name, shape, format, end })
+    }
+
+    /// Reads a whole number, and skips any other value.
+    fn value(&mut self) -> Result<Option<u64>> {
+        let (kind, count) = match self.u32()? {
+            2 | 3 => return Ok(Some(u16::from_le_bytes(self.bytes()?).into())),
+            4 | 5 => return Ok(Some(self.u32()?.into())),
+            10 | 11 => return self.u64().map(Some),
+            ARRAY => (self.u32()?, self.count(1)?),
+            kind => (kind, 1),
+        };
+        if kind != STRING {
+            return self.skip(count * scalar_bytes(kind)?).map(|()| None);
+        }
+        for _ in 0..count {
+            let length = self.u64()?;
+            self.skip(length)?;
+        }
+        Ok(None)
+    }
+
+    fn name(&mut self) -> Result<String> {
+        let length = self.u64()?;
+        // A hole of zeros, as an unfinished download leaves, would read as endless empty names.
+        ensure!((1..=MAX_NAME_BYTES).contains(&length), "a name has {length} bytes");
+        self.advance(length)?;
+        let mut name = vec![0; length as usize];
+        self.input.read_exact(&mut name)?;
+        Ok(String::from_utf8_lossy(&name).into_owned())
+    }
+
+    /// The number of some items, each of at least `item_bytes`.
+    fn count(&mut self, item_bytes: u64) -> Result<u64> {
+        let count = self.u64()?;
+        let fits = count <= (self.length - self.position) / item_bytes;
+        ensure!(fits, "the file is too short for {count} items");
+        Ok(count)
+    }
+
+    fn u32(&mut self) -> Result<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.advance(N as u64)?;
+        let mut bytes = [0; N];
+        self.input.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn skip(&mut self, bytes: u64) -> Result<()> {
+        self.advance(bytes)?;
+        Ok(self.input.seek_relative(bytes.try_into()?)?)
+    }
+
+    fn advance(&mut self, bytes: u64) -> Result<()> {
+        ensure!(bytes <= self.length - self.position, "the file ends too soon");
+        self.position += bytes;
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! Questions to a ggml-rs plugin, which ggml's own API has no words for.
+
+use std::ffi::{CString, c_char, c_void};
+use std::{mem, ptr};
+
+use anyhow::{Context, Error, Result, ensure};
+use ggml_rs_tuning::door::{self, Description, Request};
+use serde::de::DeserializeOwned;
+
+use crate::api::Handle;
+use crate::host::text;
+use crate::{Backend, Device, Host};
+
+/// A backend that the host has loaded from a file.
+#[derive(Clone, Copy)]
+pub struct Plugin {
+    pub(crate) host: &'static Host,
+    pub(crate) registry: Handle,
+}
+
+impl Plugin {
+    /// The devices that it found.
+    pub fn devices(&self) -> Vec<Device> {
+        let mut devices = self.host.devices();
+        devices.retain(|device| device.plugin().registry == self.registry);
+        devices
+    }
+
+    /// Asks what concerns no backend.
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        // SAFETY: there is no backend to vouch for.
+        unsafe { self.ask_about(ptr::null_mut(), request) }
+    }
+
+    /// # Safety
+    /// `backend` is null, or a live backend of this plugin.
+    unsafe fn ask_about<T: DeserializeOwned>(
+        &self,
+        backend: Handle,
+        request: &Request,
+    ) -> Result<T> {
+        let (name, request) = (CString::new(door::NAME)?, serde_json::to_string(request)?);
+        let find = self.host.api.ggml_backend_reg_get_proc_address;
+        // SAFETY: the registry is live, and the name outlives the call.
+        let address = unsafe { find(self.registry, name.as_ptr()) };
+        ensure!(
+            !address.is_null(),
+            "the plugin is not that of ggml-rs {}",
+            env!("CARGO_PKG_VERSION")
+        );
+        let (request, mut answer) = (CString::new(request)?, String::new());
+        // SAFETY: the function of that name has this type, and `keep` is given a string to fill.
+        unsafe {
+            let ask = mem::transmute::<*mut c_void, door::Ask>(address);
+            ask(backend, request.as_ptr(), keep, (&raw mut answer).cast());
+        }
+        let answer: Result<T, String> = serde_json::from_str(&answer)
+            .context("the plugin and this program come from different builds")?;
+        answer.map_err(Error::msg)
+    }
+}
+
+unsafe extern "C" fn keep(context: *mut c_void, answer: *const c_char) {
+    // SAFETY: the plugin hands back the context of `ask_about`, with a C string.
+    unsafe { *context.cast::<String>() = text(answer) }
+}
+
+impl Device {
+    /// The backend that provides it.
+    pub fn plugin(&self) -> Plugin {
+        // SAFETY: the device is live.
+        let registry = unsafe { (self.host.api.ggml_backend_dev_backend_reg)(self.raw) };
+        Plugin { host: self.host, registry }
+    }
+
+    /// What the plugin knows about one of its devices.
+    pub fn describe(&self) -> Result<Description> {
+        ensure!(self.is_ours(), "{} is not a ggml-rs device", self.name());
+        self.plugin().ask(&Request::Describe { device: self.name() })
+    }
+}
+
+impl Backend {
+    /// Makes one of our backends obey `rules` in place of `GGML_RS_FORCE`.
+    pub fn force(&self, rules: &str) -> Result<()> {
+        let request = Request::Force { rules: rules.into() };
+        // SAFETY: a backend belongs to its device's plugin.
+        unsafe { self.device().plugin().ask_about(self.raw, &request) }
+    }
+}

@@ -1,0 +1,146 @@
+//! What a policy does with some cases, and why. These structs are the JSON of `ggml-rs explain`.
+
+use anyhow::Result;
+use ggml_rs_dispatch::policy::{Decision, Policy, Source};
+use ggml_rs_dispatch::{Architecture, Caps, Kernel, Op, Plan};
+use serde::{Deserialize, Serialize};
+
+use crate::case::Case;
+use crate::profile::Runner;
+use crate::store::{Found, Location};
+use crate::{Text, force};
+
+/// The compiler's figures for each kernel, where they are known.
+pub type Manifest<'a> = &'a dyn Fn(&Kernel) -> Option<Usage>;
+
+/// The explanations for one card.
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    /// The card's name, unless it is a typical one.
+    pub device: Option<String>,
+    /// The code that runs on it.
+    pub architecture: Text<Architecture>,
+    /// The profile that is in use.
+    pub profile: Option<String>,
+    /// Why the one that was found is not.
+    pub profile_fault: Option<String>,
+    /// The device that nodes are delegated to.
+    pub stock: Option<String>,
+    /// One for each case.
+    pub cases: Vec<Explanation>,
+}
+
+/// The fate of one case.
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    /// The case.
+    pub case: Text<Case>,
+    /// What becomes of it.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+/// Whether we have a kernel for a case.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "status", rename_all = "snake_case")]
+pub enum Outcome {
+    /// We do.
+    Planned {
+        /// The kernel and its parameters.
+        kernel: String,
+        /// Where that choice comes from.
+        source: String,
+        /// Who computes it beside a stock backend.
+        run: Text<Runner>,
+        /// Why they do.
+        reason: String,
+        /// The kernel instances, in the order of their launch.
+        launches: Vec<Instance>,
+        /// Those that would have been chosen if they did not spill.
+        passed_over: Vec<Instance>,
+    },
+    /// We do not.
+    Refused {
+        /// Why not.
+        reason: String,
+    },
+}
+
+/// One compiled kernel.
+#[derive(Serialize, Deserialize)]
+pub struct Instance {
+    /// Its C++ name.
+    pub name: String,
+    /// `None` without a plugin that was built for the architecture.
+    pub usage: Option<Usage>,
+}
+
+/// What one thread of a kernel needs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Usage {
+    pub registers: u32,
+    pub local_bytes: u32,
+    pub spilled_bytes: u32,
+}
+
+impl Report {
+    /// Explains `cases` for a card that is not there, under this process's settings.
+    ///
+    /// # Errors
+    /// If those are malformed.
+    pub fn typical(cases: &[Text<Case>], caps: &Caps, manifest: Manifest) -> Result<Self> {
+        let found = Found::at(&Location::from_env(), None, caps);
+        let policy = Policy { rules: force::from_env()?, ..found.policy("", caps) };
+        Ok(Self::new(cases, &policy, &found, manifest))
+    }
+
+    /// Explains `cases` under `policy`, whose profile is `found`.
+    pub fn new(cases: &[Text<Case>], policy: &Policy, found: &Found, manifest: Manifest) -> Self {
+        let explain = |&case: &Text<Case>| Explanation {
+            case,
+            outcome: outcome(&case.0.op(), policy, manifest),
+        };
+        let used = found.path.as_ref().filter(|_| matches!(found.profile, Ok(Some(_))));
+        Self {
+            device: None,
+            architecture: Text(policy.caps.architecture),
+            profile: used.map(|path| path.display().to_string()),
+            profile_fault: found.profile.as_ref().err().map(ToString::to_string),
+            stock: None,
+            cases: cases.iter().map(explain).collect(),
+        }
+    }
+}
+
+fn outcome(op: &Op, policy: &Policy, manifest: Manifest) -> Outcome {
+    let decision = match policy.decide(op) {
+        Ok(decision) => decision,
+        Err(refusal) => return Outcome::Refused { reason: refusal.to_string() },
+    };
+    let instance = |kernel: &Kernel| Instance { name: kernel.to_string(), usage: manifest(kernel) };
+    let ideal = Policy { caps: Caps { spilling: &[], ..policy.caps.clone() }, ..policy.clone() };
+    let ideal = ideal.decide(op).map(|decision| decision.plan.kernels()).unwrap_or_default();
+    let kernels = decision.plan.kernels();
+    Outcome::Planned {
+        kernel: match decision.product() {
+            Some(plan) => plan.choice.to_string(),
+            None => kernels.iter().map(|kernel| kernel.function).collect::<Vec<_>>().join(", "),
+        },
+        source: source(&decision),
+        run: Text(Runner(decision.plan.standing())),
+        reason: decision.reason.text().into(),
+        launches: kernels.iter().map(instance).collect(),
+        passed_over: ideal.iter().filter(|k| policy.caps.spills(k)).map(instance).collect(),
+    }
+}
+
+fn source(decision: &Decision) -> String {
+    match (decision.source, &decision.plan) {
+        (Source::Rule(rule), _) => format!("GGML_RS_FORCE: {rule}"),
+        (Source::Entry(table, entry), _) => format!("{}:{}", table.origin, entry.line),
+        (Source::BuiltIn, Plan::MulMat(plan)) => format!("built in, {}", plan.evidence),
+        (Source::BuiltIn, Plan::TopK(plan)) => format!("built in, {}", plan.evidence),
+        (Source::BuiltIn, Plan::Rows(_)) => "built in".into(),
+    }
+}

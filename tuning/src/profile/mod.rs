@@ -1,0 +1,141 @@
+//! The profile of one card. Its file format is a promise: docs/tuning.md describes it.
+
+mod read;
+mod write;
+
+use std::fmt;
+use std::str::FromStr;
+
+use ggml_rs_dispatch::policy::{Entry, Table};
+use ggml_rs_dispatch::text::{BadText, named};
+use ggml_rs_dispatch::{Architecture, Caps, Standing};
+use serde::{Deserialize, Serialize};
+
+pub use self::read::Expected;
+use crate::Text;
+
+/// The format that this release writes. A later one must still read it.
+const VERSION: i64 = 1;
+
+/// What measurements are tied to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// The card's product name.
+    pub device: String,
+    /// The code that runs on it.
+    pub architecture: Text<Architecture>,
+    /// Its multiprocessors, which tell apart cards that are sold under one name.
+    pub processors: u32,
+    /// The driver's version.
+    pub driver: String,
+    /// A hash of the compiled kernels.
+    pub kernels: String,
+}
+
+/// Measurements on one card.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    /// The card.
+    pub identity: Identity,
+    /// No two are for the same product and number of tokens.
+    pub records: Vec<Record>,
+}
+
+/// An entry, with the timings behind it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Record {
+    /// What the plugin obeys.
+    pub entry: Entry,
+    /// For people only.
+    pub micros: Option<Micros>,
+}
+
+/// Microseconds for one product.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Micros {
+    /// The tokens that it had.
+    pub at: usize,
+    /// With the default kernel, if that was right.
+    pub default: Option<f64>,
+    /// With the entry's kernel.
+    pub ours: f64,
+    /// With the stock backend.
+    pub stock: Option<f64>,
+}
+
+/// A [`Standing`] as files and reports spell it: `ours` or `stock`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Runner(pub Standing);
+
+impl fmt::Display for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if self.0 == Standing::Preferred { "ours" } else { "stock" })
+    }
+}
+
+impl FromStr for Runner {
+    type Err = BadText;
+
+    fn from_str(text: &str) -> Result<Self, BadText> {
+        named(text, [Standing::Preferred, Standing::Fallback].map(Self).map(|r| (r.to_string(), r)))
+    }
+}
+
+/// Why a profile cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// The file.
+    pub file: String,
+    /// The line, unless the file could not be read.
+    pub line: Option<usize>,
+    /// What is wrong.
+    pub cause: String,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        write!(f, "{}{line}: {}", self.file, self.cause)
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// Reads a profile without holding it to any card.
+impl FromStr for Profile {
+    type Err = Fault;
+
+    fn from_str(text: &str) -> Result<Self, Fault> {
+        read::Source { file: "the profile", bytes: text.as_bytes() }.profile(None)
+    }
+}
+
+impl Profile {
+    /// Reads the contents of `file`.
+    ///
+    /// # Errors
+    /// If they are malformed, are not as `expected`, or name a kernel that cannot run with `caps`.
+    pub fn read(file: &str, bytes: &[u8], expected: Expected, caps: &Caps) -> Result<Self, Fault> {
+        read::Source { file, bytes }.profile(Some((expected, caps)))
+    }
+
+    /// Adds a record, which takes its range of tokens away from earlier ones.
+    pub fn insert(&mut self, new: Record) {
+        let (key, taken) = (new.entry.key, new.entry.tokens);
+        let overlaps = |old: &mut Record| old.entry.key == key && old.entry.tokens.overlaps(&taken);
+        for old in self.records.extract_if(.., overlaps).collect::<Vec<_>>() {
+            let (mut below, mut above) = (old, old);
+            below.entry.tokens.last = taken.first - 1;
+            above.entry.tokens.first = taken.last + 1;
+            let remains = |rest: &Record| rest.entry.tokens.first <= rest.entry.tokens.last;
+            self.records.extend([below, above].into_iter().filter(remains));
+        }
+        self.records.push(new);
+        self.records.sort_by_key(|record| (record.entry.key, record.entry.tokens));
+    }
+
+    pub(crate) fn table(&self, origin: String) -> Table {
+        Table::new(origin, self.records.iter().map(|record| record.entry))
+    }
+}

@@ -1,0 +1,210 @@
+use std::fs;
+use std::path::Path;
+
+use ggml_rs_dispatch::policy::{Policy, Source};
+use ggml_rs_dispatch::{Architecture, Caps, Standing};
+
+use crate::case::Case;
+use crate::explain::{Outcome, Report};
+use crate::profile::{Expected, Fault, Identity, Profile};
+use crate::store::{Draft, Found, Location, file_name};
+use crate::{Text, shipped};
+
+/// A profile of the first release. It must load for ever: add a sample, never edit this one.
+const VERSION_1: &str = r#"# Written by `ggml-rs tune`. You may edit it; `ggml-rs explain` checks it.
+version = 1
+device = "Tesla T4"
+architecture = "sm_75"
+processors = 40
+driver = "CUDA 13.0"
+kernels = "00ab"
+
+products = [
+  { op = "mul_mat", format = "q4_K", shape = "4096x1024", tokens = "1", run = "ours", kernel = "matvec tokens=1 warps=8 team=32 stages=2 resident=1", micros = { at = 1, default = 12.5, ours = 11.0, stock = 14.25 } },
+  { op = "mul_mat", format = "q4_K", shape = "4096x1024", tokens = "5-8", run = "stock" },
+  { op = "swiglu_id", format = "q8_0", shape = "2048x768", experts = "8/128", tokens = "512-", kernel = "tiled" },
+]
+"#;
+
+fn identity() -> Identity {
+    Identity {
+        device: "Tesla T4".into(),
+        architecture: Text(Architecture::Cuda(75)),
+        processors: 40,
+        driver: "CUDA 13.0".into(),
+        kernels: "00ab".into(),
+    }
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Profile, Fault> {
+    Profile::read("p.toml", bytes.as_ref(), Expected::Card(&identity()), &Caps::T4)
+}
+
+fn find(location: Location) -> Found {
+    Found::at(&location, Some(&identity()), &Caps::T4)
+}
+
+fn case(spec: &str) -> Case {
+    spec.parse().unwrap()
+}
+
+#[test]
+fn the_first_version_is_read_and_written_back() {
+    let profile = read(VERSION_1).unwrap();
+    assert_eq!(profile.to_string(), VERSION_1);
+    let entries: Vec<_> =
+        profile.records.iter().map(|r| (r.entry.line, r.entry.standing)).collect();
+    assert_eq!(
+        entries,
+        [(10, Some(Standing::Preferred)), (11, Some(Standing::Fallback)), (12, None)]
+    );
+}
+
+#[test]
+fn a_file_edited_on_windows_or_by_hand_loads_as_a_clean_one() {
+    let edited = VERSION_1
+        .replace("\"q4_K\"", "' Q4_k '")
+        .replace("\"mul_mat\"", "\"MUL_MAT\"")
+        .replace("4096x1024", "4096 X 1024")
+        .replace("tokens = \"1\"", "tokens=1")
+        .replace("5-8", "5 - 8")
+        .replace("\"stock\" },", "\"Stock\" }, # tried twice")
+        .replace("ours = 11.0", "ours = 11")
+        .replace("warps=8", "Warps = 8")
+        .replace("sm_75", "SM75")
+        .replace('\n', " \r\n");
+    assert_eq!(read(format!("\u{feff}{}", edited.trim_end())), read(VERSION_1));
+}
+
+#[test]
+fn a_file_that_is_cut_short_anywhere_is_noticed() {
+    for length in 0..VERSION_1.trim_end().len() {
+        let fault = read(&VERSION_1[..length]).expect_err(&VERSION_1[..length]);
+        assert!(fault.line.is_some() && !fault.cause.is_empty(), "{fault:?}");
+    }
+}
+
+#[test]
+fn a_fault_is_named_with_its_file_and_line() {
+    for (good, bad, fault) in [
+        ("version = 1", "version = 2\nnew = 1", "2: it has version 2, and this ggml-rs reads 1"),
+        ("Tesla T4", "T40", "3: it was measured with device `T40`, not `Tesla T4`"),
+        ("sm_75", "gfx906", "4: it was measured with architecture `gfx906`, not `sm_75`"),
+        ("= 40", "= 20", "5: it was measured with processors `20`"),
+        ("13.0", "12.8", "6: it was measured with driver `CUDA 12.8`"),
+        ("00ab", "00ac", "7: it was measured with kernels `00ac`"),
+        ("driver", "drivers", "6: unknown field `drivers`, expected one of `version`, `device`"),
+        ("run = \"stock\"", "runs = \"stock\"", "11: unknown field `runs`, expected one of `op`"),
+        ("\"stock\"", "\"cublas\"", "11: `cublas` is not one of ours, stock"),
+        ("\"stock\"", "true", "11: invalid type: boolean `true`, expected text in quotes"),
+        ("q8_0", "q8", "12: `q8` is not one of f32, f16"),
+        ("warps=8", "wraps=8", "10: `wraps` is not one of resident, stages"),
+        (
+            "warps=8",
+            "warps=80",
+            "10: `matvec tokens=1 warps=80 team=32 stages=2 resident=1` cannot",
+        ),
+        ("5-8", "1-8", "11: tokens 1-8 overlap those of line 10"),
+        ("2048x768", "2047x768", "12: K is 2047, but q8_0 needs a multiple of 32"),
+        ("2048x768", "2147483616x2147483647", "12: 2147483616x2147483647 is too large"),
+        ("experts = \"8/128\", ", "", "12: swiglu_id needs experts"),
+        (", tokens = \"5-8\"", "", "11: missing field `tokens`"),
+    ] {
+        let message = read(VERSION_1.replace(good, bad)).expect_err(bad).to_string();
+        assert!(message.starts_with(&format!("p.toml:{fault}")), "{bad}: {message}");
+    }
+    assert_eq!(read(b"\xff\xfe#\0").unwrap_err().to_string(), "p.toml:1: it is not UTF-8 text");
+}
+
+#[test]
+fn a_new_record_takes_only_its_own_tokens_from_older_ones() {
+    let mut profile = read(VERSION_1).unwrap();
+    let mut record = profile.records[1];
+    record.entry.tokens = "6-7".parse().unwrap();
+    profile.insert(record);
+    record.entry.tokens = "1-5".parse().unwrap();
+    profile.insert(record);
+    let ranges: Vec<_> = profile.records.iter().map(|r| r.entry.tokens.to_string()).collect();
+    assert_eq!(ranges, ["1-5", "6-7", "8", "512-"]);
+}
+
+#[test]
+fn a_profile_is_found_by_its_cards_name_and_explains_itself() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("sm_75-40-tesla-t4.toml");
+    assert_eq!(find(Location::Folder(folder.path().into())).profile, Ok(None));
+    assert!(find(Location::File(path.clone())).profile.is_err(), "it was asked for by name");
+
+    fs::write(&path, VERSION_1).unwrap();
+    let found = find(Location::Folder(folder.path().into()));
+    let cases = [Text(case("mul_mat:q4_K:4096x1024:6"))];
+    let report = Report::new(&cases, &found.policy("Tesla T4", &Caps::T4), &found, &|_| None);
+    let Outcome::Planned { source, reason, .. } = &report.cases[0].outcome else { panic!() };
+    assert_eq!(*source, format!("{}:11", path.display()));
+    assert_eq!(reason, "measured no faster than stock");
+}
+
+#[test]
+fn an_explanation_names_the_kernel_that_spilled() {
+    let caps = Caps { spilling: &["rs_matvec_Q4_K_1"], ..Caps::H100 };
+    let cases = [Text(case("mul_mat:q4_K:4096x1024:1"))];
+    let report = Report::new(&cases, &Policy::new(caps), &find(Location::Off), &|_| None);
+    let Outcome::Planned { launches, passed_over, .. } = &report.cases[0].outcome else { panic!() };
+    assert_eq!(passed_over.iter().map(|k| &k.name).collect::<Vec<_>>(), ["matvec<Q4_K, 1>"]);
+    assert!(launches.iter().all(|kernel| kernel.name != passed_over[0].name));
+}
+
+fn files_in(folder: &Path) -> Vec<String> {
+    let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
+    let mut names: Vec<_> = names.map(|name| name.into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn saving_keeps_a_copy_only_of_what_it_would_lose() {
+    let root = tempfile::tempdir().unwrap();
+    let (folder, profile) = (root.path().join("new"), read(VERSION_1).unwrap());
+    let path = folder.join("p.toml");
+    let mut draft = Draft::new(&path, profile.clone()).unwrap();
+    assert_eq!(draft.save().unwrap(), None);
+    draft.profile.records.pop();
+    assert_eq!(draft.save().unwrap(), None);
+    assert_eq!(files_in(&folder), ["p.toml"]);
+
+    for old in [format!("{VERSION_1}# mine"), "stale".into()] {
+        fs::write(&path, &old).unwrap();
+        let backup = Draft::new(&path, profile.clone()).unwrap().save().unwrap();
+        assert_eq!(fs::read_to_string(backup.unwrap()).unwrap(), old);
+        assert_eq!(fs::read_to_string(&path).unwrap(), VERSION_1);
+    }
+    assert_eq!(files_in(&folder), ["p.toml", "p.toml.1.bak", "p.toml.2.bak"]);
+    assert!(Draft::new(&path.join("below-a-file"), profile.clone()).is_err());
+    assert!(Draft::new(&folder, profile).is_err());
+}
+
+#[test]
+fn a_shipped_profile_serves_its_family_after_the_cards_own() {
+    let other = VERSION_1.replace("Tesla T4", "RTX 2080").replace("= 40", "= 46");
+    let files = [("sm_75-a.toml", VERSION_1), ("sm_75-b.toml", &other)];
+    let origin = |device, caps: Caps| {
+        let tables = shipped::tables(&files, device, &caps).into_iter().map(Into::into).collect();
+        let policy = Policy { tables, ..Policy::new(caps) };
+        match policy.decide(&case("mul_mat:q4_K:4096x1024:1").op()).unwrap().source {
+            Source::Entry(table, _) => table.origin.clone(),
+            _ => String::new(),
+        }
+    };
+    assert_eq!(origin("RTX 2080", Caps::T4), "shipped/sm_75-b.toml");
+    assert_eq!(origin("RTX 2070", Caps { processors: 36, ..Caps::T4 }), "shipped/sm_75-a.toml");
+    assert_eq!(origin("Tesla T4", Caps::H100), "");
+}
+
+#[test]
+fn every_shipped_profile_is_well_named_and_fits_the_present_kernels() {
+    for (name, text) in shipped::FILES.iter().chain([&("sm_75-40-tesla-t4.toml", VERSION_1)]) {
+        let caps = Caps::typical(name.split('-').next().unwrap().parse().expect(name));
+        let profile = Profile::read(name, text.as_bytes(), Expected::Architecture, &caps).unwrap();
+        assert_eq!(*name, file_name(&profile.identity));
+    }
+}
