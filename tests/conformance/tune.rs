@@ -14,7 +14,7 @@ use ggml_rs_tuning::Text;
 use ggml_rs_tuning::door::{Offer, Request};
 use regex_lite::Regex;
 
-use crate::harness::{Card, Counters, Printed, Suite, Tool, run, succeed};
+use crate::harness::{Card, Counters, Llama, Printed, Suite, Tool, run, succeed, tiny};
 
 pub fn register(suite: &mut Suite) {
     let mut cards = Card::all().to_vec();
@@ -25,6 +25,7 @@ pub fn register(suite: &mut Suite) {
     }
     suite.on_cuda_simulator("stock_keeps_a_product_until_ours_is_measured_faster", beside_stock);
     suite.on_cuda_simulator("a_kernel_that_fails_costs_only_itself", survives_a_failure);
+    suite.test("a_tuned_model_writes_the_right_text", a_model);
     suite.test("an_interrupted_run_is_taken_up_again", resumes);
     suite.test("a_bad_profile_is_named_ignored_and_kept", bad_profiles);
     suite.test("a_sweep_times_every_candidate", sweeps);
@@ -64,6 +65,22 @@ fn round_trip(card: Card) -> Result<()> {
     let (printed, plans) = plans(&tool, &format!("{PAIR},2"), "")?;
     ensure!(plans[0] == format!("{kernel} (tuned)") && !plans[1].contains("tuned"), "{printed}");
     ensure!(Counters::read(&printed)?.all_fused(), "{printed}");
+    Ok(())
+}
+
+/// Also whether the products that are read from the file are those that llama.cpp asks for.
+fn a_model() -> Result<()> {
+    let tool = Tool::new(Card::main())?;
+    succeed(tool.tune("--tokens 1")?.arg("--model").arg(tiny::model()?))?;
+    let mut llama = Llama::Pinned.command("llama-completion", Card::main())?;
+    llama.env("GGML_RS_PROFILE", tool.profile()?).env("GGML_RS_LOG", "debug");
+    tiny::complete(&mut llama)?.args(["-ub", "1", "--device", &Card::main().device()]);
+    let printed = succeed(&mut llama)?;
+    tiny::expect_text(&printed)?;
+    let mut plans = printed.plugin_lines();
+    // Attention's products are not tuned.
+    plans.retain(|line| line.starts_with("MUL_MAT ") && !line.contains("\"kq"));
+    ensure!(plans.len() > 5 && plans.iter().all(|plan| plan.ends_with("(tuned)")), "{plans:#?}");
     Ok(())
 }
 

@@ -9,13 +9,14 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ggml_rs_dispatch::mul_mat::FLOATS;
 use ggml_rs_dispatch::policy::{Key, Matrix, ProductOp, Routing};
 use regex_lite::Regex;
 
 use self::gguf::{Header, TensorInfo};
 
 /// Parts of the names of matrices that are looked up, convolved or scaled with, not multiplied.
-const NOT_MULTIPLIED: [&str; 5] = ["_embd", "token_types", "conv", "norm", "lerp"];
+const NOT_MULTIPLIED: [&str; 6] = ["_embd", "embed", "token_types", "conv", "norm", "lerp"];
 
 /// One of a model's products.
 #[derive(Debug, PartialEq, Eq)]
@@ -59,7 +60,7 @@ pub fn layers(path: &Path) -> Result<Vec<Layer>> {
 /// Tensors by their names without `.weight`.
 type Weights<'a> = HashMap<&'a str, &'a TensorInfo>;
 
-/// `None` for vectors, and for stacks of matrices other than experts: those are not tuned.
+/// `None` for vectors, tables of integers, and stacks of matrices other than experts.
 fn key(name: &str, tensor: &TensorInfo, all: &Weights, used: Option<u64>) -> Result<Option<Key>> {
     let routed = name.ends_with("_exps");
     let (Some(format), [depth @ (2..), rows @ (2..), experts @ (1..), 1]) =
@@ -67,7 +68,8 @@ fn key(name: &str, tensor: &TensorInfo, all: &Weights, used: Option<u64>) -> Res
     else {
         return Ok(None);
     };
-    if experts > 1 && !routed {
+    let is_integer = !FLOATS.contains(&format) && !format.is_quantized();
+    if is_integer || experts > 1 && !routed {
         return Ok(None);
     }
     let routing = routed.then(|| {

@@ -33,7 +33,7 @@ fn file(numbers: &[(&str, u16)], tensors: &[Tensor]) -> Vec<u8> {
 }
 
 const USED: (&str, u16) = ("moe.expert_used_count", 2);
-const TENSORS: [Tensor; 12] = [
+const TENSORS: [Tensor; 13] = [
     ("token_embd", Q8_0, &[32, 9]),
     ("blk.0.attn_norm", F32, &[32]),
     ("blk.0.ssm_conv1d", F32, &[4, 32]),
@@ -42,6 +42,7 @@ const TENSORS: [Tensor; 12] = [
     ("blk.0.ffn_up", Q4_0, &[32, 4]),
     ("blk.1.ffn_gate", Q4_0, &[32, 5]),
     ("blk.1.ffn_up", Q8_0, &[32, 5]),
+    ("blk.2.ffn_gate_table", Format::I32, &[2, 9]),
     ("blk.2.ffn_gate_inp", F32, &[32, 3]),
     ("blk.2.ffn_gate_exps", Q4_0, &[32, 2, 3]),
     ("blk.2.ffn_up_exps", Q4_0, &[32, 2, 3]),
@@ -114,7 +115,7 @@ fn a_wrong_kind_of_file_is_named() {
 
 #[test]
 fn every_cut_is_an_error_and_no_changed_byte_a_panic() {
-    let good = file(&[USED], &TENSORS[9..]);
+    let good = file(&[USED], &TENSORS[10..]);
     for at in 0..good.len() {
         assert!(gguf::read(Cursor::new(&good[..at])).is_err(), "{at}");
         for byte in [0, 0x7f, 0xff] {

@@ -147,7 +147,7 @@ fn rows(card: &mut Card, profile: &Profile, jobs: &[Job]) -> Result<Vec<Row>> {
     records.dedup();
     let mut rows = Vec::new();
     for &record in records {
-        let Some(micros) = record.micros else { continue };
+        let Some(micros) = record.micros.filter(|micros| micros.at > 0) else { continue };
         let earlier = card.rig(record.entry.key).offer(micros.at)?.runner.0;
         rows.push(Row { record, micros, earlier: earlier.0 });
     }

@@ -14,6 +14,7 @@ use super::verdict::{Duel, ROUNDS, Verdict};
 
 /// Enough to place a crossover within an eighth of the range.
 const BISECTIONS: usize = 3;
+const ROUTED_TILED_TOKENS: usize = 8;
 
 /// `wanted`, cut at the powers of two, so that no timing speaks for half or twice its tokens.
 pub fn ranges(wanted: Tokens) -> impl Iterator<Item = Tokens> {
@@ -44,7 +45,12 @@ struct Field {
 pub fn tune(rig: &mut dyn Rig, task: &Task) -> Result<Vec<Record>> {
     let Tokens { first, last } = task.tokens;
     let offer = rig.offer(last)?;
-    let candidates: Vec<_> = offer.candidates.iter().map(|text| text.0).collect();
+    let mut candidates: Vec<_> = offer.candidates.iter().map(|text| text.0).collect();
+    // The last resort spends a whole tile on each routed token. With many it cannot win, and on a
+    // small card one launch could outlast the driver's watchdog.
+    if task.key.routing.is_some() && last > ROUTED_TILED_TOKENS {
+        candidates.retain(|&choice| choice != Choice::Tiled);
+    }
     let hint = task.hint.filter(|hint| candidates.contains(hint));
     let leads: Vec<_> = [offer.default.0].into_iter().chain(hint).collect();
     let field = Field {

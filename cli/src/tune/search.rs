@@ -19,6 +19,8 @@ const SAMPLED_SHARE: usize = 3;
 /// How much slower a candidate is expected to be than a timed one, for each parameter that differs.
 const STEP: f64 = 1.06;
 const FINALISTS: usize = 8;
+/// A compiled kernel that has been wrong or has crashed this often gets no more trials.
+const STRIKES: usize = 2;
 
 struct Search<'a> {
     rig: &'a mut dyn Rig,
@@ -26,7 +28,7 @@ struct Search<'a> {
     /// Each untimed candidate, and the least time that its neighbours lead one to expect.
     open: Vec<(Choice, f64)>,
     timed: Vec<(Choice, f64)>,
-    trials: usize,
+    failed: Vec<Choice>,
 }
 
 /// The fastest that is right among `candidates` and `leads`, which are tried first.
@@ -37,10 +39,10 @@ pub fn fastest(
     candidates: &[Choice],
 ) -> Result<Option<Choice>> {
     let open = candidates.iter().map(|&choice| (choice, f64::INFINITY)).collect();
-    let mut search = Search { rig, tokens, open, timed: Vec::new(), trials: 0 };
+    let mut search = Search { rig, tokens, open, timed: Vec::new(), failed: Vec::new() };
     leads.iter().try_for_each(|&lead| search.try_out(lead))?;
     search.sample()?;
-    while search.trials < search.budget() || search.timed.is_empty() {
+    while search.trials() < search.budget() || search.timed.is_empty() {
         let Some(&(next, _)) = search.open.iter().min_by(|a, b| a.1.total_cmp(&b.1)) else { break };
         search.try_out(next)?;
     }
@@ -54,19 +56,24 @@ fn instance(choice: Choice) -> (String, Option<u32>) {
 }
 
 impl Search<'_> {
+    fn trials(&self) -> usize {
+        self.timed.len() + self.failed.len()
+    }
+
     fn budget(&self) -> usize {
         let best = self.timed.iter().map(|timed| timed.1).fold(f64::INFINITY, f64::min);
         ((EFFORT_MICROS / best) as usize).clamp(*TRIALS.start(), *TRIALS.end())
     }
 
     fn try_out(&mut self, choice: Choice) -> Result<()> {
-        if self.timed.iter().any(|timed| timed.0 == choice) {
+        self.open.retain(|open| open.0 != choice);
+        let strikes = self.failed.iter().filter(|&&failed| instance(failed) == instance(choice));
+        if strikes.count() >= STRIKES || self.timed.iter().any(|timed| timed.0 == choice) {
             return Ok(());
         }
-        self.open.retain(|open| open.0 != choice);
-        self.trials += 1;
         let Some(micros) = self.rig.time(self.tokens, Contender::Ours(choice), Check::Spots)?
         else {
+            self.failed.push(choice);
             return Ok(());
         };
         let (name, parameters) = (choice.name(), choice.parameters());
@@ -86,7 +93,7 @@ impl Search<'_> {
         shuffled.into_iter().for_each(|c| instances.entry(instance(c)).or_default().push(c));
         loop {
             instances.values_mut().filter_map(Vec::pop).try_for_each(|c| self.try_out(c))?;
-            let is_spent = self.trials >= self.budget() / SAMPLED_SHARE;
+            let is_spent = self.trials() >= self.budget() / SAMPLED_SHARE;
             if is_spent || instances.values().all(Vec::is_empty) {
                 return Ok(());
             }

@@ -149,8 +149,10 @@ fn only_right_results_can_win() {
     let [entry] = Model::new(1, "", &only_mma).tune("65-128", true).unwrap()[..] else { panic!() };
     assert_eq!((entry.choice.unwrap().name().as_str(), entry.standing), ("mma", None));
 
-    let error = Model::new(1, "", &|_, _| None).tune("65-128", false).unwrap_err();
+    let mut broken = Model::new(1, "", &|_, _| None);
+    let error = broken.tune("65-128", false).unwrap_err();
     assert_eq!(error.to_string(), "no kernel gave right results");
+    assert!(broken.trials.len() < 20, "each crash costs a restart: {}", broken.trials.len());
 }
 
 #[test]

@@ -130,16 +130,19 @@ impl Policy {
     fn tuned(&self, op: &MulMat, default: &Decision<'_>) -> Option<Decision<'_>> {
         let (key, tokens) = Key::of(op);
         let default_plan = default.product().filter(|_| is_as_timed(op))?;
-        self.tables.iter().find_map(|table| {
-            let entry = table.of(&key).iter().find(|entry| entry.tokens.contains(tokens))?;
+        let mut entries = self.tables.iter().filter_map(|table| {
+            Some((table, table.of(&key).iter().find(|entry| entry.tokens.contains(tokens))?))
+        });
+        // An entry's kernel is no slower than what it replaced, so it beats stock if that did.
+        let standing = entries.clone().find_map(|(_, entry)| entry.standing);
+        entries.find_map(|(table, entry)| {
             let choice = entry.choice.unwrap_or(default_plan.choice);
             let plan = MulMatPlan {
                 evidence: Evidence::Tuned,
-                // The entry's kernel is no slower than the default, so it beats stock if that does.
-                standing: entry.standing.unwrap_or(default_plan.standing),
+                standing: standing.unwrap_or(default_plan.standing),
                 ..mul_mat::plan_choice(op, &self.caps, choice).ok()?
             };
-            let reason = entry.standing.map_or(default.reason, Reason::timed);
+            let reason = standing.map_or(default.reason, Reason::timed);
             Some(Decision { plan: Plan::MulMat(plan), source: Source::Entry(table, entry), reason })
         })
     }

@@ -82,6 +82,10 @@ fn only_a_measurement_against_stock_changes_who_computes() {
     assert_eq!(verdict(Caps::T4, Some(Preferred)), (Preferred, Reason::Faster));
     assert_eq!(verdict(Caps::H100, None), (Preferred, Reason::Faster));
     assert_eq!(verdict(Caps::H100, Some(Fallback)), (Fallback, Reason::NotFaster));
+
+    let tables = [None, Some(Preferred)].map(|standing| table(key, "512", None, standing)).into();
+    let layered = decide(&Policy { tables, ..Policy::new(Caps::T4) }, key.at(512)).unwrap();
+    assert_eq!((layered.1, layered.2), (Preferred, Reason::Faster));
 }
 
 #[test]
