@@ -121,7 +121,8 @@ impl ForeignBackend {
     /// # Safety
     /// The backend supports the nodes and can reach their memory until they have run.
     pub unsafe fn compute(&mut self, graph: &Graph<'_>, range: Range<usize>) -> raw::Status {
-        self.marker.op_params[0] = self.marker.op_params[0].wrapping_add(1);
+        // A stride, since every version of that backend compares those.
+        self.marker.nb[1] = self.marker.nb[1].wrapping_add(1);
         self.nodes.clear();
         self.nodes.push(&raw mut *self.marker);
         self.nodes.extend(range.map(|index| graph.node(index).as_ptr()));

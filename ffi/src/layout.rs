@@ -29,6 +29,9 @@ pub struct Layout {
 
 /// It came with the flag that marks a node to be computed. Before that, we would compute nothing.
 const COMPUTE_FLAG: &CStr = c"ggml_build_forward_select";
+/// Shortly before it, ggml's CUDA backend stopped capturing every graph at first sight, which would
+/// abort inside our recordings: <https://github.com/ggml-org/llama.cpp/pull/19754>.
+const NVFP4: &CStr = c"quantize_nvfp4";
 const COPIES_2D: &CStr = c"ggml_backend_tensor_set_2d";
 const ALLOC_N: &CStr = c"ggml_backend_buft_alloc_buffer_n";
 const COPIES_N: &CStr = c"ggml_backend_tensor_set_n";
@@ -86,7 +89,7 @@ const GGML_0_12: Layout = Layout {
 
 const B8646: Layout = Layout {
     name: "llama.cpp b8646",
-    markers: &[COMPUTE_FLAG],
+    markers: &[COMPUTE_FLAG, NVFP4],
     graph_bytes: mem::offset_of!(raw::Graph, uid),
     backend: slots!(
         get_name free set_tensor_async get_tensor_async cpy_tensor_async synchronize

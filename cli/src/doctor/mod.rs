@@ -41,8 +41,9 @@ pub fn run(options: &Options) -> Result<()> {
         Vec::new()
     });
     let plugins: Vec<_> = paths.into_iter().filter_map(|path| check_plugin(report, path)).collect();
-    check_cards(report, &plugins);
-    match options.host.clone().or_else(locate::host_on_path) {
+    let host = options.host.clone().or_else(locate::host_on_path);
+    check_cards(report, &plugins, host.as_deref().unwrap_or("LLAMA_CPP_FOLDER".as_ref()));
+    match host {
         Some(host) => check_host(report, &host, &plugins),
         None => report.problem(
             "no llama.cpp is on PATH, so nothing was computed",
@@ -89,12 +90,12 @@ fn check_plugin(report: &mut Report, path: PathBuf) -> Option<Plugin> {
     Some(Plugin { path, stock_name: survey.stock_name, cards: survey.cards })
 }
 
-fn check_cards(report: &mut Report, plugins: &[Plugin]) {
+fn check_cards(report: &mut Report, plugins: &[Plugin], host: &Path) {
     let has_card = plugins.iter().any(|plugin| plugin.cards.is_ok());
     for plugin in plugins {
         let file = plugin.path.file_name().unwrap_or_default().display();
         match &plugin.cards {
-            Ok(cards) => cards.iter().for_each(|card| check_card(report, card)),
+            Ok(cards) => cards.iter().for_each(|card| check_card(report, card, host)),
             // Few machines have the cards of several vendors.
             Err(cause) if has_card => report.fine(format!("{file} is not needed: {cause}")),
             Err(cause) => report.problem(
@@ -105,10 +106,10 @@ fn check_cards(report: &mut Report, plugins: &[Plugin]) {
     }
 }
 
-fn check_card(report: &mut Report, card: &CardFacts) {
+fn check_card(report: &mut Report, card: &CardFacts, host: &Path) {
     let CardFacts { name, description, architecture, driver, .. } = card;
     report.fine(format!("{name}: {description}, {architecture}, driver {driver}"));
-    let tune = format!("run `ggml-rs tune --host LLAMA_CPP_FOLDER --device {name}`");
+    let tune = format!("run `ggml-rs tune --host {} --device {name}`", host.display());
     match &card.tuning {
         Tuning::Measured => {
             report.fine(format!("{name} needs no profile: such a card was measured"))

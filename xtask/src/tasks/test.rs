@@ -14,6 +14,8 @@ use crate::project::Project;
 use crate::setup::{host, model, python, releases, rpc};
 use crate::vendors::{Purpose, Vendor, cuda};
 
+/// The pinned host's programs. The user may name another build of them, such as one with CUDA.
+const HOST: &str = "GGML_RS_TEST_HOST";
 /// Folders with the libraries of further hosts, or `releases` for those that xtask can build.
 const MORE_HOSTS: &str = "GGML_RS_TEST_MORE_HOSTS";
 
@@ -34,7 +36,7 @@ pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
         ("GGML_RS_TEST_TINY_MODELS", model::tiny(project)?),
         ("GGML_RS_TEST_HOST_SOURCE", host::source(project)?),
         ("GGML_RS_TEST_MODEL", model::smollm2(project)?),
-        ("GGML_RS_TEST_HOST", host::pinned(project, false)?),
+        (HOST, setting(HOST).map_or_else(|| host::pinned(project, false), |it| Ok(it.into()))?),
         ("GGML_RS_TEST_RPC", rpc::build(project)?),
         (MORE_HOSTS, more_hosts(project)?.into()),
     ];
