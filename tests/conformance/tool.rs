@@ -9,10 +9,12 @@ use std::process::{Command, Stdio};
 use std::ptr;
 
 use anyhow::{Context, Result, ensure};
+use ggml_rs_dispatch::Architecture;
 use tempfile::TempDir;
 
 use crate::harness::{
-    Card, Counters, Llama, Printed, Suite, given_path, native, plugin_command, run, succeed, tiny,
+    Card, Counters, Llama, Printed, Suite, Tool, given_path, native, plugin_command, run, succeed,
+    tiny,
 };
 
 pub fn register(suite: &mut Suite) {
@@ -24,6 +26,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_cuda_simulator("run::no_gpu_is_an_error", no_gpu);
     suite.on_cuda_simulator("run::tuning_is_offered", offers_tuning);
     suite.on_cuda_simulator("doctor::names_each_problem_and_its_mend", problems);
+    suite.on_cuda_simulator("doctor::follows_a_profile", follows_a_profile);
     for &card in Card::all() {
         suite.test(&format!("doctor::finds_all_well::{card}"), move || healthy(card));
     }
@@ -124,27 +127,40 @@ fn no_gpu() -> Result<()> {
     expect(&printed, &["no GPU to run on", "libggml-rs-cuda.so: the NVIDIA driver sees no GPU"])
 }
 
+/// A real model would take the simulator hours to tune, so the one that is named here is missing.
 fn offers_tuning() -> Result<()> {
-    let no_profiles = tempfile::tempdir()?;
     let on = |architecture, flags: &[&str]| {
         let mut command = tool(&["run"])?;
-        command.args(flags).arg(Llama::Pinned.folder()?.join("llama-completion")).arg("--version");
-        command.env("GGML_RS_SIMULATOR_ARCH", architecture).env_remove("GGML_RS_PROFILE");
-        command.envs(
-            ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"]
-                .map(|it| (it, no_profiles.path())),
-        );
+        command.args(flags).arg(Llama::Pinned.folder()?.join("llama-completion"));
+        command
+            .args(["-m", "missing.gguf", "--version"])
+            .env("GGML_RS_SIMULATOR_ARCH", architecture);
         anyhow::Ok(command)
     };
-    let hint = "is not tuned. `ggml-rs tune --host";
+    let (hint, question) = ("is not tuned. `ggml-rs tune --device RS-CUDA0", "Tune it now?");
     expect(&succeed(&mut on("sm_75", &[])?)?, &[hint])?;
-    let shown = on_terminal(on("sm_75", &[])?, "n\n")?;
-    ensure!(shown.contains("Tune it now?") && shown.contains("version"), "{shown}");
-    let shown = on_terminal(on("sm_75", &["--no-prompt"])?, "n\n")?;
-    ensure!(shown.contains(hint), "{shown}");
-    let shown = on_terminal(on("sm_90", &[])?, "n\n")?;
-    ensure!(!shown.contains("tune"), "{shown}");
+    for (command, typed, texts) in [
+        (on("sm_75", &[])?, "\n", &[question][..]),
+        (on("sm_75", &[])?, " Yes\n", &[question, "missing.gguf", "carrying on untuned"]),
+        (on("sm_75", &["--no-prompt"])?, "y\n", &[hint]),
+        (on("sm_90", &[])?, "y\n", &[]),
+    ] {
+        let shown = on_terminal(command, typed)?;
+        let possible = [hint, question, "missing.gguf", "carrying on untuned"];
+        let found: Vec<_> = possible.into_iter().filter(|text| shown.contains(text)).collect();
+        ensure!(found == texts && shown.contains("version"), "{shown}");
+    }
     Ok(())
+}
+
+fn follows_a_profile() -> Result<()> {
+    let tool = Tool::new(Card::Simulated(Architecture::Cuda(75)))?;
+    let doctor = || succeed(&mut tool.command("doctor")?);
+    expect(&doctor()?, &["is unmeasured and has no profile", "mend: run `ggml-rs tune --host"])?;
+    succeed(&mut tool.tune("--case mul_mat:f32:8x2:1")?)?;
+    expect(&doctor()?, &[&format!("has the profile {}", tool.profile()?.display())])?;
+    fs::write(tool.profile()?, "damaged")?;
+    expect(&doctor()?, &["ignores a profile", "No problems"])
 }
 
 /// Runs `command` on a terminal where the user types `typed`, and returns what it shows.

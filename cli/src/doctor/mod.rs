@@ -41,9 +41,8 @@ pub fn run(options: &Options) -> Result<()> {
         Vec::new()
     });
     let plugins: Vec<_> = paths.into_iter().filter_map(|path| check_plugin(report, path)).collect();
-    let host = options.host.clone().or_else(locate::host_on_path);
-    check_cards(report, &plugins, host.as_deref().unwrap_or("LLAMA_CPP_FOLDER".as_ref()));
-    match host {
+    check_cards(report, &plugins, options.host.as_deref());
+    match options.host.clone().or_else(locate::host_on_path) {
         Some(host) => check_host(report, &host, &plugins),
         None => report.problem(
             "no llama.cpp is on PATH, so nothing was computed",
@@ -90,7 +89,7 @@ fn check_plugin(report: &mut Report, path: PathBuf) -> Option<Plugin> {
     Some(Plugin { path, stock_name: survey.stock_name, cards: survey.cards })
 }
 
-fn check_cards(report: &mut Report, plugins: &[Plugin], host: &Path) {
+fn check_cards(report: &mut Report, plugins: &[Plugin], host: Option<&Path>) {
     let has_card = plugins.iter().any(|plugin| plugin.cards.is_ok());
     for plugin in plugins {
         let file = plugin.path.file_name().unwrap_or_default().display();
@@ -106,10 +105,11 @@ fn check_cards(report: &mut Report, plugins: &[Plugin], host: &Path) {
     }
 }
 
-fn check_card(report: &mut Report, card: &CardFacts, host: &Path) {
+fn check_card(report: &mut Report, card: &CardFacts, host: Option<&Path>) {
     let CardFacts { name, description, architecture, driver, .. } = card;
     report.fine(format!("{name}: {description}, {architecture}, driver {driver}"));
-    let tune = format!("run `ggml-rs tune --host {} --device {name}`", host.display());
+    let host = host.map(|host| format!(" --host {}", host.display())).unwrap_or_default();
+    let tune = format!("run `ggml-rs tune{host} --device {name} --model FILE`");
     match &card.tuning {
         Tuning::Measured => {
             report.fine(format!("{name} needs no profile: such a card was measured"))

@@ -34,7 +34,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (plugin, cards) = choose(options.choice.plugins()?)?;
     let names: Vec<&str> = cards.iter().map(|card| card.name.as_str()).collect();
     let selection = devices::select(program, arguments, &names, locate::setting)?;
-    offer::tuning(&plugin, &cards, locate::folder_of(program), !options.no_prompt);
+    offer::tuning(&plugin, &cards, (program, arguments), !options.no_prompt);
 
     let mut command = Command::new(program);
     command.env("GGML_BACKEND_PATH", &plugin);

@@ -2,17 +2,23 @@
 
 use std::collections::HashSet;
 use std::env;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ggml_rs_backend::survey::{CardFacts, Tuning};
 
-use crate::probe;
+use crate::{locate, probe};
 
-/// Asks on a terminal, and elsewhere prints the command. `host` is the folder of the user's program.
-pub fn tuning(plugin: &Path, cards: &[CardFacts], host: Option<PathBuf>, may_ask: bool) {
+/// Asks on a terminal, if `program` comes with a host to tune in. Elsewhere it names the command.
+pub fn tuning(
+    plugin: &Path,
+    cards: &[CardFacts],
+    (program, arguments): (&OsStr, &[OsString]),
+    may_ask: bool,
+) {
     // Cards of one model share a profile.
     let mut models = HashSet::new();
     let is_guessed =
@@ -20,19 +26,26 @@ pub fn tuning(plugin: &Path, cards: &[CardFacts], host: Option<PathBuf>, may_ask
     let may_ask = may_ask && io::stdin().is_terminal() && io::stderr().is_terminal();
     for card in cards.iter().filter(is_guessed).filter(|card| models.insert(&card.description)) {
         let CardFacts { name, description, .. } = card;
+        let host = locate::folder_of(program)
+            .filter(|host| may_ask && probe::host(host, plugin).answer.is_ok());
         eprint!("ggml-rs: {name} ({description}) is not tuned. ");
-        match host.as_deref().filter(|host| may_ask && probe::host(host, plugin).answer.is_ok()) {
-            None => eprintln!("`ggml-rs tune --host LLAMA_CPP_FOLDER --device {name}` does that."),
-            Some(host) => {
-                if let Err(error) = tune_if_wanted(host, plugin, name) {
-                    eprintln!("ggml-rs: warning: carrying on untuned: {error:#}");
-                }
-            }
+        let Some(host) = host else {
+            eprintln!("`ggml-rs tune --device {name} --model FILE` does that.");
+            continue;
+        };
+        if let Err(error) = tune_if_wanted(&host, plugin, name, model(arguments)) {
+            eprintln!("ggml-rs: warning: carrying on untuned: {error:#}");
         }
     }
 }
 
-fn tune_if_wanted(host: &Path, plugin: &Path, device: &str) -> Result<()> {
+/// The model that llama.cpp is told to load. A profile speaks only for the shapes that were tuned.
+fn model(arguments: &[OsString]) -> Option<OsString> {
+    let flag = arguments.windows(2).rfind(|pair| pair[0] == "-m" || pair[0] == "--model");
+    flag.map(|pair| pair[1].clone()).or_else(|| locate::setting("LLAMA_ARG_MODEL"))
+}
+
+fn tune_if_wanted(host: &Path, plugin: &Path, device: &str, model: Option<OsString>) -> Result<()> {
     eprint!("Tune it now? [y/N] ");
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
@@ -41,6 +54,9 @@ fn tune_if_wanted(host: &Path, plugin: &Path, device: &str) -> Result<()> {
     }
     let mut tune = Command::new(env::current_exe()?);
     tune.arg("tune").arg("--host").arg(host).arg("--plugin").arg(plugin).args(["--device", device]);
+    if let Some(model) = model {
+        tune.arg("--model").arg(model);
+    }
     // Standard output belongs to the user's program.
     let status = tune.stdout(io::stderr()).status()?;
     ensure!(status.success(), "`ggml-rs tune` failed ({status})");
