@@ -1,7 +1,7 @@
 //! What a long-running server does: many threads, and models that come and go.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -20,11 +20,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_device("a_hundred_loads_leak_nothing", a_hundred_loads).simulating(show);
     suite
         .on_device("recording_goes_on_while_buffers_come_and_go", record_beside_allocations)
-        .driven_by(|child| {
-            let printed = succeed(&mut child()?)?;
-            ensure!(!printed.complains(), "{printed}");
-            Ok(())
-        });
+        .driven_by(show);
     suite.on_device("five_minutes_of_mixed_load", mixed_load).large().driven_by(show);
 }
 
@@ -125,7 +121,7 @@ fn mixed_load(backend: &Backend) -> Result<()> {
     before.expect_no_growth(backend.device(), &slack)
 }
 
-/// Runs a test of memory with a user's settings, and prints its figures.
+/// Runs a test with a user's settings, and prints its figures. The plugin must not complain.
 fn show(child: Child) -> Result<()> {
     let mut command = child()?;
     // glibc counts the freed blocks in a thread's cache as in use.
@@ -136,31 +132,30 @@ fn show(child: Child) -> Result<()> {
     Ok(())
 }
 
-/// A freed buffer makes a backend record its graph anew, so the two threads meet in many recordings.
+/// A freed buffer makes a backend forget its graphs, so in each round the first run is direct, and the
+/// other thread starts as the second is recorded.
 fn record_beside_allocations(backend: &Backend) -> Result<()> {
-    let (device, is_done) = (backend.device(), AtomicBool::new(false));
+    let (device, start) = (backend.device(), Barrier::new(2));
     let allocate = || {
-        while !is_done.load(Ordering::Relaxed) {
-            let context = Context::new(device.host());
-            for _ in 0..8 {
-                context.buffer(device.buffer_type(), 4096, Usage::Any)?.clear(1);
-            }
-        }
-        anyhow::Ok(())
+        let context = Context::new(device.host());
+        start.wait();
+        (0..4).try_for_each(|_| {
+            context.buffer(device.buffer_type(), 4096, Usage::Any).map(|it| it.clear(1))
+        })
     };
-    thread::scope(|scope| {
-        let other = scope.spawn(allocate);
-        let result = Scene::with(backend, |scene| {
-            let weights = constant::weights(scene, Format::Q4_0, &[256, 64], 1.0)?;
-            let output = scene.place(weights.mul_mat(constant::input(scene, &[256, 1], 1.0)?))?;
-            let graph = scene.graph(output)?;
-            (0..300).try_for_each(|_| {
-                output.poison();
-                backend.compute(&graph)?;
-                expect_all(&output.get(), 256.0)
-            })
-        });
-        is_done.store(true, Ordering::Relaxed);
-        result.and(other.join().unwrap())
+    Scene::with(backend, |scene| {
+        let weights = constant::weights(scene, Format::Q4_0, &[256, 64], 1.0)?;
+        let output = scene.place(weights.mul_mat(constant::input(scene, &[256, 1], 1.0)?))?;
+        let graph = scene.graph(output)?;
+        (0..200).try_for_each(|_| {
+            backend.compute(&graph)?;
+            output.poison();
+            thread::scope(|scope| {
+                let other = scope.spawn(allocate);
+                start.wait();
+                backend.compute(&graph).and(other.join().unwrap())
+            })?;
+            expect_all(&output.get(), 256.0)
+        })
     })
 }
