@@ -18,8 +18,8 @@ use crate::harness::{
 };
 
 pub fn register(suite: &mut Suite) {
-    suite.test("the_archive_runs_a_model_wherever_it_is_unpacked", archive);
-    suite.test("an_installation_runs_a_model_after_a_move", installation);
+    suite.on_cuda_simulator("the_archive_runs_a_model_wherever_it_is_unpacked", archive);
+    suite.on_cuda_simulator("an_installation_runs_a_model_after_a_move", installation);
     suite.on_cuda_simulator("run::our_device_is_used_beside_stock", beside_stock);
     suite.on_cuda_simulator("run::llama_bench_gets_both_cards", llama_bench);
     suite.on_cuda_simulator("run::any_program_gets_the_settings", any_program);
