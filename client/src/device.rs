@@ -56,6 +56,14 @@ impl Device {
         matches!(kind, api::DEVICE_TYPE_GPU | api::DEVICE_TYPE_INTEGRATED_GPU)
     }
 
+    /// Whether it is an integrated GPU.
+    pub fn is_integrated(&self) -> bool {
+        // SAFETY: the device is live.
+        unsafe {
+            (self.host.api.ggml_backend_dev_type)(self.raw) == api::DEVICE_TYPE_INTEGRATED_GPU
+        }
+    }
+
     /// Free and total memory, in bytes.
     pub fn free_and_total_memory(&self) -> (usize, usize) {
         let (mut free, mut total) = (0, 0);

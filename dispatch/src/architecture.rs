@@ -15,7 +15,7 @@ pub enum Architecture {
 }
 
 /// The AMD GPUs that run the same source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AmdFamily {
     /// gfx906: Radeon VII, MI50 and MI60.
     Gcn5,

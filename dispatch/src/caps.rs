@@ -54,7 +54,8 @@ impl Caps {
             architecture,
             processors,
             warp_size: architecture.warp_size(),
-            max_threads: 1024,
+            // On gfx906 a block of 1024 would leave each thread only 64 registers.
+            max_threads: if matches!(architecture, Hip(0x906)) { 512 } else { 1024 },
             shared_bytes: shared_kib * 1024,
             spilling: &[],
         }

@@ -12,7 +12,7 @@ pub fn uncovered(caps: &Caps) -> Vec<String> {
     if caps.spilling.is_empty() {
         return Vec::new();
     }
-    let products = mul_mat::kernels();
+    let products = mul_mat::kernels(caps.architecture);
     // Only products have a second kernel to turn to.
     let sole = catalogue(caps.architecture)
         .into_iter()

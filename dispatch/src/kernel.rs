@@ -4,31 +4,6 @@ use std::fmt;
 
 use crate::{Architecture, mul_mat, rows, top_k};
 
-/// What a kernel needs from the instruction set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Requirement {
-    /// Only what `platform.h` offers.
-    Portable,
-    /// NVIDIA's warp-wide FP16 matrix instructions.
-    Mma,
-    /// The same for BF16, from Ampere on.
-    BrainMma,
-    /// Hopper's warpgroup matrix instructions and bulk copies.
-    Wgmma,
-}
-
-impl Requirement {
-    /// Whether code for `architecture` can contain such a kernel.
-    pub fn is_met_by(self, architecture: Architecture) -> bool {
-        match self {
-            Self::Portable => true,
-            Self::Mma => matches!(architecture, Architecture::Cuda(_)),
-            Self::BrainMma => matches!(architecture, Architecture::Cuda(80..)),
-            Self::Wgmma => architecture == Architecture::Cuda(90),
-        }
-    }
-}
-
 /// One instance of a device function template.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
@@ -42,21 +17,12 @@ pub struct Kernel {
     pub max_threads: u32,
     /// How many such blocks must fit one processor, which caps the registers.
     pub resident_blocks: u32,
-    /// What the kernel needs from the instruction set.
-    pub requirement: Requirement,
 }
 
 impl Kernel {
-    /// A portable kernel with no cap on registers beyond what its block size implies.
+    /// A kernel with no cap on registers beyond what its block size implies.
     pub fn new(header: &'static str, function: &'static str, max_threads: u32) -> Self {
-        Self {
-            header,
-            function,
-            template: Vec::new(),
-            max_threads,
-            resident_blocks: 1,
-            requirement: Requirement::Portable,
-        }
+        Self { header, function, template: Vec::new(), max_threads, resident_blocks: 1 }
     }
 
     /// Appends a template argument.
@@ -109,9 +75,5 @@ impl fmt::Display for Geometry {
 
 /// Every kernel that a plan for `architecture` can name. Builds compile exactly these.
 pub fn catalogue(architecture: Architecture) -> Vec<Kernel> {
-    [mul_mat::kernels(), top_k::kernels(architecture), rows::kernels()]
-        .into_iter()
-        .flatten()
-        .filter(|kernel| kernel.requirement.is_met_by(architecture))
-        .collect()
+    [mul_mat::kernels(architecture), top_k::kernels(architecture), rows::kernels()].concat()
 }

@@ -26,7 +26,7 @@ pub use architecture::{AmdFamily, Architecture, UnknownArchitecture};
 pub use caps::Caps;
 pub use coverage::uncovered;
 pub use format::Format;
-pub use kernel::{Geometry, Kernel, Requirement, catalogue};
+pub use kernel::{Geometry, Kernel, catalogue};
 pub use offload::OFFLOAD_TOKENS;
 pub use op::*;
 pub use plan::{Evidence, Plan, Refusal, SCRATCH_LIMIT, Standing, plan};

@@ -76,4 +76,19 @@ impl Transfer {
             destination_stride: bytes,
         }
     }
+
+    /// The same copy as drivers take it: whole if each stride is from a run's length to 2^31, and
+    /// otherwise run by run. An empty copy has no parts.
+    pub fn pitched(self) -> impl Iterator<Item = Self> {
+        let is_pitch = |stride| (self.bytes..1 << 31).contains(&stride);
+        let is_whole = is_pitch(self.source_stride) && is_pitch(self.destination_stride);
+        let runs = if is_whole { self.runs } else { 1 };
+        let parts = if self.bytes == 0 { 0 } else { self.runs / runs.max(1) };
+        (0..parts).map(move |part| Self {
+            source: self.source + part * self.source_stride,
+            destination: self.destination + part * self.destination_stride,
+            runs,
+            ..self
+        })
+    }
 }

@@ -42,6 +42,30 @@ pub struct Vendor {
 
 type Devices = Vec<Arc<dyn Device>>;
 
+/// The cards that could be opened, with a warning for each of the others.
+///
+/// # Errors
+/// If none could: the first one's error, or `no_card` if there was none to try.
+pub fn usable<D: Device + 'static>(
+    cards: impl Iterator<Item = Result<D, Error>>,
+    no_card: &str,
+) -> Result<Devices, Error> {
+    let (mut devices, mut failures): (Devices, _) = (Vec::new(), Vec::new());
+    for card in cards {
+        match card {
+            Ok(device) => devices.push(Arc::new(device)),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    if devices.is_empty() {
+        return Err(failures.into_iter().next().unwrap_or(Error::Unavailable(no_card.into())));
+    }
+    for failure in failures {
+        tracing::warn!("{failure}");
+    }
+    Ok(devices)
+}
+
 /// The fixed facts about a device.
 #[derive(Clone, Debug)]
 pub struct DeviceInfo {

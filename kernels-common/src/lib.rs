@@ -9,12 +9,15 @@ pub mod args;
 pub mod build;
 mod command;
 mod device;
+mod functions;
 mod lower;
 mod target;
 
 pub use command::{Command, Launch, Transfer};
 pub use device::{
     Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Recording, Stream, Vendor,
+    usable,
 };
+pub use functions::Functions;
 pub use lower::lower;
 pub use target::{Aligned, Image, Target, Usage};

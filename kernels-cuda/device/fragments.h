@@ -5,13 +5,13 @@
 #pragma once
 
 #include "formats/all.h"
+#include "formats/halves.h"
 #include "ops/staging.h"
 
 // The four registers of each of a group's four steps.
 using Fragments = u32[16];
 
-// One chunk of a pair of quantized rows, copied out of its stage. Scales are folded into the
-// weights, which therefore have FP16's range.
+// One chunk of a pair of quantized rows, copied out of its stage.
 template <typename Format, bool = Chunk<Format>::is_quantized>
 struct ChunkOperand {
     static constexpr int groups = SPAN_GROUPS;
@@ -23,31 +23,19 @@ struct ChunkOperand {
         : spans{Format::decode(rows[0], member), Format::decode(rows[1], member)} {}
 
     DEVICE void widen(int group, Fragments& fragments) const {
-        // A byte below 0x64 is the FP16 number 1024 + byte, so one subtraction converts it exactly.
-        constexpr u32 offset = 0x6400 + Format::zero_point + (Format::has_signs ? 128 : 0);
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
             const Span& span = spans[side];
-            const u32 scale = pack_halves(span.scale[group], span.scale[group]);
-            const u32 lowest =
-                Format::has_minimum ? pack_halves(-span.minimum[group], -span.minimum[group]) : 0;
+            const HalfScale<Format> scale(span, group);
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
                 const int step = i / 2;
-                const u32 quants =
-                    span.quants[4 * group + step] ^ (Format::has_signs ? 0x80808080 : 0);
-                const u32 two = select_bytes(quants, 0x64646464, i % 2 ? 0x4342 : 0x4140);
                 fragments[4 * step + 2 * (i % 2) + side] =
-                    multiply_add_halves(subtract_halves(two, offset * 0x10001), scale, lowest);
+                    scale.widen_pair(span.quants[4 * group + step], i % 2);
             }
         }
     }
 };
-
-template <typename Format>
-constexpr bool IS_BRAIN = false;
-template <>
-constexpr bool IS_BRAIN<BF16> = true;
 
 // One chunk of a pair of floating-point rows.
 template <typename Format>

@@ -228,6 +228,10 @@ DEVICE u32 settled(u32 value) {
     return value;
 }
 
+// Has the value computed before what follows. AMD's compiler otherwise puts a loop's arithmetic off
+// until after its branches, and holds every operand until then.
+DEVICE void compute_now(float&) {}
+
 // The low word of high:low >> (bits % 32).
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     return __funnelshift_r(low, high, bits);

@@ -1,35 +1,13 @@
-// A tensor-core kernel's tiles: the order in which blocks take them, and their epilogue.
+// The sums of a tensor-core kernel's tile, and their epilogue.
 #pragma once
 
 #include "ops/epilogue.h"
 #include "ops/token_tiles.h"
 
-// A tile of the output, or one split of it.
-struct WorkItem {
-    u32 token_tile;
-    u32 row_tile;
-    u32 split;
-    u32 first_chunk;
-    u32 chunks;
-
-    // A band of token tiles sweeps all the rows before the next starts, so that the blocks which
-    // run together share both operands in the cache.
-    DEVICE WorkItem(const TensorCoreArgs& args, u32 index) {
-        const u32 tile = index / args.splits;
-        const u32 band_start = tile / (args.band_tiles * args.row_tiles) * args.band_tiles;
-        const u32 width = lesser(args.band_tiles, args.token_tiles - band_start);
-        const u32 in_band = tile - band_start * args.row_tiles;
-        token_tile = band_start + in_band % width;
-        row_tile = in_band / width;
-        split = index % args.splits;
-        first_chunk = split * args.split_chunks;
-        chunks = lesser(args.split_chunks, args.chunks - first_chunk);
-    }
-
-    DEVICE u32 own_pair(const TensorCoreArgs& args) const {
-        return (row_tile * args.row_warps + warp_index() % args.row_warps) * 8 + lane_index() / 4;
-    }
-};
+// The pair of rows whose sums this lane holds.
+DEVICE u32 own_pair(const TensorCoreArgs& args, const WorkItem& item) {
+    return (item.row_tile * args.row_warps + warp_index() % args.row_warps) * 8 + lane_index() / 4;
+}
 
 // A tile's lines, spread over the warp: lane l holds those of tokens l, l + 32 and so on.
 template <int Tokens>
@@ -73,7 +51,7 @@ struct TileSums {
     DEVICE void finish(const TensorCoreArgs& args, const WorkItem& item, TileLines<Tokens> lines) {
         const ProductArgs& product = args.product;
         const TokenTile tile(args, item.token_tile);
-        const u32 pair = item.own_pair(args);
+        const u32 pair = own_pair(args, item);
         for_batches(tile, [&](int i) {
             const float scale = lines.scale(i);
             sum(i, 0) *= scale;

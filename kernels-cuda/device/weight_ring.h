@@ -24,8 +24,8 @@ struct WeightRing {
 
     DEVICE void start(const WorkItem& item) {
         const u64 offset = TokenTile(args, item.token_tile).plane.weights_offset(args.product);
-        rows[0] = weight_row(args.product, offset, item.own_pair(args), 0);
-        rows[1] = weight_row(args.product, offset, item.own_pair(args), 1);
+        rows[0] = weight_row(args.product, offset, own_pair(args, item), 0);
+        rows[1] = weight_row(args.product, offset, own_pair(args, item), 1);
         end_chunk = item.first_chunk + item.chunks;
         stage = 0;
     }

@@ -1,7 +1,5 @@
 //! A card's primary context and the kernels loaded into it.
 
-use std::collections::HashMap;
-use std::ffi::CString;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -9,7 +7,7 @@ use cudarc::driver::sys::{
     CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule, CUstream,
 };
 use ggml_rs_dispatch::Architecture;
-use ggml_rs_kernels_common::{Error, Target};
+use ggml_rs_kernels_common::{Error, Functions, Target};
 
 use crate::driver::call;
 
@@ -30,17 +28,10 @@ pub(crate) struct Context {
     target: &'static Target,
     shared_bytes: u32,
     primary: OnceLock<Handle<CUcontext>>,
-    loaded: Mutex<Loaded>,
+    functions: Functions<Handle<CUmodule>, Handle<CUfunction>>,
     /// Dropped streams, kept for reuse. Each new pair of streams that wait for each other slows the
     /// whole process, even once they are destroyed: three pairs cost 3.5% of decode speed on an H100.
     idle_streams: Mutex<Vec<Handle<CUstream>>>,
-}
-
-#[derive(Default)]
-struct Loaded {
-    /// By index in the target's images.
-    modules: HashMap<usize, Handle<CUmodule>>,
-    functions: HashMap<String, Handle<CUfunction>>,
 }
 
 impl Context {
@@ -50,7 +41,7 @@ impl Context {
             target,
             shared_bytes,
             primary: OnceLock::new(),
-            loaded: Mutex::default(),
+            functions: Functions::new(target),
             idle_streams: Mutex::default(),
         }
     }
@@ -81,42 +72,25 @@ impl Context {
 
     /// The kernel with this entry point. The context must be bound.
     pub(crate) fn function(&self, symbol: &str) -> Result<CUfunction, Error> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(function) = loaded.functions.get(symbol) {
-            return Ok(function.0);
-        }
-        let (index, _) = self.target.find(symbol).ok_or_else(|| Error::Driver {
-            call: format!("loading {symbol}"),
-            cause: format!("it was not built for {}", self.target.architecture),
-        })?;
-        let module = loaded.module(self.target, index)?;
-        let name = CString::new(symbol).expect("symbols are C identifiers");
-        let mut function = ptr::null_mut();
-        // SAFETY: the module is never unloaded, and `name` outlives the call.
-        unsafe {
-            call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
-            call!(cuFuncSetAttribute(
-                function,
-                CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                self.shared_bytes.cast_signed(),
-            ))?;
-        }
-        loaded.functions.insert(symbol.into(), Handle(function));
-        Ok(function)
-    }
-}
-
-impl Loaded {
-    fn module(&mut self, target: &Target, index: usize) -> Result<CUmodule, Error> {
-        if let Some(module) = self.modules.get(&index) {
-            return Ok(module.0);
-        }
-        let mut module = ptr::null_mut();
-        // SAFETY: the image is a whole fatbin in static memory.
-        unsafe {
-            call!(cuModuleLoadData(&mut module, target.images[index].code.0.as_ptr().cast()))
-        }?;
-        self.modules.insert(index, Handle(module));
-        Ok(module)
+        let load = |code: &'static [u8]| {
+            let mut module = ptr::null_mut();
+            // SAFETY: the image is a whole fatbin in static memory.
+            unsafe { call!(cuModuleLoadData(&mut module, code.as_ptr().cast())) }?;
+            Ok(Handle(module))
+        };
+        let function = self.functions.get(symbol, load, |module, name| {
+            let mut function = ptr::null_mut();
+            // SAFETY: the module is never unloaded, and `name` outlives the call.
+            unsafe {
+                call!(cuModuleGetFunction(&mut function, module.0, name.as_ptr()))?;
+                call!(cuFuncSetAttribute(
+                    function,
+                    CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    self.shared_bytes.cast_signed(),
+                ))?;
+            }
+            Ok(Handle(function))
+        });
+        Ok(function?.0)
     }
 }

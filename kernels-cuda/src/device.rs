@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::*;
 use ggml_rs_dispatch::Caps;
 use ggml_rs_kernels_common::{
-    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, Target,
+    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, Target, usable,
 };
 
 use crate::context::Context;
@@ -21,28 +21,13 @@ struct CudaDevice {
     context: Arc<Context>,
 }
 
-/// Lists the cards that we have code for. If there is none, the error is the first card's.
+/// Lists the cards that we have code for.
 pub(crate) fn enumerate() -> Result<Vec<Arc<dyn Device>>, Error> {
     let driver = driver::initialise()?;
     let mut count = 0;
     // SAFETY: the driver is initialised, and `count` outlives the call.
     unsafe { call!(cuDeviceGetCount(&mut count)) }?;
-
-    let mut devices: Vec<Arc<dyn Device>> = Vec::new();
-    let mut failures = Vec::new();
-    for ordinal in 0..count {
-        match CudaDevice::open(ordinal, &driver) {
-            Ok(device) => devices.push(Arc::new(device)),
-            Err(failure) => failures.push(failure),
-        }
-    }
-    if devices.is_empty() {
-        return Err(failures.into_iter().next().unwrap_or_else(driver::no_device));
-    }
-    for failure in failures {
-        tracing::warn!("{failure}");
-    }
-    Ok(devices)
+    usable((0..count).map(|ordinal| CudaDevice::open(ordinal, &driver)), driver::NO_DEVICE)
 }
 
 impl CudaDevice {

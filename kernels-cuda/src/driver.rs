@@ -9,6 +9,8 @@ use ggml_rs_kernels_common::Error;
 /// The oldest driver that loads what our compiler emits, as the driver numbers it: CUDA 13.0.
 const MINIMUM_VERSION: i32 = 13_000;
 
+pub(crate) const NO_DEVICE: &str = "the NVIDIA driver sees no GPU (check CUDA_VISIBLE_DEVICES)";
+
 /// Calls a driver function and checks its status. The caller supplies the `unsafe` block.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
@@ -54,7 +56,7 @@ pub(crate) fn initialise() -> Result<String, Error> {
     // SAFETY: the library is present, and every version has this function.
     match unsafe { sys::cuInit(0) } {
         CUresult::CUDA_SUCCESS => {}
-        CUresult::CUDA_ERROR_NO_DEVICE => return Err(no_device()),
+        CUresult::CUDA_ERROR_NO_DEVICE => return Err(Error::Unavailable(NO_DEVICE.into())),
         CUresult::CUDA_ERROR_STUB_LIBRARY => {
             return Err(Error::Unavailable(
                 "the CUDA toolkit's stub hides the NVIDIA driver (take its `stubs` folder out of \
@@ -77,8 +79,4 @@ pub(crate) fn initialise() -> Result<String, Error> {
         )));
     }
     Ok(name)
-}
-
-pub(crate) fn no_device() -> Error {
-    Error::Unavailable("the NVIDIA driver sees no GPU (check CUDA_VISIBLE_DEVICES)".into())
 }

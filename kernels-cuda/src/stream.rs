@@ -15,9 +15,6 @@ use crate::context::{Context, Handle};
 use crate::driver::{call, check};
 use crate::recording::CudaRecording;
 
-/// The widest stride of a two-dimensional copy, on every supported card.
-const MAX_PITCH: u64 = i32::MAX as u64;
-
 pub(crate) struct CudaStream {
     context: Arc<Context>,
     stream: Handle<CUstream>,
@@ -68,20 +65,13 @@ impl CudaStream {
     ///
     /// # Safety
     /// As for [`Stream::submit`].
-    unsafe fn copy(&self, transfer: &Transfer) -> Result<(), Error> {
-        let &Transfer { source, destination, bytes, runs, source_stride, destination_stride } =
-            transfer;
-        if bytes == 0 {
-            return Ok(());
-        }
-        let is_pitch = |stride| (bytes..=MAX_PITCH).contains(&stride);
-        if runs <= 1 || !is_pitch(source_stride) || !is_pitch(destination_stride) {
-            return (0..runs).try_for_each(|run| {
-                let from = source + run * source_stride;
-                let to = destination + run * destination_stride;
-                // SAFETY: the caller vouches for every run.
-                unsafe { call!(cuMemcpyAsync(to, from, bytes as usize, self.stream.0)) }
-            });
+    unsafe fn copy(&self, part: Transfer) -> Result<(), Error> {
+        let Transfer { source, destination, bytes, runs, source_stride, destination_stride } = part;
+        if runs == 1 {
+            // SAFETY: the caller vouches for the run.
+            return unsafe {
+                call!(cuMemcpyAsync(destination, source, bytes as usize, self.stream.0))
+            };
         }
         let copy = CUDA_MEMCPY2D {
             srcXInBytes: 0,
@@ -115,7 +105,9 @@ impl Stream for CudaStream {
                 Command::Launch(launch) => self.launch(launch),
                 Command::Upload(transfer)
                 | Command::Download(transfer)
-                | Command::Copy(transfer) => self.copy(transfer),
+                | Command::Copy(transfer) => {
+                    transfer.pitched().try_for_each(|part| self.copy(part))
+                }
                 &Command::Fill { address, bytes, value } => {
                     call!(cuMemsetD8Async(address, value, bytes as usize, self.stream.0))
                 }

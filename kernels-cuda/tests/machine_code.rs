@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use ggml_rs_dispatch::{Architecture, Requirement, catalogue};
+use ggml_rs_dispatch::{Architecture, catalogue};
 use regex_lite::Regex;
 
 static LINE: LazyLock<Regex> =
@@ -117,5 +117,5 @@ fn no_kernel_overwrites_the_operands_of_a_running_wgmma() {
         }
     }
     let kernels = catalogue(Architecture::Cuda(90));
-    assert_eq!(checked, kernels.iter().filter(|k| k.requirement == Requirement::Wgmma).count());
+    assert_eq!(checked, kernels.iter().filter(|k| k.function == "matmul_wgmma").count());
 }

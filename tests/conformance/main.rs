@@ -12,6 +12,7 @@ mod explain;
 mod faults;
 mod fusion_edges;
 mod harness;
+mod hip;
 mod lifetime;
 mod limits;
 mod loading;
@@ -25,6 +26,7 @@ mod tool;
 mod top_k_edges;
 mod tune;
 mod upstream;
+mod upstream_whole;
 
 use std::process::ExitCode;
 
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
     // The slowest come first, so that no core idles at the end.
     suite.group("model", model::register);
     suite.group("upstream", upstream::register);
+    suite.group("upstream_whole", upstream_whole::register);
     suite.group("products", products::register);
     suite.group("product_edges", product_edges::register);
     suite.group("expert_edges", expert_edges::register);
@@ -55,6 +58,7 @@ fn main() -> ExitCode {
     suite.group("buffers", buffers::register);
     suite.group("refusals", refusals::register);
     suite.group("loading", loading::register);
+    suite.group("hip", hip::register);
     suite.group("serving", serving::register);
     suite.group("delegation", delegation::register);
     suite.group("lifetime", lifetime::register);

@@ -16,7 +16,10 @@ pub fn register(suite: &mut Suite) {
     for &format in FORMATS {
         let mut add = |name: &str, cases: Vec<Product>, counters: fn(&Counters) -> bool| {
             let check = move |backend: &_| check_all(&cases, backend);
-            suite.on_device(&format!("{format}::{name}"), check).on_every_card().counting(counters);
+            suite
+                .on_device(&format!("{format}::{name}"), check)
+                .on_each_vendor()
+                .counting(counters);
         };
         let ours = |counters: &Counters| counters.of("ours", "MUL_MAT") > 0;
         add("few_tokens", few_tokens(format), ours);

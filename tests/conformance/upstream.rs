@@ -52,17 +52,26 @@ pub fn register(suite: &mut Suite) {
         ("ROPE", r"^type=f(16|32),ne_a=\[(128,32|80,32|64,8),2,1\],n_dims=\d+,mode=[02],".into()),
     ];
     for (op, parameters) in subsets {
-        suite.test(&format!("{op}::{}", Card::main()), move || run_subset(op, &parameters));
+        for &card in Card::of_each_vendor() {
+            let parameters = parameters.clone();
+            suite.test(&format!("{op}::{card}"), move || run_subset(card, op, &parameters));
+        }
     }
 }
 
-fn run_subset(op: &str, parameters: &str) -> Result<()> {
-    let mut command = Llama::Pinned.command("test-backend-ops", Card::main())?;
+/// A run in which some cases passed on our kernels, and none failed.
+pub struct Outcome {
+    pub passed: u64,
+    /// The lines of the cases that either side refused.
+    pub refused: Vec<String>,
+    counters: Counters,
+}
+
+pub fn run_cases(card: Card, op: &str, parameters: &str) -> Result<Outcome> {
+    let mut command = Llama::Pinned.command("test-backend-ops", card)?;
     let printed =
-        succeed(command.args(["test", "-b", &Card::main().device(), "-o", op, "-p", parameters]))?;
-    let refused: Vec<_> =
-        printed.stdout.lines().filter(|line| line.contains("not supported")).collect();
-    ensure!(refused.is_empty(), "refused:\n{}\n{}", refused.join("\n"), printed.stderr);
+        succeed(command.args(["test", "-b", &card.device(), "-o", op, "-p", parameters]))?;
+    let refused = printed.stdout.lines().filter(|line| line.contains("not supported"));
 
     let counts = Regex::new(r"(\d+)/(\d+) tests passed")?.captures(&printed.stdout);
     let counts = counts.with_context(|| format!("no count of passes: {printed}"))?;
@@ -71,6 +80,12 @@ fn run_subset(op: &str, parameters: &str) -> Result<()> {
 
     let counters = Counters::read(&printed)?;
     ensure!(counters.total("ours") > 0, "{passed} cases passed, but {counters:?}");
+    Ok(Outcome { passed, refused: refused.map(String::from).collect(), counters })
+}
+
+fn run_subset(card: Card, op: &str, parameters: &str) -> Result<()> {
+    let Outcome { passed, refused, counters } = run_cases(card, op, parameters)?;
+    ensure!(refused.is_empty(), "refused:\n{}\n{counters:?}", refused.join("\n"));
     if op == "MUL_MAT_FUSION" {
         let is_fused = |op: &&str| {
             counters.of("ours", op) > 0 && counters.of("fused", op) == counters.of("ours", op)

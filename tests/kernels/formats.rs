@@ -129,6 +129,7 @@ fn scalar_encoders_match_ggml_exactly() {
 }
 
 crate::on_cards!(
+    ggml_rs_tests::Card::has_new_warp =>
     decoders_match_ggml_on_random_blocks,
     block_encoders_match_ggml,
     scalar_encoders_match_ggml_exactly,

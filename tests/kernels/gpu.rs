@@ -11,6 +11,8 @@ static DEVICE: LazyLock<Arc<dyn Device>> = LazyLock::new(|| {
     let vendor = match Card::main().vendor() {
         #[cfg(feature = "cuda")]
         "cuda" => ggml_rs_kernels_cuda::VENDOR,
+        #[cfg(feature = "hip")]
+        "hip" => ggml_rs_kernels_hip::VENDOR,
         other => panic!("these tests were built without the feature {other}"),
     };
     (vendor.enumerate)().expect("listing the cards").remove(0)

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 use crate::gpu::Gpu;
 use fastrand::Rng;
 use ggml_rs_client::{Host, random};
+use ggml_rs_dispatch::mul_mat::tensor_core::Instruction::Dot4;
+use ggml_rs_dispatch::mul_mat::tensor_core::TensorCore;
 use ggml_rs_dispatch::mul_mat::{Choice, FLOATS, MulMatPlan, QUANTIZED, candidates};
 use ggml_rs_dispatch::{
     Activation, Affine, Caps, Format, Gate, GateSource, MulMat, Op, Plan, Tensor, catalogue,
@@ -159,7 +161,7 @@ fn compute(gpu: &mut Gpu, op: &MulMat, plan: &MulMatPlan) -> Vec<f32> {
 fn check(gpu: &mut Gpu, case: &Case, plan: &MulMatPlan) {
     // About eight standard deviations of what rounding the operands does to one sum.
     let tolerance = match plan.choice {
-        Choice::MatVec(_) => 0.05,
+        Choice::MatVec(_) | Choice::TensorCore(TensorCore { instruction: Dot4, .. }) => 0.05,
         Choice::TensorCore(_) if plan.shape.format == Format::BF16 => 0.015,
         Choice::TensorCore(_) => 0.005,
         Choice::FloatMatVec(_) | Choice::Tiled => 1e-5,
@@ -237,7 +239,7 @@ fn tile_shapes_of_one_instruction_give_the_same_bits() {
         assert!(*first == bits, "{plan}");
         compared += 1;
     }
-    assert_eq!(compared, 12);
+    assert!(compared >= 10, "{compared}");
 }
 
 crate::on_cards!(

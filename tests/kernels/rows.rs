@@ -97,6 +97,7 @@ fn rope_in_place_stays_accurate_for_long_shifts_in_both_directions() {
 }
 
 crate::on_cards!(
+    ggml_rs_tests::Card::has_new_warp =>
     swiglu_in_place_survives_extreme_gates,
     the_right_side_repeats_along_every_dimension,
     fill_and_scale_touch_only_their_view,

@@ -228,6 +228,7 @@ fn rows_may_repeat_through_a_zero_stride() {
 }
 
 crate::on_cards!(
+    ggml_rs_tests::Card::has_new_warp =>
     every_short_width_and_k,
     every_kernel_at_the_edges_of_its_tiles,
     random_shapes_strides_and_alignments,

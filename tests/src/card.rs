@@ -6,12 +6,13 @@ use std::sync::LazyLock;
 use std::{env, fmt};
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture::{self, Cuda};
+use ggml_rs_dispatch::Architecture::{self, Cuda, Hip};
 
 use crate::given_path;
 
 /// One for each family of kernels.
-const SIMULATED: &[Architecture] = &[Cuda(90), Cuda(75)];
+const SIMULATED: &[Architecture] =
+    &[Cuda(90), Cuda(75), Hip(0x1103), Hip(0x906), Hip(0x90a), Hip(0x1030), Hip(0x1201)];
 
 /// What a plugin finds when it looks for a driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +48,22 @@ impl Card {
             }
         });
         &ALL
+    }
+
+    /// The first of each vendor's.
+    pub fn of_each_vendor() -> &'static [Self] {
+        let groups = Self::all().chunk_by(|a, b| a.vendor() == b.vendor());
+        groups.map(|cards| cards[0]).collect::<Vec<_>>().leak()
+    }
+
+    /// Whether it is the first of its vendor's with its warp size. The others add nothing to a
+    /// test of kernels that multiply nothing.
+    pub fn has_new_warp(self) -> bool {
+        let kind = |card: Self| match card {
+            Self::Simulated(architecture) => (card.vendor(), architecture.warp_size()),
+            Self::Real(vendor) => (vendor, 0),
+        };
+        Self::all().iter().find(|&&card| kind(card) == kind(self)) == Some(&self)
     }
 
     /// The card for tests that need only one.

@@ -3,7 +3,7 @@
 use super::matvec::{self, FloatMatVec, MatVec};
 use super::tensor_core::{Instruction, TensorCore};
 use super::{Choice, MulMatPlan, Shape, plan_choice};
-use crate::{Caps, MulMat};
+use crate::{Architecture, Caps, MulMat};
 
 /// Plans of `op` with every kernel that suits its size, over a grid of their parameters.
 pub fn candidates(op: &MulMat, caps: &Caps) -> Vec<MulMatPlan> {
@@ -38,7 +38,12 @@ pub(super) fn covering(widths: &[u32], tokens: u32) -> Option<u32> {
 
 fn matrix_vector(shape: &Shape, caps: &Caps) -> impl Iterator<Item = MatVec> {
     let tokens = covering(&matvec::usable_tokens(shape.format, caps), shape.tokens).unwrap_or(1);
-    grid([&[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]])
+    // Rings need background copies. Without them it takes many blocks to hide the loads.
+    let lists: [&[u32]; 4] = match caps.architecture {
+        Architecture::Cuda(_) => [&[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]],
+        _ => [&[1, 2, 4, 8, 16], &[4, 8, 16, 32, 64], &[1], &[1, 2, 4, 8, 16]],
+    };
+    grid(lists)
         .map(move |[warps, team, stages, resident]| MatVec {
             tokens,
             warps,
@@ -76,13 +81,16 @@ fn tensor_core(
         let choice =
             TensorCore { parts, splits, weight_stages, ..instruction.tile(tokens, row_warps) }
                 .fill_shared_memory(shape, caps, resident)?;
-        let blocks = choice.token_tiles(shape) * u64::from(choice.row_tiles(shape) * splits);
-        let is_sensible = (widest? / 4..=widest?).contains(&tokens)
-            && (is_routed || tokens >= widest?.min(32))
-            && row_warps * parts >= 4
+        let tiles = choice.token_tiles(shape) * u64::from(choice.row_tiles(shape, caps));
+        let widest = widest?;
+        // Kernels with rings have so many other parameters that their small tiles are left out.
+        let is_large = (widest / 4..=widest).contains(&tokens)
+            && (is_routed || tokens >= widest.min(32))
+            && row_warps * parts >= 4;
+        let is_sensible = (is_large || instruction.is_direct() && tokens <= widest)
             // Rings sized for some blocks may leave room for more, and are listed with those.
             && choice.resident(shape, caps).min(3) == resident
-            && (splits == 1 || blocks <= 2 * u64::from(caps.processors));
+            && (splits == 1 || tiles <= 2 * u64::from(caps.processors));
         is_sensible.then_some(choice)
     })
 }

@@ -21,7 +21,10 @@ pub use self::shape::Shape;
 use self::tensor_core::{TensorCore, TensorCorePlan};
 pub(crate) use self::text::PartialChoice;
 use self::tiled::TiledPlan;
-use crate::{Caps, Evidence, Format, Geometry, Kernel, MulMat, Refusal, SCRATCH_LIMIT, Standing};
+use crate::{
+    Architecture, Caps, Evidence, Format, Geometry, Kernel, MulMat, Refusal, SCRATCH_LIMIT,
+    Standing,
+};
 
 /// The quantized formats that have a decoder, and so every kind of product kernel.
 pub const QUANTIZED: &[Format] = &[
@@ -201,8 +204,8 @@ fn plan_shape(
     Ok(plan)
 }
 
-pub(crate) fn kernels() -> Vec<Kernel> {
-    [matvec::kernels(), tensor_core::kernels(), tiled::kernels()].concat()
+pub(crate) fn kernels(architecture: Architecture) -> Vec<Kernel> {
+    [matvec::kernels(), tensor_core::kernels(architecture), tiled::kernels()].concat()
 }
 
 fn require(condition: bool, otherwise: &'static str) -> Result<(), Refusal> {

@@ -3,6 +3,18 @@
 
 #include "ops/epilogue.h"
 
+// One of `pairs`, or the first if there is no such one, without indexing registers.
+template <int Count>
+DEVICE Pair select_pair(const Pair (&pairs)[Count], u32 index) {
+    Pair chosen = pairs[0];
+#pragma unroll
+    for (u32 i = 1; i < Count; ++i) {
+        chosen.at[0] = index == i ? pairs[i].at[0] : chosen.at[0];
+        chosen.at[1] = index == i ? pairs[i].at[1] : chosen.at[1];
+    }
+    return chosen;
+}
+
 // The plane and the run of tokens that a block works on. With routes it reads memory.
 template <int Tokens>
 struct MatVecGroup {
@@ -24,12 +36,7 @@ struct MatVecGroup {
     // Every member of the team holds all its sums. Member i stores those of token i.
     DEVICE void store(const ProductArgs& product, u32 pair, u32 member,
                       const Pair (&sums)[Tokens]) const {
-        Pair own = sums[0];
-#pragma unroll
-        for (u32 token = 1; token < Tokens; ++token) {
-            own.at[0] = member == token ? sums[token].at[0] : own.at[0];
-            own.at[1] = member == token ? sums[token].at[1] : own.at[1];
-        }
+        const Pair own = select_pair(sums, member);
         if (member < Tokens) {
             store_pair(product, plane, pair, first_token + member, own);
         }

@@ -15,7 +15,7 @@
 // stored at position (2s + h) ^ (token % 8), which spreads a column of pieces over all banks.
 #pragma once
 
-#include "ops/token_tiles.h"
+#include "ops/token_source.h"
 
 DEVICE u32 block_max(u32 value) {
     u32* const exchange = reinterpret_cast<u32*>(shared_memory());
@@ -47,40 +47,15 @@ struct Scaling {
     }
 };
 
-// One block narrows one token. Lines that pad a tile are left as they are: their sums are never
-// stored.
 template <int Groups, int ChunkGroups, bool Brain>
-DEVICE void narrow_activations(const TensorCoreArgs& args) {
+DEVICE void narrow_token(const TensorCoreArgs& args, const TokenSource& token) {
     const ProductArgs& product = args.product;
-    admit_next_kernel();
-    const u32 tile_index = block_index() / args.tile_tokens;
-    const u32 line = block_index() % args.tile_tokens;
-    await_inputs();
-    // These loads are issued together. For a dead tile or line they read nonsense, which is
-    // dropped.
-    const u32 tiles = live_tiles(args);
-    const TokenTile tile(args, tile_index);
-    const u32 row = has_routes(product) ? sorted_planes(args, args.first_tile + tile_index)[line]
-                                        : tile.first_token + line;
-    if (tile_index >= tiles) {
-        return;
-    }
-    Line* const record = global<Line>(args.lines) + block_index();
-    if (line >= tile.lines) {
-        if (thread_index() == 0) {
-            *record = {0.0f, NO_ROW};
-        }
-        return;
-    }
-
-    const u64 token_row = has_routes(product) ? Plane::at(product, row).row(product.input, 0)
-                                              : tile.plane.row(product.input, row);
     const u32 steps = args.chunks * ChunkGroups * 4;
     const auto load = [&](u32 step) {
         ActivationRuns values = {};
-        if (step < steps && tile.plane.expert != NO_EXPERT) {
+        if (step < steps && !token.is_skipped) {
             const u32 k = step / (4 * Groups) * (64 * Groups) + step % (4 * Groups) * 4;
-            values.load(product, token_row, k, 16 * Groups);
+            values.load(product, token.activations, k, 16 * Groups);
         }
         return values;
     };
@@ -94,11 +69,12 @@ DEVICE void narrow_activations(const TensorCoreArgs& args) {
     largest = block_max(largest);
     const Scaling scaling = Brain ? Scaling::for_brain(largest) : Scaling::for_half(largest);
     if (thread_index() == 0) {
-        *record = {scaling.inverse, row};
+        *token.record = {scaling.inverse, token.row};
     }
 
     for (u32 step = thread_index(); step < steps; values = load(step += thread_count())) {
-        const u64 index = (u64{tile_index} * (steps / 4) + step / 4) * args.tile_tokens + line;
+        const u64 index =
+            (u64{token.tile} * (steps / 4) + step / 4) * args.tile_tokens + token.line;
         auto* const pieces = global<Vector<u32, 4>>(args.narrowed + index * GROUP_LINE_BYTES);
 #pragma unroll
         for (u32 h = 0; h < 2; ++h) {
@@ -110,7 +86,14 @@ DEVICE void narrow_activations(const TensorCoreArgs& args) {
                 piece.at[t] = Brain ? BF16::narrow(first) | u32{BF16::narrow(second)} << 16
                                     : pack_halves(first, second);
             }
-            pieces[(step % 4 * 2 + h) ^ line % 8] = piece;
+            pieces[(step % 4 * 2 + h) ^ token.line % 8] = piece;
         }
     }
+}
+
+template <int Groups, int ChunkGroups, bool Brain>
+DEVICE void narrow_activations(const TensorCoreArgs& args) {
+    with_token_source(args, [&](const TokenSource& token) {
+        narrow_token<Groups, ChunkGroups, Brain>(args, token);
+    });
 }

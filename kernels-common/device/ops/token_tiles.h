@@ -65,6 +65,29 @@ struct TokenTile {
     }
 };
 
+// A tile of the output, or one split of it.
+struct WorkItem {
+    u32 token_tile;
+    u32 row_tile;
+    u32 split;
+    u32 first_chunk;
+    u32 chunks;
+
+    // A band of token tiles sweeps all the rows before the next starts, so that the blocks which
+    // run together share both operands in the cache.
+    DEVICE WorkItem(const TensorCoreArgs& args, u32 index) {
+        const u32 tile = index / args.splits;
+        const u32 band_start = tile / (args.band_tiles * args.row_tiles) * args.band_tiles;
+        const u32 width = lesser(args.band_tiles, args.token_tiles - band_start);
+        const u32 in_band = tile - band_start * args.row_tiles;
+        token_tile = band_start + in_band % width;
+        row_tile = in_band / width;
+        split = index % args.splits;
+        first_chunk = split * args.split_chunks;
+        chunks = lesser(args.split_chunks, args.chunks - first_chunk);
+    }
+};
+
 // The address of a pair's sums over one split, for line `line` of the launch.
 DEVICE u64 partial_sum(const TensorCoreArgs& args, u32 split, u32 line, u32 pair) {
     const u64 index = u64{split} * args.token_tiles * args.tile_tokens + line;

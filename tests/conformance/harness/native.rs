@@ -29,9 +29,15 @@ pub fn library(folder: &Path, name: &str, source: &str, more: &[PathBuf]) -> Res
 /// A folder with the stand-in for ggml's CUDA backend and the CPU backend that it uses. ggml looks
 /// for backends in the working directory too.
 pub fn stock_backend() -> Result<TempDir> {
+    stock_backend_of("cuda", "CUDA")
+}
+
+/// The same for any vendor whose runtime the simulator replaces, with its `registry`'s name.
+pub fn stock_backend_of(vendor: &str, registry: &str) -> Result<TempDir> {
     let folder = tempfile::tempdir()?;
     let driver = given_path("GGML_RS_TEST_SIMULATOR")?.join("libcuda.so");
-    library(folder.path(), "libggml-cuda.so", include_str!("stock.c"), &[driver])?;
+    let source = format!("#define REGISTRY {registry:?}\n{}", include_str!("stock.c"));
+    library(folder.path(), &format!("libggml-{vendor}.so"), &source, &[driver])?;
     symlink(Llama::Pinned.folder()?.join("libggml-cpu.so"), folder.path().join("libggml-cpu.so"))?;
     Ok(folder)
 }

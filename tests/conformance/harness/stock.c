@@ -173,7 +173,7 @@ static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor* op)
 }
 
 static const char* registry_name(ggml_backend_reg_t registry) {
-    return "CUDA";
+    return REGISTRY;
 }
 
 static size_t get_device_count(ggml_backend_reg_t registry) {
@@ -186,7 +186,7 @@ static ggml_backend_dev_t get_device(ggml_backend_reg_t registry, size_t index) 
     static struct card cards[MAX_CARDS];
     static struct ggml_backend_device devices[MAX_CARDS];
     cards[index].index = index;
-    snprintf(cards[index].name, sizeof cards[index].name, "CUDA%zu", index);
+    snprintf(cards[index].name, sizeof cards[index].name, REGISTRY "%zu", index);
     devices[index] = (struct ggml_backend_device){
         .iface = {.get_name = device_name,
                   .get_description = device_name,

@@ -47,6 +47,12 @@ impl DeviceTest {
         self
     }
 
+    /// Runs it on the first architecture of each vendor.
+    pub fn on_each_vendor(&mut self) -> &mut Self {
+        self.cards = Card::of_each_vendor();
+        self
+    }
+
     /// Runs it only on a real GPU. On the simulator it is reported as ignored.
     pub fn large(&mut self) -> &mut Self {
         self.name += "::large";
@@ -112,6 +118,11 @@ impl Suite {
     /// Adds a test that runs programs itself.
     pub fn test(&mut self, name: &str, body: impl FnOnce() -> Result<()> + Send + 'static) {
         self.trials.push(trial(format!("{}::{name}", self.group), body));
+    }
+
+    /// Adds one that runs only with `--ignored`.
+    pub fn on_request(&mut self, name: &str, body: impl FnOnce() -> Result<()> + Send + 'static) {
+        self.trials.push(trial(format!("{}::{name}", self.group), body).with_ignored_flag(true));
     }
 
     /// Adds one that steers the CUDA simulator. On other cards it is reported as ignored.

@@ -9,12 +9,9 @@
 #define DEVICE_TABLE static const
 
 #define KERNEL(symbol, max_threads, resident_blocks, ...)                                          \
-    using symbol##_Arguments = ArgumentsOf<decltype(&__VA_ARGS__)>::Type;                          \
-    extern "C" const sim::Kernel symbol = {                                                        \
-        [](const void* arguments) {                                                                \
-            __VA_ARGS__(*static_cast<const symbol##_Arguments*>(arguments));                       \
-        },                                                                                         \
-        sizeof(symbol##_Arguments), max_threads};
+    SIM_KERNEL(symbol, max_threads, __VA_ARGS__)
+
+#include "launch.h"
 
 // ---- Position in the launch ----
 
@@ -24,28 +21,12 @@ using LaneMask = u32;
 DEVICE u32 thread_index() {
     return sim::current_thread;
 }
-DEVICE u32 thread_count() {
-    return sim::launch.threads;
-}
-DEVICE u32 block_index() {
-    return sim::current_block;
-}
 DEVICE u32 block_count() {
     return sim::launch.blocks;
-}
-DEVICE u8* shared_memory() {
-    return sim::launch.shared;
-}
-template <typename T>
-DEVICE T* global(u64 address) {
-    return reinterpret_cast<T*>(address);
 }
 
 // ---- Order between kernels ----
 
-DEVICE void await_inputs() {
-    sim::note_inputs_awaited();
-}
 DEVICE void admit_next_kernel() {}
 
 // ---- Order within a kernel ----

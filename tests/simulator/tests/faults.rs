@@ -1,4 +1,4 @@
-//! The simulator finds the mistakes that it is meant to, in the kernels of `fixtures/faults.h`.
+//! The simulator finds the mistakes that it is meant to, in the kernels of `fixtures/`.
 
 use ggml_rs_dispatch::Geometry;
 use ggml_rs_simulator::engine::Kernel;
@@ -16,6 +16,12 @@ enum Mistake {
     MisalignedLoad,
     LaneSkipsShuffle,
     NoArrival,
+    OtherLayout,
+    OwnPartOnly,
+}
+
+fn wave_of(symbol: &str) -> u32 {
+    if symbol.starts_with("Gcn") || symbol.starts_with("Cdna") { 64 } else { 32 }
 }
 
 /// Runs one block and returns the first `words` of its output.
@@ -35,23 +41,45 @@ fn run(
     // SAFETY: both buffers are guarded, of these sizes, and used by nothing else.
     unsafe {
         input.as_ptr().copy_to(source as *mut u8, input.len());
-        kernel.run(geometry, 32, bytemuck::bytes_of(&arguments), seed)?;
+        kernel.run(geometry, wave_of(symbol), bytemuck::bytes_of(&arguments), seed)?;
         Ok(std::slice::from_raw_parts(output as *const u32, words).to_vec())
     }
 }
 
 /// Whether the result is right.
 fn reverse(threads: u32, mistake: Mistake, seed: u64) -> Result<bool, String> {
+    reverse_by("rs_reverse", threads, mistake, seed)
+}
+
+fn reverse_by(symbol: &str, threads: u32, mistake: Mistake, seed: u64) -> Result<bool, String> {
     let input: Vec<u32> = (0..4 * threads).collect();
     let bytes = bytemuck::cast_slice(&input);
-    let output = run("rs_reverse", (threads, 16 * threads), bytes, input.len(), mistake, seed)?;
+    let output = run(symbol, (threads, 16 * threads), bytes, input.len(), mistake, seed)?;
     Ok(output.iter().eq(input.iter().rev()))
+}
+
+fn a(row: usize, k: usize) -> f32 {
+    ((7 * row + 3 * k) % 11) as f32 - 5.0
+}
+
+fn b(n: usize, k: usize) -> f32 {
+    ((5 * n + k * k) % 13) as f32 - 6.0
+}
+
+/// Whether the result of one WMMA or MFMA is right.
+fn matrix_product(family: &str, mistake: Mistake) -> Result<bool, String> {
+    let (symbol, wave) = (format!("{family}/rs_matrix_product"), wave_of(family));
+    let depth = wave as usize / 2;
+    let matrix =
+        |of: fn(usize, usize) -> f32| (0..16 * depth).map(move |i| of(i / depth, i % depth));
+    let input: Vec<u16> = matrix(a).chain(matrix(b)).map(|x| f16::from_f32(x).to_bits()).collect();
+    let output = run(&symbol, (wave, 0), bytemuck::cast_slice(&input), 256, mistake, 0)?;
+    let expected = (0..256).map(|i| (0..depth).map(|k| a(i / 16, k) * b(i % 16, k)).sum::<f32>());
+    Ok(output.into_iter().map(f32::from_bits).eq(expected))
 }
 
 /// Whether the result is right.
 fn product(mistake: Mistake, swizzle: bool) -> Result<bool, String> {
-    let a = |row: usize, k: usize| ((7 * row + 3 * k) % 11) as f32 - 5.0;
-    let b = |n: usize, k: usize| ((5 * n + k * k) % 13) as f32 - 6.0;
     let stored_b = |n, at: usize| b(n, if swizzle { at ^ (n % 8 * 8) } else { at });
     let input: Vec<u16> = (0..64 * 64)
         .map(|i| a(i / 64, i % 64))
@@ -124,4 +152,24 @@ fn a_deadlock_names_who_waits_for_what() {
         "deadlock; threads 0-4 wait at a shuffle; threads 5-5 have returned",
     );
     assert_fault(product(Mistake::NoArrival, true), "threads 0-127 wait at barrier_wait");
+}
+
+#[test]
+fn on_amd_a_removed_barrier_spoils_the_result_in_both_wave_sizes() {
+    for symbol in ["Gcn5/rs_reverse", "Rdna3/rs_reverse"] {
+        for seed in 0..20 {
+            assert_eq!(reverse_by(symbol, 256, Mistake::None, seed), Ok(true));
+            assert_eq!(reverse_by(symbol, 256, Mistake::NoBarrier, seed), Ok(false));
+        }
+        assert_fault(reverse_by(symbol, 256, Mistake::ReadPastInput, 0), "out-of-bounds access");
+    }
+}
+
+#[test]
+fn on_amd_another_familys_layout_spoils_the_result() {
+    for family in ["Cdna1", "Cdna2", "Cdna3", "Rdna3", "Rdna4"] {
+        assert_eq!(matrix_product(family, Mistake::None), Ok(true), "{family}");
+        assert_eq!(matrix_product(family, Mistake::OtherLayout), Ok(false), "{family}");
+    }
+    assert_fault(matrix_product("Rdna3", Mistake::OwnPartOnly), "give WMMA different operands");
 }

@@ -12,7 +12,7 @@ use crate::cache::setting;
 use crate::products::{self, Products};
 use crate::project::Project;
 use crate::setup::{host, model, python, releases, rpc};
-use crate::vendors::{Purpose, Vendor, cuda};
+use crate::vendors::{Purpose, Vendor, cuda, hip};
 
 /// The pinned host's programs. The user may name another build of them, such as one with CUDA.
 const HOST: &str = "GGML_RS_TEST_HOST";
@@ -30,6 +30,8 @@ pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
         ("GGML_RS_TEST_CLI", products.cli),
         ("GGML_RS_TEST_SIMULATOR", simulator),
         ("GGML_RS_TEST_DISASSEMBLER", cuda::disassembler(project)?),
+        ("GGML_RS_TEST_LLVM", hip::llvm(project)?),
+        ("GGML_RS_TEST_HIP_RUNTIME", hip::runtime(project)?),
         ("GGML_RS_TEST_CONDA_HOST", host::prebuilt(project)?),
         ("GGML_RS_TEST_OLD_CONDA_HOST", host::oldest_prebuilt(project)?),
         ("GGML_RS_TEST_PYTHON", python::packages(project)?),

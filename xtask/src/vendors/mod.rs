@@ -1,6 +1,7 @@
 //! What differs between the vendors: their compilers, and what stands in for their GPUs.
 
 pub mod cuda;
+pub mod hip;
 
 use std::ffi::OsString;
 
@@ -17,6 +18,7 @@ pub type Variables = Vec<(&'static str, OsString)>;
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Vendor {
     Cuda,
+    Hip,
 }
 
 /// Who a build is for, which decides its architectures unless the user has chosen them.
@@ -49,6 +51,7 @@ impl Vendor {
     pub fn toolchain(self) -> &'static Toolchain {
         match self {
             Self::Cuda => &cuda::TOOLCHAIN,
+            Self::Hip => &hip::TOOLCHAIN,
         }
     }
 

@@ -25,6 +25,33 @@ pub(super) fn choose(shape: &Shape, caps: &Caps) -> Option<Choice> {
         .map(Choice::MatVec)
 }
 
+/// For GPUs with no background copies, where a ring of weights gains nothing. Blocks of at most
+/// `most_warps` fill each processor instead.
+pub(super) fn unstaged(most_warps: u32, shape: &Shape, caps: &Caps) -> Option<Choice> {
+    if !shape.format.is_quantized() {
+        return choose(shape, caps);
+    }
+    let usable = usable_tokens(shape.format, caps);
+    let (most_tokens, team) = (covering(&usable, shape.tokens)?, team(shape, caps));
+    // Long rows leave room for fewer tokens, or warps.
+    let sizes = usable.iter().rev().filter(|&&tokens| tokens <= most_tokens);
+    let mut blocks = sizes.flat_map(|&tokens| {
+        [most_warps, most_warps.div_ceil(2)].map(|warps| MatVec {
+            tokens,
+            warps,
+            team,
+            stages: 1,
+            resident: 1,
+        })
+    });
+    blocks.find_map(|block| {
+        let fits =
+            |&blocks: &u32| block.shared_bytes(shape, caps) <= caps.shared_share(blocks).into();
+        let resident = (1..=(16 / block.warps).max(1)).rfind(fits)?;
+        Some(Choice::MatVec(MatVec { resident, ..block }))
+    })
+}
+
 /// Wide teams read long runs of memory; narrow ones finish more rows with each reduction, which
 /// matters when arithmetic is the limit.
 fn team(shape: &Shape, caps: &Caps) -> u32 {

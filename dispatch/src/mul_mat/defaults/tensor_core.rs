@@ -6,12 +6,12 @@ use crate::mul_mat::tensor_core::{Instruction, TensorCore};
 use crate::mul_mat::{Choice, Shape};
 
 /// The tokens that a tile should hold. Routed counts scatter about their mean as Poisson's do.
-fn wanted_tokens(shape: &Shape) -> u32 {
+pub(super) fn wanted_tokens(shape: &Shape) -> u32 {
     shape.batch() + if shape.experts.is_some() { shape.batch().isqrt() } else { 0 }
 }
 
 /// The tiles of tokens that there will probably be.
-fn likely_token_tiles(shape: &Shape, width: u32) -> u64 {
+pub(super) fn likely_token_tiles(shape: &Shape, width: u32) -> u64 {
     let matrices = shape.experts.map_or(shape.planes, |experts| experts.min(shape.planes));
     u64::from(matrices) * u64::from(wanted_tokens(shape).div_ceil(width))
 }
@@ -45,15 +45,16 @@ pub(super) fn narrow_mma(shape: &Shape, caps: &Caps) -> Option<Choice> {
 }
 
 pub(super) fn wide_mma(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let tokens = Instruction::Mma.usable_widths(shape.format, caps).pop()?;
     let choices = [8, 4].into_iter().filter_map(|row_warps| {
-        let choice = TensorCore { weight_stages: 1, ..Instruction::Mma.tile(128, row_warps) };
+        let choice = TensorCore { weight_stages: 1, ..Instruction::Mma.tile(tokens, row_warps) };
         choice
             .fill_shared_memory(shape, caps, 8 / row_warps)
             .or_else(|| choice.fill_shared_memory(shape, caps, 1))
     });
     // The slowest processor sets the time.
     let warps_in_turn = |choice: &TensorCore| {
-        let blocks = likely_token_tiles(shape, 128) * u64::from(choice.row_tiles(shape));
+        let blocks = likely_token_tiles(shape, tokens) * u64::from(choice.row_tiles(shape, caps));
         blocks.div_ceil(caps.processors.into()) * u64::from(choice.row_warps)
     };
     choices.min_by_key(warps_in_turn).map(Choice::TensorCore)
@@ -61,14 +62,14 @@ pub(super) fn wide_mma(shape: &Shape, caps: &Caps) -> Option<Choice> {
 
 /// wgmma, unless the format has only a tile that would be mostly padding.
 pub(super) fn narrow_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    let has_narrow_tile = Instruction::Wgmma.widths(shape.format).contains(&32);
+    let has_narrow_tile = Instruction::Wgmma.widths(shape.format, caps.architecture).contains(&32);
     let is_mostly_full = shape.experts.is_none() || wanted_tokens(shape) > 16;
     wide_wgmma(shape, caps).filter(|_| has_narrow_tile && is_mostly_full)
 }
 
 pub(super) fn wide_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
     let most_splits = if shape.experts.is_some() { 1 } else { shape.chunks().min(4) };
-    let widths = Instruction::Wgmma.widths(shape.format).iter();
+    let widths = Instruction::Wgmma.widths(shape.format, caps.architecture).iter();
     let tiles =
         widths.flat_map(|&tokens| [8, 4].map(|warps| Instruction::Wgmma.tile(tokens, warps)));
     let best = tiles
@@ -90,7 +91,7 @@ pub(super) fn wide_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
 fn wgmma_nanoseconds(choice: &TensorCore, shape: &Shape, caps: &Caps) -> u64 {
     let [tokens, row_warps, splits] =
         [choice.tokens, choice.row_warps, choice.splits].map(u64::from);
-    let tiles = likely_token_tiles(shape, choice.tokens) * u64::from(choice.row_tiles(shape));
+    let tiles = likely_token_tiles(shape, choice.tokens) * u64::from(choice.row_tiles(shape, caps));
     let items = tiles.saturating_mul(splits).min(u32::MAX.into());
 
     // An item's loop and epilogue when the processor runs four warps, and when it runs eight.

@@ -82,7 +82,7 @@ impl TensorCore {
         let choice = Self { splits: chunks.div_ceil(split_chunks), ..*self };
         let is_split = choice.splits > 1;
         let token_tiles = count(self.token_tiles(shape))?;
-        let row_tiles = self.row_tiles(shape);
+        let row_tiles = self.row_tiles(shape, caps);
         let (scratch, pass_tiles) = choice.lay_out(shape, token_tiles, scratch_limit)?;
         count(u64::from(pass_tiles) * u64::from(row_tiles) * u64::from(choice.splits))?;
 
@@ -94,8 +94,13 @@ impl TensorCore {
         Ok(TensorCorePlan {
             choice,
             sort_routes: shape.experts.map(|n| sort_routes(n, shape, caps)).transpose()?,
-            narrow: kernels::narrow(shape.format),
-            multiply: kernels::multiply(self.instruction, shape.format, self.tokens),
+            narrow: kernels::narrow(self.instruction, shape.format),
+            multiply: kernels::multiply(
+                self.instruction,
+                shape.format,
+                self.tokens,
+                caps.architecture,
+            ),
             sum_splits: is_split.then(kernels::sum_splits),
             scratch,
             plane_tiles: shape.tokens.div_ceil(self.tokens),
@@ -111,7 +116,7 @@ impl TensorCore {
             geometry: Geometry {
                 blocks: match self.instruction {
                     Instruction::Wgmma => caps.processors * self.resident(shape, caps),
-                    Instruction::Mma => u32::MAX,
+                    _ => u32::MAX,
                 },
                 threads: self.warps() * caps.warp_size,
                 shared_bytes: self.shared_bytes(shape),
@@ -121,7 +126,8 @@ impl TensorCore {
 
     /// The narrowed activations of one tile.
     fn narrowed_bytes(&self, shape: &Shape) -> u64 {
-        u64::from(self.tokens) * 2 * u64::from(shape.chunks() * shape.chunk_elements())
+        let spans = shape.chunks() * shape.chunk_elements() / 64;
+        u64::from(self.tokens * self.instruction.line_bytes()) * u64::from(spans)
     }
 
     /// The use of scratch, and the token tiles of a pass.
@@ -159,7 +165,11 @@ fn sort_routes(experts: u32, shape: &Shape, caps: &Caps) -> Result<(Kernel, Geom
     // A count and a position for each expert, and for none.
     let shared_bytes = count(8 * (u64::from(experts) + 1))?;
     require(shared_bytes <= caps.shared_bytes, "too many experts to sort")?;
-    let threads = shape.planes.max(experts).next_multiple_of(caps.warp_size).min(SORT_THREADS);
+    let threads = shape
+        .planes
+        .max(experts)
+        .next_multiple_of(caps.warp_size)
+        .min(SORT_THREADS.min(caps.max_threads));
     Ok((kernels::sort_routes(), Geometry { blocks: 1, threads, shared_bytes }))
 }
 
@@ -168,6 +178,8 @@ fn sort_routes(experts: u32, shape: &Shape, caps: &Caps) -> Result<(Kernel, Geom
 fn narrow_threads(shape: &Shape, caps: &Caps) -> u32 {
     let is_crowded = shape.tokens.saturating_mul(shape.planes) > 2 * caps.processors;
     let most = if is_crowded { NARROW_THREADS / 2 } else { NARROW_THREADS };
+    // One warp finds the largest of all the warps' values.
+    let most = most.min(caps.max_threads).min(caps.warp_size.pow(2));
     (shape.chunks() * shape.chunk_elements() / 16).next_multiple_of(caps.warp_size).min(most)
 }
 

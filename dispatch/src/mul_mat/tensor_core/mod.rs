@@ -1,17 +1,15 @@
-//! Products on tensor cores: their parameters, and which combinations of them can run.
+//! Products of tiles, on tensor cores or with dot products: their parameters, and which combinations of them can run.
 
+mod instruction;
 mod kernels;
 mod launches;
 
-pub use self::kernels::Instruction;
+pub use self::instruction::Instruction;
 pub(super) use self::kernels::all as kernels;
 use self::kernels::{chunk_groups, stage_groups};
 pub use self::launches::{Pass, ScratchLayout, TensorCorePlan};
 use super::{Shape, count, require};
 use crate::{Caps, Format, MulMat, Precision, Refusal};
-
-/// Bytes of one token's 64 narrowed activations.
-const GROUP_LINE_BYTES: u32 = 128;
 
 /// Parameters of a tensor-core product. Only `parts` and `splits` change the order of summation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,30 +18,33 @@ pub struct TensorCore {
     pub instruction: Instruction,
     /// Tokens in a tile; one of [`Instruction::widths`].
     pub tokens: u32,
-    /// Warps of a block that take different rows, 16 each. For wgmma, a multiple of 4.
+    /// Warps of a block that take different rows. For wgmma, a multiple of 4.
     pub row_warps: u32,
     /// Warps of a block that share rows and take chunks in turn. Above 1 only for narrow
     /// `mma.sync` tiles.
     pub parts: u32,
     /// The most blocks between which rows are cut, so that few tiles still fill the device.
     pub splits: u32,
-    /// Chunks of weights in flight or in shared memory, from 1 to 4.
+    /// Chunks of weights in flight or in shared memory, from 1 to 4. NVIDIA's instructions only;
+    /// else 1.
     pub weight_stages: u32,
-    /// Stages of activations in flight or in shared memory.
+    /// Stages of activations in flight or in shared memory. Likewise.
     pub activation_stages: u32,
 }
 
 impl Instruction {
-    /// An unsplit tile, whose ring of activations [`TensorCore::fill_shared_memory`] has to size.
+    /// An unsplit tile. If it has a ring of activations, [`TensorCore::fill_shared_memory`] has to
+    /// size that.
     pub(super) fn tile(self, tokens: u32, row_warps: u32) -> TensorCore {
+        let (weight_stages, activation_stages) = if self.is_direct() { (1, 1) } else { (2, 0) };
         TensorCore {
             instruction: self,
             tokens,
             row_warps,
             parts: 1,
             splits: 1,
-            weight_stages: 2,
-            activation_stages: 0,
+            weight_stages,
+            activation_stages,
         }
     }
 }
@@ -55,7 +56,11 @@ impl TensorCore {
 
     /// Shared memory of one block.
     pub(super) fn shared_bytes(&self, shape: &Shape) -> u32 {
-        let stage = stage_groups(shape.format, self.tokens) * self.tokens * GROUP_LINE_BYTES;
+        let span = self.tokens * self.instruction.line_bytes();
+        if let Some(direct) = self.instruction.direct() {
+            return direct.sharers * (span + direct.padding_bytes);
+        }
+        let stage = stage_groups(shape.format, self.tokens) * span;
         let barriers = if self.instruction == Instruction::Wgmma { 16 } else { 0 };
         let rings = self.activation_stages * (self.parts * stage + barriers)
             + self.weight_stages * self.warps() * 16 * shape.row_slot_bytes();
@@ -72,8 +77,8 @@ impl TensorCore {
             .unwrap_or(0)
     }
 
-    pub(super) fn row_tiles(&self, shape: &Shape) -> u32 {
-        shape.pairs.div_ceil(8 * self.row_warps)
+    pub(super) fn row_tiles(&self, shape: &Shape, caps: &Caps) -> u32 {
+        shape.pairs.div_ceil(self.instruction.warp_pairs(caps) * self.row_warps)
     }
 
     /// The tiles of tokens; with routes, the most that there can be.
@@ -97,6 +102,7 @@ impl TensorCore {
                 (2..=5).contains(&self.activation_stages)
                     && self.activation_stages - 1 <= self.weight_stages * chunk_steps
             }
+            _ => self.activation_stages == 1 && self.weight_stages == 1,
         }
     }
 
@@ -107,7 +113,7 @@ impl TensorCore {
         caps: &Caps,
         resident: u32,
     ) -> Option<Self> {
-        (2..=6).rev().map(|activation_stages| Self { activation_stages, ..self }).find(|choice| {
+        (1..=6).rev().map(|activation_stages| Self { activation_stages, ..self }).find(|choice| {
             choice.allows_stages(shape.format)
                 && choice.shared_bytes(shape) <= caps.shared_share(resident)
         })
@@ -115,12 +121,18 @@ impl TensorCore {
 
     fn check(&self, op: &MulMat, shape: &Shape, caps: &Caps) -> Result<(), Refusal> {
         let format = shape.format;
-        let is_built = self.instruction.requirement(format).is_met_by(caps.architecture)
-            && self.instruction.widths(format).contains(&self.tokens);
+        let is_built = self.instruction.widths(format, caps.architecture).contains(&self.tokens);
         require(is_built, "a tile that this device has no kernel for")?;
         require(shape.depth > 0, "empty rows")?;
         require(format.is_quantized() || shape.wide_weights, "unaligned rows")?;
-        let kept = if format == Format::BF16 { Precision::BF16 } else { Precision::F16 };
+        let has_whole_pieces = format.row_bytes(shape.depth.into()).is_multiple_of(16);
+        let is_staged = !self.instruction.is_direct();
+        require(format.is_quantized() || is_staged || has_whole_pieces, "ragged rows")?;
+        let kept = match (self.instruction, format) {
+            (Instruction::Dot4, _) => Precision::Any,
+            (_, Format::BF16) => Precision::BF16,
+            _ => Precision::F16,
+        };
         require(op.precision <= kept, "activations that may not be narrowed")?;
         for tensor in op.addend.iter().chain(op.gate_values()).chain([&op.output]) {
             count(tensor.strides[1])?;
@@ -130,11 +142,13 @@ impl TensorCore {
         let fits_instruction = match self.instruction {
             Instruction::Wgmma => self.row_warps.is_multiple_of(4) && self.parts == 1,
             Instruction::Mma => self.parts == 1 || has_chunk_stages,
+            _ => self.parts == 1,
         };
         require(
             fits_instruction
                 && (1..=self.instruction.max_warps(self.tokens))
                     .contains(&self.row_warps.saturating_mul(self.parts))
+                && self.warps() * caps.warp_size <= caps.max_threads
                 && (1..=4).contains(&self.weight_stages)
                 && self.allows_stages(format)
                 && (self.splits == 1 || self.splits > 1 && shape.experts.is_none()),

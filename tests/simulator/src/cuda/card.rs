@@ -18,18 +18,18 @@ use super::{Out, Outcome, fail, put};
 const PROCESSORS: u32 = 4;
 const DEFAULT_MEMORY_MIB: u64 = 8192;
 
-pub(super) struct Card {
-    pub(super) caps: Caps,
+pub(crate) struct Card {
+    pub(crate) caps: Caps,
     /// How many there are.
-    count: c_int,
+    pub(crate) count: c_int,
     pub(super) fault: Fault,
-    pub(super) memory_bytes: usize,
+    pub(crate) memory_bytes: usize,
     /// Picks the order of blocks, warps and lanes in the next launch.
-    pub(super) seed: u64,
+    pub(crate) seed: u64,
 }
 
 impl Card {
-    pub(super) fn from_environment() -> Outcome<Self> {
+    pub(crate) fn from_environment() -> Outcome<Self> {
         let count = visible(setting("GGML_RS_SIMULATOR_CARDS", 1)?);
         if count <= 0 {
             return fail(CUDA_ERROR_NO_DEVICE, "CUDA_VISIBLE_DEVICES hides the simulated card");
@@ -45,7 +45,7 @@ impl Card {
         })
     }
 
-    pub(super) fn check(&self, device: CUdevice) -> Outcome {
+    pub(crate) fn check(&self, device: CUdevice) -> Outcome {
         if (0..self.count).contains(&device) {
             return Ok(());
         }

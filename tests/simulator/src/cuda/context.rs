@@ -13,13 +13,13 @@ thread_local! {
 }
 
 /// The card of this thread's context.
-pub(super) fn current() -> Outcome<CUdevice> {
+pub(crate) fn current() -> Outcome<CUdevice> {
     let none = || fail(CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
     CURRENT.get().map_or_else(none, Ok)
 }
 
 /// Checks that `what`, which was made on the card `owner`, is used there.
-pub(super) fn check_owner(what: &str, owner: CUdevice) -> Outcome {
+pub(crate) fn check_owner(what: &str, owner: CUdevice) -> Outcome {
     match current()? {
         card if card == owner => Ok(()),
         card => fail(CUDA_ERROR_INVALID_HANDLE, format!("card {owner}'s {what} on card {card}")),

@@ -16,13 +16,21 @@ use crate::engine::Kernel;
 /// What a function may use until it opts in to more.
 const DEFAULT_SHARED_BYTES: u32 = 48 * 1024;
 
-pub(super) struct Function {
+pub(crate) struct Function {
     kernel: &'static Kernel,
     card: CUdevice,
     shared_limit: u32,
 }
 
 impl Function {
+    /// The engine's kernel `name`, on the current card.
+    pub(crate) fn new(name: &str, shared_limit: u32) -> Outcome<Self> {
+        let Some(kernel) = Kernel::find(name) else {
+            return fail(CUDA_ERROR_NOT_FOUND, format!("the simulator was built without {name}"));
+        };
+        Ok(Self { kernel, card: current()?, shared_limit })
+    }
+
     fn geometry(&self, config: &CUlaunchConfig) -> Outcome<Geometry> {
         if [config.gridDimY, config.gridDimZ, config.blockDimY, config.blockDimZ] != [1; 4] {
             return fail(CUDA_ERROR_NOT_SUPPORTED, "only one-dimensional launches are simulated");
@@ -48,14 +56,14 @@ impl Function {
 }
 
 #[derive(Clone)]
-pub(super) struct Launch {
+pub(crate) struct Launch {
     kernel: &'static Kernel,
     geometry: Geometry,
     arguments: Vec<u8>,
 }
 
 impl Launch {
-    pub(super) fn run(&self, card: &mut Card, memory: &Allocations) -> Outcome {
+    pub(crate) fn run(&self, card: &mut Card, memory: &Allocations) -> Outcome {
         let Self { kernel, geometry, arguments } = self;
         // Any word of the arguments may be an address.
         let mut words = arguments.as_chunks().0.iter().map(|&word| usize::from_ne_bytes(word));
@@ -77,11 +85,7 @@ exports! {
     fn cuModuleGetFunction(driver, out: Out<CUfunction>, _module: CUmodule, name: *const c_char) {
         // SAFETY: the caller passes a C string.
         let symbol = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-        let Some(kernel) = Kernel::find(&symbol) else {
-            return fail(CUDA_ERROR_NOT_FOUND, format!("the simulator was built without {symbol}"));
-        };
-        let function = Function { kernel, card: current()?, shared_limit: DEFAULT_SHARED_BYTES };
-        put(out, driver.functions.insert(function))
+        put(out, driver.functions.insert(Function::new(&symbol, DEFAULT_SHARED_BYTES)?))
     }
 
     fn cuFuncSetAttribute(driver, function: CUfunction, which: CUfunction_attribute, value: u32) {

@@ -21,7 +21,7 @@ enum Place {
 
 /// By first address.
 #[derive(Default)]
-pub(super) struct Allocations(BTreeMap<usize, (Place, Guarded)>);
+pub(crate) struct Allocations(BTreeMap<usize, (Place, Guarded)>);
 
 impl Allocations {
     fn used(&self, place: Place) -> usize {
@@ -52,7 +52,7 @@ impl Allocations {
     }
 
     /// Fails if `address` is in another card's memory, which only copies can reach.
-    pub(super) fn check_reach(&self, address: usize) -> Outcome {
+    pub(crate) fn check_reach(&self, address: usize) -> Outcome {
         let card = current()?;
         match self.0.range(..=address).next_back() {
             Some((_, (Place::Device(owner), block)))
@@ -78,15 +78,15 @@ impl Allocations {
 
 /// Evenly spaced runs of bytes to copy. Each end is an address and a stride.
 #[derive(Clone, Copy)]
-pub(super) struct Transfer {
-    source: (usize, usize),
-    destination: (usize, usize),
-    bytes: usize,
-    runs: usize,
+pub(crate) struct Transfer {
+    pub(crate) source: (usize, usize),
+    pub(crate) destination: (usize, usize),
+    pub(crate) bytes: usize,
+    pub(crate) runs: usize,
 }
 
 impl Transfer {
-    pub(super) fn run(&self, memory: &Allocations) -> Outcome {
+    pub(crate) fn run(&self, memory: &Allocations) -> Outcome {
         if self.bytes == 0 || self.runs == 0 {
             return Ok(());
         }
@@ -105,14 +105,14 @@ impl Transfer {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Fill {
+pub(crate) struct Fill {
     address: usize,
     bytes: usize,
     value: u8,
 }
 
 impl Fill {
-    pub(super) fn run(&self, memory: &Allocations) -> Outcome {
+    pub(crate) fn run(&self, memory: &Allocations) -> Outcome {
         if self.bytes == 0 {
             return Ok(());
         }

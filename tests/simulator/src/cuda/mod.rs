@@ -9,19 +9,19 @@
 macro_rules! exports {
     ($(fn $name:ident($driver:tt $(, $argument:tt: $type:ty)* $(,)?) $body:block)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> cudarc::driver::sys::CUresult {
+        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) -> cudarc::driver::sys::CUresult {
             $crate::cuda::enter(stringify!($name), |$driver| $body)
         }
     )*};
 }
 
-mod card;
-mod context;
+pub(crate) mod card;
+pub(crate) mod context;
 mod fault;
-mod kernels;
-mod memory;
-mod status;
-mod streams;
+pub(crate) mod kernels;
+pub(crate) mod memory;
+pub(crate) mod status;
+pub(crate) mod streams;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
@@ -32,17 +32,17 @@ use card::Card;
 use status::{Outcome, fail};
 
 /// Everything that exists between calls.
-struct Driver {
-    card: Card,
+pub(crate) struct Driver {
+    pub(crate) card: Card,
     memory: memory::Allocations,
-    functions: Handles<kernels::Function>,
+    pub(crate) functions: Handles<kernels::Function>,
     queues: streams::Queues,
 }
 
 /// `None` until `cuInit` succeeds.
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
 
-fn enter(function: &str, body: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
+pub(crate) fn enter(function: &str, body: impl FnOnce(&mut Driver) -> Outcome) -> CUresult {
     status::report(match &mut *DRIVER.lock().unwrap_or_else(PoisonError::into_inner) {
         Some(driver) => driver.card.fault.check(function).and_then(|()| body(driver)),
         None => fail(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded"),
@@ -50,7 +50,7 @@ fn enter(function: &str, body: impl FnOnce(&mut Driver) -> Outcome) -> CUresult 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuInit(_flags: u32) -> CUresult {
+pub(crate) extern "C" fn cuInit(_flags: u32) -> CUresult {
     let mut driver = DRIVER.lock().unwrap_or_else(PoisonError::into_inner);
     status::report(Card::from_environment().map(|card| {
         driver.get_or_insert_with(|| Driver {
@@ -63,7 +63,7 @@ extern "C" fn cuInit(_flags: u32) -> CUresult {
 }
 
 /// Objects by handle. Handles are never reused, so that a stale one is an error.
-struct Handles<T> {
+pub(crate) struct Handles<T> {
     objects: BTreeMap<usize, T>,
     latest: usize,
 }
@@ -76,7 +76,7 @@ impl<T> Default for Handles<T> {
 }
 
 impl<T> Handles<T> {
-    fn insert<H>(&mut self, object: T) -> *mut H {
+    pub(crate) fn insert<H>(&mut self, object: T) -> *mut H {
         self.latest += 1;
         self.objects.insert(self.latest, object);
         self.latest as *mut H
@@ -96,9 +96,9 @@ impl<T> Handles<T> {
 }
 
 /// Where a caller wants a result. A null pointer is `None`.
-type Out<'a, T> = Option<&'a mut std::mem::MaybeUninit<T>>;
+pub(crate) type Out<'a, T> = Option<&'a mut std::mem::MaybeUninit<T>>;
 
-fn put<T>(out: Out<T>, value: T) -> Outcome {
+pub(crate) fn put<T>(out: Out<T>, value: T) -> Outcome {
     let Some(out) = out else { return fail(CUDA_ERROR_INVALID_VALUE, "a null result pointer") };
     out.write(value);
     Ok(())

@@ -7,14 +7,14 @@ use cudarc::driver::sys::CUresult::{self, CUDA_SUCCESS};
 
 use super::{Out, put};
 
-pub(super) struct Failure {
+pub(crate) struct Failure {
     status: CUresult,
     cause: String,
 }
 
-pub(super) type Outcome<T = ()> = Result<T, Failure>;
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
-pub(super) fn fail<T>(status: CUresult, cause: impl Into<String>) -> Outcome<T> {
+pub(crate) fn fail<T>(status: CUresult, cause: impl Into<String>) -> Outcome<T> {
     Err(Failure { status, cause: cause.into() })
 }
 
@@ -28,14 +28,14 @@ fn leak(text: String) -> &'static CStr {
 }
 
 /// The status for an outcome. The cause is kept for `cuGetErrorString`.
-pub(super) fn report(outcome: Outcome) -> CUresult {
+pub(crate) fn report(outcome: Outcome) -> CUresult {
     let Err(Failure { status, cause }) = outcome else { return CUDA_SUCCESS };
     LATEST.set(Some((status, leak(format!("{status:?}: {cause}")))));
     status
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuGetErrorString(status: CUresult, text: Out<*const c_char>) -> CUresult {
+pub(crate) extern "C" fn cuGetErrorString(status: CUresult, text: Out<*const c_char>) -> CUresult {
     let description = match LATEST.get() {
         Some((latest, description)) if latest == status => description,
         _ => leak(format!("{status:?}")),

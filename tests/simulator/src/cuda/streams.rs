@@ -11,7 +11,7 @@ use super::memory::{Fill, Transfer};
 use super::{Driver, Handles, Out, Outcome, fail, put};
 
 #[derive(Clone)]
-pub(super) enum Work {
+pub(crate) enum Work {
     Launch(Launch),
     Copy(Transfer),
     Fill(Fill),
@@ -42,7 +42,7 @@ struct Event(Option<Position>, CUdevice);
 struct Graph(Vec<Work>);
 
 #[derive(Default)]
-pub(super) struct Queues {
+pub(crate) struct Queues {
     streams: Handles<Stream>,
     events: Handles<Event>,
     graphs: Handles<Graph>,
@@ -119,7 +119,7 @@ impl Queues {
 
 impl Driver {
     /// Records `work` if the stream is capturing, and otherwise runs it.
-    pub(super) fn submit(&mut self, stream: CUstream, work: Work) -> Outcome {
+    pub(crate) fn submit(&mut self, stream: CUstream, work: Work) -> Outcome {
         let Some(mut position) = self.queues.position(stream)? else { return self.run(&work) };
         let capture = self.queues.capture_at(&position).expect("the capture is open");
         capture.work.push((stream.addr(), work));

@@ -1,0 +1,80 @@
+//! Compiles the kernel catalogue with clang and writes the table that embeds the code objects.
+//!
+//! `GGML_RS_HIP_ARCHS` lists the architectures to build, and `GGML_RS_CLANG` names the compiler.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use ggml_rs_dispatch::{Architecture, Caps, Kernel, catalogue};
+use ggml_rs_kernels_common::Usage;
+use ggml_rs_kernels_common::build::{
+    Built, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
+};
+
+const FLAGS: &[&str] = &[
+    "-xhip",
+    "-std=c++20",
+    "-O3",
+    "-Wall",
+    "-Werror",
+    // Kernels read the same bytes as words and as vectors.
+    "-fno-strict-aliasing",
+    // A bare code object, made with nothing of ROCm's or of the system's.
+    "--offload-device-only",
+    "--no-gpu-bundle-output",
+    "-nogpulib",
+    "-nogpuinc",
+    "-nostdlibinc",
+    "-ffreestanding",
+    // Version 6, the default, needs ROCm 6.3.
+    "-mcode-object-version=5",
+    "-Rpass-analysis=kernel-resource-usage",
+    "-fno-caret-diagnostics",
+];
+
+fn main() -> Result<()> {
+    let clang = program("GGML_RS_CLANG", "clang-22/bin/clang-22")?;
+    let compiler = Compiler::new(clang, vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("device")])
+        .context("no working clang; `cargo xtask dist` installs one, or set GGML_RS_CLANG")?;
+    let jobs: Vec<(Architecture, Module)> =
+        architectures("GGML_RS_HIP_ARCHS", Architecture::Hip(0x1100))?
+            .into_iter()
+            .flat_map(|target| modules(&kernels(target)).into_iter().map(move |m| (target, m)))
+            .collect();
+    write_targets(&in_parallel(&jobs, |(target, module)| compile(&compiler, *target, module))?)
+}
+
+/// The catalogue, with the registers that the architecture's largest block leaves.
+fn kernels(architecture: Architecture) -> Vec<Kernel> {
+    let most = Caps::typical(architecture).max_threads;
+    let bounded = |kernel: Kernel| Kernel { max_threads: kernel.max_threads.min(most), ..kernel };
+    catalogue(architecture).into_iter().map(bounded).collect()
+}
+
+fn compile(compiler: &Compiler, architecture: Architecture, module: &Module) -> Result<Built> {
+    ensure!(architecture.amd_family().is_some(), "there are no kernels for {architecture}");
+    // With no features named, the code runs whatever the card's XNACK and ECC settings.
+    let target = format!("--offload-arch={architecture}");
+    let (name, flags) =
+        (format!("{}.{architecture}.hip", module.name), [FLAGS, &[&target]].concat());
+    let compiled = compiler.compile(&name, &module.source, &flags, "hsaco")?;
+    let remarks = &compiled.remarks;
+    let kernels = module.symbols.iter().map(|symbol| {
+        let usage = usage(remarks, symbol);
+        Ok((symbol.clone(), usage.with_context(|| format!("no word of {symbol} in {remarks}"))?))
+    });
+    Ok(Built { architecture, kernels: kernels.collect::<Result<_>>()?, path: compiled.path })
+}
+
+/// Reads clang's remarks, which for each kernel go `Function Name: SYMBOL`, `VGPRs: 40` and so on.
+fn usage(remarks: &str, symbol: &str) -> Option<Usage> {
+    let (_, report) = remarks.split_once(&format!("Function Name: {symbol} "))?;
+    let after = |words| report.split_once(words)?.1.split_whitespace().next()?.parse::<u32>().ok();
+    let local_bytes = after(" ScratchSize [bytes/lane]:")?;
+    Some(Usage {
+        registers: after(" VGPRs:")?,
+        local_bytes,
+        // On CDNA a spill may go to the matrix registers, which is no trip to memory.
+        spilled_bytes: (4 * after(" VGPRs Spill:")?).min(local_bytes),
+    })
+}

@@ -1,0 +1,135 @@
+// AMD's 16 x 16 matrix instructions, WMMA on RDNA and MFMA on CDNA, behind one interface.
+//
+// Lane l belongs to row or column l % 16 of each operand, and to part l / 16 of k. One `multiply`
+// sums over eight values of k from each part. Both operands order k alike, so the order in which an
+// instruction takes them does not matter. The layouts are those that AMD's matrix instruction
+// calculator gives:
+//
+//              a lane supplies             its sum v is in row
+//     RDNA 3   the values of both parts    2v + part
+//     RDNA 4   its own part's              8 part + v
+//     CDNA     its own part's              4 part + v
+#pragma once
+
+#include "common.h"
+
+constexpr u32 MATRIX_SIDE = 16;
+constexpr u32 MATRIX_PARTS = WARP_SIZE / MATRIX_SIDE;
+constexpr u32 MATRIX_SUMS = MATRIX_SIDE / MATRIX_PARTS;
+
+// A lane's share of a result, all in column l % 16.
+using MatrixSums = Packed<float, MATRIX_SUMS>;
+
+DEVICE u32 matrix_part() {
+    return lane_index() / MATRIX_SIDE;
+}
+
+// `Count` values of type T, from word `first` on.
+template <typename T, int Count, int Words>
+DEVICE Packed<T, Count> operand(const Vector<u32, Words>& fragment, int first = 0) {
+    Vector<u32, Count / 2> words;
+#pragma unroll
+    for (int i = 0; i < Count / 2; ++i) {
+        words.at[i] = fragment.at[first + i];
+    }
+    return __builtin_bit_cast(Packed<T, Count>, words);
+}
+
+#if defined(__GFX11__)
+
+using Fragment = Vector<u32, 8>;
+
+DEVICE u32 matrix_row(u32 sum) {
+    return 2 * sum + matrix_part();
+}
+
+// A fragment from memory, where `load(part)` gives any part's eight values.
+template <typename Load>
+DEVICE Fragment load_fragment(Load load) {
+    const Vector<u32, 4> parts[2] = {load(0), load(1)};
+    return __builtin_bit_cast(Fragment, parts);
+}
+
+// A fragment from the eight values that each lane has made for its own part.
+DEVICE Fragment make_fragment(Vector<u32, 4> own) {
+    Fragment fragment;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+        const u32 other =
+            __builtin_amdgcn_permlanex16(0u, own.at[i], 0x76543210, 0xfedcba98, false, true);
+        fragment.at[i] = matrix_part() == 0 ? own.at[i] : other;
+        fragment.at[4 + i] = matrix_part() == 0 ? other : own.at[i];
+    }
+    return fragment;
+}
+
+template <bool Brain>
+DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, MatrixSums sums) {
+    if constexpr (Brain) {
+        return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(operand<i16, 16>(rows),
+                                                           operand<i16, 16>(columns), sums);
+    } else {
+        return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(operand<_Float16, 16>(rows),
+                                                          operand<_Float16, 16>(columns), sums);
+    }
+}
+
+#else
+
+using Fragment = Vector<u32, 4>;
+
+DEVICE u32 matrix_row(u32 sum) {
+    return MATRIX_SUMS * matrix_part() + sum;
+}
+
+template <typename Load>
+DEVICE Fragment load_fragment(Load load) {
+    return load(matrix_part());
+}
+
+DEVICE Fragment make_fragment(Vector<u32, 4> own) {
+    return own;
+}
+
+#if defined(__GFX12__)
+
+template <bool Brain>
+DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, MatrixSums sums) {
+    if constexpr (Brain) {
+        return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(operand<i16, 8>(rows),
+                                                                 operand<i16, 8>(columns), sums);
+    } else {
+        return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(
+            operand<_Float16, 8>(rows), operand<_Float16, 8>(columns), sums);
+    }
+}
+
+#else
+
+// On gfx90a these read subnormal inputs as zero.
+template <bool Brain>
+DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, MatrixSums sums) {
+#pragma unroll
+    for (int word = 0; word < 4; word += 2) {
+        if constexpr (!Brain) {
+            sums = __builtin_amdgcn_mfma_f32_16x16x16f16(operand<_Float16, 4>(rows, word),
+                                                         operand<_Float16, 4>(columns, word), sums,
+                                                         0, 0, 0);
+        } else {
+#if defined(__gfx908__)
+#pragma unroll
+            for (int i = word; i < word + 2; ++i) {
+                sums = __builtin_amdgcn_mfma_f32_16x16x8bf16(
+                    operand<i16, 2>(rows, i), operand<i16, 2>(columns, i), sums, 0, 0, 0);
+            }
+#else
+            sums = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(
+                operand<i16, 4>(rows, word), operand<i16, 4>(columns, word), sums, 0, 0, 0);
+#endif
+        }
+    }
+    return sums;
+}
+
+#endif
+#endif

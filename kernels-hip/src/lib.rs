@@ -1,0 +1,23 @@
+//! The HIP runtime binding and the AMD kernels.
+//!
+//! The user's runtime is loaded at run time, and the kernels are embedded as code objects. The
+//! stock ROCm backend uses the same runtime, so the two share addresses and events.
+
+mod api;
+mod context;
+mod device;
+#[cfg(test)]
+mod headers;
+mod resources;
+mod runtime;
+mod stream;
+
+use ggml_rs_kernels_common::{Vendor, include_targets};
+
+/// AMD GPUs, through the HIP runtime of ROCm 6 or 7.
+pub const VENDOR: Vendor = Vendor {
+    name: "RS-HIP",
+    stock_name: "ROCm",
+    targets: include_targets!(),
+    enumerate: device::enumerate,
+};

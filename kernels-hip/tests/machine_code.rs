@@ -1,0 +1,82 @@
+//! What clang made of the kernels, for every architecture of this build.
+
+use std::fs;
+use std::process::Command;
+
+use ggml_rs_dispatch::{AmdFamily, Architecture, catalogue};
+use ggml_rs_kernels_common::Target;
+use ggml_rs_kernels_hip::VENDOR;
+use ggml_rs_tests::{given_path, succeed};
+
+/// What one of LLVM's tools prints about the module that holds a kernel.
+fn inspect(target: &Target, symbol: &str, tool: &str, arguments: &[&str]) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, &target.images[target.find(symbol).unwrap().0].code.0).unwrap();
+    let mut command = Command::new(given_path("GGML_RS_TEST_LLVM").unwrap().join(tool));
+    succeed(command.args(arguments).arg(file.path())).unwrap().stdout
+}
+
+/// The instruction that a product kernel must be built around.
+fn instruction(architecture: Architecture, function: &str, format: &str) -> Option<&'static str> {
+    use AmdFamily::*;
+    Some(match (function, architecture.amd_family().unwrap(), format == "BF16") {
+        ("matvec" | "matmul_dot4", Rdna3 | Rdna4, _) => "v_dot4_i32_iu8",
+        // v_dot4_i32_i8, or its shorter encoding v_dot4c_i32_i8.
+        ("matvec" | "matmul_dot4", _, _) => "v_dot4",
+        ("matmul_matrix", Rdna3 | Rdna4, false) => "v_wmma_f32_16x16x16_f16",
+        ("matmul_matrix", Rdna3 | Rdna4, true) => "v_wmma_f32_16x16x16_bf16",
+        ("matmul_matrix", Cdna1 | Cdna2, false) => "v_mfma_f32_16x16x16f16",
+        ("matmul_matrix", Cdna1, true) => "v_mfma_f32_16x16x8bf16",
+        ("matmul_matrix", Cdna2, true) => "v_mfma_f32_16x16x16bf16_1k",
+        ("matmul_matrix", Cdna3, false) => "v_mfma_f32_16x16x16_f16",
+        ("matmul_matrix", Cdna3, true) => "v_mfma_f32_16x16x16_bf16",
+        _ => return None,
+    })
+}
+
+#[test]
+fn each_family_multiplies_with_its_own_instructions() {
+    for target @ &Target { architecture, .. } in VENDOR.targets {
+        let mut functions = Vec::new();
+        for kernel in catalogue(architecture) {
+            let format = kernel.template.first().map_or("", String::as_str);
+            let Some(wanted) = instruction(architecture, kernel.function, format) else { continue };
+            // One format of each kind of decoder, since a listing takes a while.
+            if ["Q4_K", "IQ4_XS", "Q8_0", "IQ2_XS", "F16", "BF16", "F8_E4M3"].contains(&format) {
+                let only = format!("--disassemble-symbols={}", kernel.symbol());
+                let listing = inspect(target, &kernel.symbol(), "llvm-objdump", &[&only]);
+                assert!(listing.contains(wanted), "{kernel} on {architecture} has no {wanted}");
+                functions.push(kernel.function);
+            }
+        }
+        let has_matrices =
+            !matches!(architecture.amd_family(), Some(AmdFamily::Gcn5 | AmdFamily::Rdna2));
+        let tiled = if has_matrices { "matmul_matrix" } else { "matmul_dot4" };
+        assert!(functions.contains(&"matvec") && functions.contains(&tiled), "{architecture}");
+    }
+}
+
+/// By the metadata that the runtime reads, as well as the remarks that the build reads.
+#[test]
+fn every_kernel_has_the_right_wave_and_parameters_and_no_scratch() {
+    for target @ &Target { architecture, .. } in VENDOR.targets {
+        assert_eq!(target.spilling, [""; 0], "{architecture}");
+        let mut checked = 0;
+        for image in target.images {
+            let notes = inspect(target, image.kernels[0].0, "llvm-readelf", &["--notes"]);
+            let words: Vec<&str> = notes.split_whitespace().collect();
+            let all = |key: &str, value: &str| {
+                let count = words.windows(2).filter(|pair| *pair == [key, value]).count();
+                assert_eq!(count, image.kernels.len(), "{key} {value} on {architecture}: {notes}");
+            };
+            all(".private_segment_fixed_size:", "0");
+            all(".uses_dynamic_stack:", "false");
+            all(".wavefront_size:", &architecture.warp_size().to_string());
+            // All shared memory is the launch's, and the launch struct is where entry.h reads it.
+            all(".group_segment_fixed_size:", "0");
+            all(".offset:", "8");
+            checked += image.kernels.len();
+        }
+        assert_eq!(checked, catalogue(architecture).len());
+    }
+}
