@@ -15,6 +15,8 @@ pub struct Caps {
     pub max_threads: u32,
     /// The most shared memory that one block may use, in bytes.
     pub shared_bytes: u32,
+    /// Whether it has Intel's matrix engines, 16 lanes wide. Cards that run the same code differ.
+    pub has_xmx: bool,
     /// The symbols of the kernels that the compiler could not keep in registers.
     pub spilling: &'static [&'static str],
 }
@@ -57,6 +59,7 @@ impl Caps {
             // On gfx906 a block of 1024 would leave each thread only 64 registers.
             max_threads: if matches!(architecture, Hip(0x906)) { 512 } else { 1024 },
             shared_bytes: shared_kib * 1024,
+            has_xmx: false,
             spilling: &[],
         }
     }

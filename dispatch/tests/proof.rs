@@ -151,7 +151,8 @@ fn any_value_of_a_parameter_is_refused_or_fits() {
 /// Field case: after a compiler upgrade, the widest tile spills.
 #[test]
 fn a_spilling_tile_gives_way_to_another_even_if_it_is_forced() {
-    for card in Card::all() {
+    // SYCL's kernels are compiled by the driver, so no build learns of a spill.
+    for card in Card::all().filter(|card| card.caps.architecture.vendor() != "sycl") {
         let [op, _] = products(Format::Q5_K, MATRICES[2], 4097).map(Op::MulMat);
         let Ok(Plan::MulMat(usual)) = plan(&op, &card.caps) else { panic!() };
         if usual.choice == Choice::Tiled {

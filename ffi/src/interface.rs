@@ -79,6 +79,7 @@ interface!(BufferTypeInterface for "ggml_backend_buffer_type_i" {
     fn get_name(*mut BufferType) -> *const c_char;
     fn alloc_buffer(*mut BufferType, usize) -> *mut Buffer;
     fn get_alignment(*mut BufferType) -> usize;
+    fn get_max_size(*mut BufferType) -> usize;
     fn get_alloc_size(*mut BufferType, *const Tensor) -> usize;
     fn is_host(*mut BufferType) -> bool;
 });

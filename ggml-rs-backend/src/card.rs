@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::{fmt, mem, thread};
 
 use ggml_rs_dispatch::OFFLOAD_TOKENS;
@@ -29,10 +29,11 @@ pub struct Card {
     pub idle_stock: Mutex<Vec<ForeignBackend>>,
     name: CString,
     index: usize,
-    stock_name: &'static str,
+    stock_name: Option<&'static str>,
     stock: OnceLock<Option<ForeignDevice>>,
     /// Idle streams for synchronous transfers, so that threads do not wait for each other's.
     streams: Mutex<Vec<Box<dyn Stream>>>,
+    first_refusal: Once,
     freed_buffers: AtomicU64,
 }
 
@@ -57,6 +58,7 @@ impl Card {
             stock_name: vendor.stock_name,
             stock: OnceLock::new(),
             streams: Mutex::default(),
+            first_refusal: Once::new(),
             freed_buffers: AtomicU64::new(0),
         }
     }
@@ -71,8 +73,10 @@ impl Card {
         let find = || {
             let address =
                 self.device.info().pci_address.as_ref().filter(|_| self.settings.delegate);
-            let stock =
-                address.and_then(|at| stock::find(self.host, self.stock_name, at, self.index));
+            let stock = self
+                .stock_name
+                .zip(address)
+                .and_then(|(name, at)| stock::find(self.host, name, at, self.index));
             match &stock {
                 Some(stock) => tracing::info!("{self} delegates to {}", stock.name()),
                 None => tracing::info!("{self} runs its own kernels only"),
@@ -91,7 +95,19 @@ impl Card {
         if let Some(refusal) = refusal.filter(|_| counters::wanted()) {
             lock(&self.counters).count(node, Fate::Refused(refusal));
         }
+        if refusal.is_some() && self.settings.delegate && self.stock_name.is_none() {
+            self.first_refusal.call_once(|| self.warn_of_the_cpu(node));
+        }
         refusal.is_none()
+    }
+
+    /// The text comes out right, so nothing else would tell the user why it comes slowly.
+    fn warn_of_the_cpu(&self, node: Node<'_>) {
+        tracing::warn!(
+            "{self} cannot delegate to a stock backend, so nodes that it has no kernel for, such \
+             as {}, run on the CPU, which is slow; GGML_RS_LOG=info lists them",
+            node.op_name()
+        );
     }
 
     /// Whether `node` should run here although its weights are in host memory.

@@ -20,7 +20,7 @@ pub struct Survey {
     /// The plugin's version.
     pub version: String,
     /// What the names of ggml's own devices for the same cards start with.
-    pub stock_name: String,
+    pub stock_name: Option<String>,
     /// The cards, or why there are none.
     pub cards: Result<Vec<CardFacts>, String>,
 }
@@ -66,7 +66,7 @@ pub(crate) fn print(vendor: Vendor) {
     });
     let survey = Survey {
         version: env!("CARGO_PKG_VERSION").into(),
-        stock_name: vendor.stock_name.into(),
+        stock_name: vendor.stock_name.map(Into::into),
         cards,
     };
     let answer = serde_json::to_string(&Ok::<_, ()>(survey));

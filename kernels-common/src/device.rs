@@ -32,8 +32,8 @@ pub enum Error {
 pub struct Vendor {
     /// The registry's name, and with an index the devices' names: `RS-CUDA`.
     pub name: &'static str,
-    /// The registry name of ggml's own backend for the same cards.
-    pub stock_name: &'static str,
+    /// The registry name of ggml's own backend for the same cards, if nodes can be delegated to it.
+    pub stock_name: Option<&'static str>,
     /// The code that this build has.
     pub targets: &'static [Target],
     /// Lists the usable devices, promptly and without creating a context on any.
@@ -106,6 +106,11 @@ pub trait Device: Send + Sync {
 
     /// Free and total memory.
     fn memory_usage(&self) -> Result<MemoryUsage, Error>;
+
+    /// The most bytes that the driver allows in one allocation, however many are free.
+    fn largest_allocation(&self) -> u64 {
+        u64::MAX
+    }
 
     /// Allocates at least `bytes`. The start and the end are aligned to 256 bytes, so that kernels
     /// may read the whole aligned 16 bytes around any byte of a tensor.

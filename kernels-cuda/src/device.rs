@@ -63,6 +63,7 @@ impl CudaDevice {
             warp_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
             max_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            has_xmx: false,
             spilling: target.spilling,
         };
         Ok(Self {

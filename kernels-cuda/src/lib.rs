@@ -17,7 +17,7 @@ use ggml_rs_kernels_common::Vendor;
 /// NVIDIA GPUs, through the CUDA driver.
 pub const VENDOR: Vendor = Vendor {
     name: "RS-CUDA",
-    stock_name: "CUDA",
+    stock_name: Some("CUDA"),
     targets: images::TARGETS,
     enumerate: device::enumerate,
 };

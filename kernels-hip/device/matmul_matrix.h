@@ -8,54 +8,8 @@
 // 2i and 2i + 1 of each of its four runs of 16. A lane widens its weights in that order.
 #pragma once
 
-#include "formats/halves.h"
 #include "matrix.h"
-#include "ops/direct_product.h"
-
-constexpr u32 SPAN_PIECES = GROUP_LINE_BYTES / sizeof(Piece);
-
-// One span of a quantized row.
-template <typename Format, bool = Chunk<Format>::is_quantized>
-struct HalfWeights {
-    Span span;
-
-    DEVICE HalfWeights(u64 row, u32 index, u32 depth)
-        : span(load_span<Format>(row, index, depth)) {}
-
-    DEVICE u32 two(int group, int piece) const {
-        return HalfScale<Format>(span, group)
-            .widen_pair(span.quants[4 * group + piece / 2], piece % 2);
-    }
-};
-
-// One span of a floating-point row, which is a whole number of aligned pieces.
-template <typename Format>
-struct HalfWeights<Format, false> {
-    static constexpr u32 pieces = SPAN_WEIGHTS * Format::block_bytes / sizeof(Piece);
-    u32 words[4 * pieces];
-
-    DEVICE HalfWeights(u64 row, u32 index, u32 depth) {
-        const u32 row_pieces = depth * Format::block_bytes / sizeof(Piece);
-#pragma unroll
-        for (u32 i = 0; i < pieces; ++i) {
-            // As in load_span, the last piece repeats.
-            const Piece piece =
-                global<const Piece>(row)[lesser(index * pieces + i, row_pieces - 1)];
-#pragma unroll
-            for (u32 j = 0; j < 4; ++j) {
-                words[4 * i + j] = piece.at[j];
-            }
-        }
-    }
-
-    DEVICE u32 two(int group, int piece) const {
-        if constexpr (Format::block_bytes == 1) {
-            return Format::widen_pair(words[4 * group + piece / 2], piece % 2);
-        } else {
-            return words[8 * group + piece];
-        }
-    }
-};
+#include "ops/half_weights.h"
 
 template <typename WeightFormat, int Tokens>
 struct MatrixTile {

@@ -17,7 +17,7 @@ use ggml_rs_kernels_common::{Vendor, include_targets};
 /// AMD GPUs, through the HIP runtime of ROCm 6 or 7.
 pub const VENDOR: Vendor = Vendor {
     name: "RS-HIP",
-    stock_name: "ROCm",
+    stock_name: Some("ROCm"),
     targets: include_targets!(),
     enumerate: device::enumerate,
 };

@@ -43,7 +43,7 @@ fn list_devices(card: Card) -> Result<Command> {
 }
 
 /// Checks that there is no device, and one line of the log that says why.
-fn expect_no_device(command: &mut Command, words: &[&str]) -> Result<()> {
+pub fn expect_no_device(command: &mut Command, words: &[&str]) -> Result<()> {
     let printed = succeed(command)?;
     let says_why = |line: &str| words.iter().all(|word| line.contains(word));
     ensure!(matches!(printed.plugin_lines()[..], [line] if says_why(line)), "{printed}");

@@ -22,6 +22,7 @@ mod products;
 mod refusals;
 mod replay;
 mod serving;
+mod sycl;
 mod tool;
 mod top_k_edges;
 mod tune;
@@ -46,6 +47,7 @@ fn formats_of_every_host() -> impl Iterator<Item = Format> {
 fn main() -> ExitCode {
     let mut suite = harness::Suite::default();
     // The slowest come first, so that no core idles at the end.
+    suite.group("sycl", sycl::register);
     suite.group("model", model::register);
     suite.group("upstream", upstream::register);
     suite.group("upstream_whole", upstream_whole::register);

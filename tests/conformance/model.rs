@@ -46,7 +46,8 @@ pub fn expect_counting(printed: &Printed) -> Result<()> {
 }
 
 fn generates(llama: Llama) -> Result<()> {
-    let printed = succeed(counting_command(llama, Card::main())?.args(["--device", "RS-CUDA0"]))?;
+    let card = Card::main();
+    let printed = succeed(counting_command(llama, card)?.args(["--device", &card.device()]))?;
     expect_counting(&printed)?;
     let counters = Counters::read(&printed)?;
     let layer_runs = LAYERS * GENERATED_TOKENS;

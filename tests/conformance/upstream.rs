@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use regex_lite::Regex;
 
 use crate::FORMATS;
-use crate::harness::{Card, Counters, Llama, Suite, succeed};
+use crate::harness::{Card, Counters, Llama, Printed, Suite, succeed};
 
 /// The formats in which a KV cache is usually kept.
 const CACHE_FORMATS: &str = "(f32|f16|bf16|q8_0|q4_0)";
@@ -64,13 +64,16 @@ pub struct Outcome {
     pub passed: u64,
     /// The lines of the cases that either side refused.
     pub refused: Vec<String>,
-    counters: Counters,
+    pub counters: Counters,
 }
 
 pub fn run_cases(card: Card, op: &str, parameters: &str) -> Result<Outcome> {
     let mut command = Llama::Pinned.command("test-backend-ops", card)?;
-    let printed =
-        succeed(command.args(["test", "-b", &card.device(), "-o", op, "-p", parameters]))?;
+    judge(&succeed(command.args(["test", "-b", &card.device(), "-o", op, "-p", parameters]))?)
+}
+
+/// Reads what `test-backend-ops` printed.
+pub fn judge(printed: &Printed) -> Result<Outcome> {
     let refused = printed.stdout.lines().filter(|line| line.contains("not supported"));
 
     let counts = Regex::new(r"(\d+)/(\d+) tests passed")?.captures(&printed.stdout);
@@ -78,7 +81,7 @@ pub fn run_cases(card: Card, op: &str, parameters: &str) -> Result<Outcome> {
     let (passed, ran) = (counts[1].parse::<u64>()?, counts[2].parse::<u64>()?);
     ensure!(passed > 0 && passed == ran, "{printed}");
 
-    let counters = Counters::read(&printed)?;
+    let counters = Counters::read(printed)?;
     ensure!(counters.total("ours") > 0, "{passed} cases passed, but {counters:?}");
     Ok(Outcome { passed, refused: refused.map(String::from).collect(), counters })
 }

@@ -6,12 +6,12 @@ use crate::gpu::Gpu;
 use ggml_rs_dispatch::{Format, Geometry, catalogue};
 use ggml_rs_kernels_common::{Command, Error, Memory, Transfer};
 
-fn submit(gpu: &mut Gpu, command: Command) -> Result<(), Error> {
+pub fn submit(gpu: &mut Gpu, command: Command) -> Result<(), Error> {
     // SAFETY: every command here names memory that `gpu` owns, or is rejected before it runs.
     unsafe { gpu.stream.submit(&[command]) }
 }
 
-fn running_out_of_memory_is_reported_and_survived() {
+pub fn running_out_of_memory_is_reported_and_survived() {
     let gpu = Gpu::new();
     let total = gpu.device.memory_usage().unwrap().total;
     for bytes in [total + 1, u64::MAX] {

@@ -71,7 +71,7 @@ fn convert<T: bytemuck::Pod>(from: Format, to: Format, bytes: &[u8]) -> Vec<T> {
 }
 
 /// Random bytes reach every bit of a block, which encoded values need not.
-fn decoders_match_ggml_on_random_blocks() {
+pub fn decoders_match_ggml_on_random_blocks() {
     let mut random = fastrand::Rng::with_seed(1);
     let scalars = [Format::F16, Format::BF16, Format::F8_E4M3];
     for &format in QUANTIZED.iter().chain(&CACHE_BLOCK_FORMATS).chain(&scalars) {

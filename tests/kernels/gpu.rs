@@ -7,16 +7,20 @@ use ggml_rs_dispatch::{Caps, Format, Op, Plan, Tensor, plan};
 use ggml_rs_kernels_common::{Allocation, Command, Device, Memory, Stream, Transfer, lower};
 use ggml_rs_tests::Card;
 
-static DEVICE: LazyLock<Arc<dyn Device>> = LazyLock::new(|| {
+static DEVICE: LazyLock<Arc<dyn Device>> = LazyLock::new(first_device);
+
+pub fn first_device() -> Arc<dyn Device> {
     let vendor = match Card::main().vendor() {
         #[cfg(feature = "cuda")]
         "cuda" => ggml_rs_kernels_cuda::VENDOR,
         #[cfg(feature = "hip")]
         "hip" => ggml_rs_kernels_hip::VENDOR,
+        #[cfg(feature = "sycl")]
+        "sycl" => ggml_rs_kernels_sycl::VENDOR,
         other => panic!("these tests were built without the feature {other}"),
     };
     (vendor.enumerate)().expect("listing the cards").remove(0)
-});
+}
 
 /// A stream on the card, and the memory that a test has allocated.
 pub struct Gpu {
@@ -29,7 +33,10 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn new() -> Self {
-        let device = Arc::clone(&DEVICE);
+        Self::on(Arc::clone(&DEVICE))
+    }
+
+    pub fn on(device: Arc<dyn Device>) -> Self {
         let (stream, caps) = (device.stream().unwrap(), device.info().caps.clone());
         Self { device, stream, caps, allocations: Vec::new() }
     }

@@ -8,6 +8,7 @@ mod formats;
 mod gpu;
 mod products;
 mod rows;
+mod sycl;
 mod top_k;
 
 use std::env;
@@ -52,13 +53,14 @@ fn trial(test: &'static KernelTest, card: Card) -> Trial {
 }
 
 fn main() -> ExitCode {
-    let mut tests = TESTS.iter().copied().flatten();
+    let tests = TESTS.iter().copied().flatten().map(|test| (test, Card::all().to_vec()));
+    let mut tests = sycl::TESTS.iter().map(|test| (test, Card::sycl())).chain(tests);
     if let Ok(name) = env::var(CHILD_VARIABLE) {
-        (tests.find(|test| test.name == name).expect("a test of that name").body)();
+        (tests.find(|(test, _)| test.name == name).expect("a test of that name").0.body)();
         return ExitCode::SUCCESS;
     }
-    let trials = tests.flat_map(|test| {
-        Card::all().iter().filter(|&&card| (test.suits)(card)).map(move |&card| trial(test, card))
+    let trials = tests.flat_map(|(test, cards)| {
+        cards.into_iter().filter(|&card| (test.suits)(card)).map(move |card| trial(test, card))
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }

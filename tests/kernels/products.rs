@@ -28,8 +28,8 @@ struct Expected {
 }
 
 /// A product on the device, with its right answer.
-struct Case {
-    op: MulMat,
+pub struct Case {
+    pub op: MulMat,
     expected: Vec<Expected>,
 }
 
@@ -126,7 +126,13 @@ impl Builder<'_> {
 }
 
 /// A product in which each matrix meets about `tokens` tokens.
-fn random_case(gpu: &mut Gpu, rng: &mut Rng, format: Format, tokens: u64, is_routed: bool) -> Case {
+pub fn random_case(
+    gpu: &mut Gpu,
+    rng: &mut Rng,
+    format: Format,
+    tokens: u64,
+    is_routed: bool,
+) -> Case {
     // Floating-point rows reach the tensor cores only when they are multiples of 16 bytes.
     let unit = format.block_elements().max(16);
     let depth = unit * rng.u64(64_u64.div_ceil(unit)..=1100 / unit);
@@ -158,7 +164,7 @@ fn compute(gpu: &mut Gpu, op: &MulMat, plan: &MulMatPlan) -> Vec<f32> {
     gpu.read(&op.output)
 }
 
-fn check(gpu: &mut Gpu, case: &Case, plan: &MulMatPlan) {
+pub fn check(gpu: &mut Gpu, case: &Case, plan: &MulMatPlan) {
     // About eight standard deviations of what rounding the operands does to one sum.
     let tolerance = match plan.choice {
         Choice::MatVec(_) | Choice::TensorCore(TensorCore { instruction: Dot4, .. }) => 0.05,

@@ -50,6 +50,15 @@ impl Card {
         &ALL
     }
 
+    /// The SYCL cards in this run. By default they are not among [`all`](Self::all), as the CPU
+    /// device takes seconds to compile each kernel, in every process that uses it.
+    pub fn sycl() -> Vec<Self> {
+        if Self::all().iter().copied().eq(SIMULATED.iter().copied().map(Self::Simulated)) {
+            return [16, 32].map(|sub_group| Self::Simulated(Architecture::Sycl(sub_group))).into();
+        }
+        Self::all().iter().copied().filter(|card| card.vendor() == "sycl").collect()
+    }
+
     /// The first of each vendor's.
     pub fn of_each_vendor() -> &'static [Self] {
         let groups = Self::all().chunk_by(|a, b| a.vendor() == b.vendor());
@@ -100,6 +109,13 @@ impl Card {
     pub fn prepare(self, command: &mut Command) -> Result<()> {
         let Self::Simulated(architecture) = self else { return Ok(()) };
         command.env("GGML_RS_TEST_CARDS", architecture.to_string());
+        if let Architecture::Sycl(sub_group) = architecture {
+            // The real runtime has a CPU device, so there is nothing to simulate.
+            command.env("GGML_RS_SYCL_RUNTIME", given_path("GGML_RS_TEST_SYCL_RUNTIME")?);
+            command.env("GGML_RS_SYCL_DEVICE", "cpu").env_remove("ONEAPI_DEVICE_SELECTOR");
+            command.env("GGML_RS_SYCL_SUB_GROUP", sub_group.to_string());
+            return Ok(());
+        }
         let inherited = env::var_os("LD_LIBRARY_PATH");
         let folders = [given_path("GGML_RS_TEST_SIMULATOR")?]
             .into_iter()

@@ -29,7 +29,7 @@ pub struct Options {
 /// A plugin that loads.
 struct Plugin {
     path: PathBuf,
-    stock_name: String,
+    stock_name: Option<String>,
     cards: Result<Vec<CardFacts>, String>,
 }
 
@@ -142,7 +142,7 @@ fn check_host(report: &mut Report, host: &Path, plugins: &[Plugin]) {
             Ok(facts) => {
                 report.fine(format!("host {folder}, ggml {}", facts.version));
                 if let Ok(cards) = &plugin.cards {
-                    check_stock(report, &plugin.stock_name, &facts.devices);
+                    check_stock(report, plugin.stock_name.as_deref(), &facts.devices);
                     cards.iter().for_each(|card| check_results(report, host, plugin, &card.name));
                 }
             }
@@ -150,7 +150,13 @@ fn check_host(report: &mut Report, host: &Path, plugins: &[Plugin]) {
     }
 }
 
-fn check_stock(report: &mut Report, name: &str, devices: &[String]) {
+fn check_stock(report: &mut Report, name: Option<&str>, devices: &[String]) {
+    let Some(name) = name else {
+        return report.warning(
+            "this plugin delegates nothing, so attention and norms run on the CPU",
+            "compare its speed with that of llama.cpp's own backend for the card",
+        );
+    };
     if devices.iter().any(|device| device.starts_with(name)) {
         report.fine(format!("the host has a {name} backend, for the ops that we leave to it"));
     } else {

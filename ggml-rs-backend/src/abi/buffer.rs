@@ -51,6 +51,7 @@ pub(super) const TYPE: BufferTypeInterface = BufferTypeInterface {
     get_name: Some(get_name),
     alloc_buffer: Some(alloc_buffer),
     get_alignment: Some(get_alignment),
+    get_max_size: Some(get_max_size),
     get_alloc_size: Some(get_alloc_size),
     is_host: None,
 };
@@ -93,6 +94,12 @@ unsafe extern "C" fn alloc_buffer(
 
 extern "C" fn get_alignment(_: *mut raw::BufferType) -> usize {
     ALIGNMENT
+}
+
+/// ggml spreads a model's tensors over several buffers to stay below this.
+pub(super) unsafe extern "C" fn get_max_size(buffer_type: *mut raw::BufferType) -> usize {
+    // SAFETY: ggml's contract.
+    unsafe { Gpu::of(buffer_type) }.card.device.largest_allocation() as usize
 }
 
 unsafe extern "C" fn get_alloc_size(

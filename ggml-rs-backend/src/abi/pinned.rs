@@ -22,6 +22,7 @@ pub(super) const TYPE: BufferTypeInterface = BufferTypeInterface {
     get_name: Some(get_name),
     alloc_buffer: Some(alloc_buffer),
     get_alignment: Some(get_alignment),
+    get_max_size: Some(super::buffer::get_max_size),
     get_alloc_size: None,
     is_host: Some(is_host),
 };

@@ -158,4 +158,4 @@ impl Delegate for Journal {
 }
 
 pub const VENDOR: Vendor =
-    Vendor { name: "RS", stock_name: "", targets: &[], enumerate: || Ok(Vec::new()) };
+    Vendor { name: "RS", stock_name: None, targets: &[], enumerate: || Ok(Vec::new()) };

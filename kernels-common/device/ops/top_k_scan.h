@@ -3,32 +3,25 @@
 
 #include "ops/top_k_select.h"
 
-// The best two values that a thread has seen, the better first.
+// The best two values that a thread has seen. Each is its key above its inverted column, so that of
+// equal keys the lowest column is the greatest.
 struct Leaders {
-    u32 keys[2] = {NO_KEY, NO_KEY};
-    u32 columns[2] = {};
+    u64 first = 0;
+    u64 second = 0;
 
-    // Columns come in ascending order, so a tie leaves the lower one ahead.
     DEVICE void offer(u32 key, u32 column) {
-        const bool leads = key > keys[0];
-        const bool places = key > keys[1];
-        keys[1] = leads ? keys[0] : places ? key : keys[1];
-        columns[1] = leads ? columns[0] : places ? column : columns[1];
-        keys[0] = leads ? key : keys[0];
-        columns[0] = leads ? column : columns[0];
+        const u64 rival = u64{key} << 32 | ~column;
+        second = greater(second, lesser(first, rival));
+        first = greater(first, rival);
     }
 
     // Removes the best value of the whole block, and gives every thread its column.
     template <typename Block>
     DEVICE u32 take_best(Block& block) {
-        const bool has_best = keys[0] == block.largest(keys[0]);
-        // Inverted, the lowest column is the largest.
-        const u32 column = ~block.largest(has_best ? ~columns[0] : 0);
-        if (has_best && columns[0] == column) {
-            keys[0] = keys[1];
-            columns[0] = columns[1];
-        }
-        return column;
+        const u32 key = block.largest(first >> 32);
+        const u32 inverted = block.largest(first >> 32 == key ? first : 0);
+        first = first == (u64{key} << 32 | inverted) ? second : first;
+        return ~inverted;
     }
 };
 
@@ -36,6 +29,8 @@ template <int Items, int Bins, int Group>
 DEVICE void top_k_scan(const TopKArgs& args) {
     admit_next_kernel();
     await_inputs();
+    // Without this, the compiler of Intel's OpenCL CPU device (2025.3) runs until memory is full.
+    block_barrier();
     RowList<Items, Group> row(Row<Group>(args.rows, block_index()));
     Leaders leaders;
     sweep(row, true, [&] {

@@ -19,6 +19,17 @@ pub fn install(project: &Project, folder: &Path, specs: &[&str]) -> Result<()> {
     show(pip(project)?.args(flags).arg("--target").arg(folder).args(specs))
 }
 
+/// Unpacks a wheel as it is, without its dependencies, into a new folder in `work`. Installing would
+/// drop the libraries that it has for the prefix.
+pub fn unpack_wheel(project: &Project, work: &Path, spec: &str) -> Result<PathBuf> {
+    let (downloads, unpacked) = (work.join("wheel"), work.join("unpacked"));
+    let flags = ["download", "--no-deps", "--only-binary=:all:", spec, "--dest"];
+    show(pip(project)?.args(flags).arg(&downloads))?;
+    let wheel = project.sh.read_dir(downloads)?;
+    show(cmd!(project.sh, "python3 -m zipfile --extract {wheel...} {unpacked}"))?;
+    Ok(unpacked)
+}
+
 /// Downloads a source distribution into `folder`. pip checks the digest before it reads the
 /// package's metadata, and compiles nothing.
 pub fn download_sdist(

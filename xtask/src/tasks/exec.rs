@@ -13,7 +13,7 @@ use ggml_rs_dispatch::Architecture;
 use crate::products;
 use crate::project::Project;
 use crate::setup::host;
-use crate::vendors::{Purpose, Vendor};
+use crate::vendors::{Purpose, Vendor, sycl};
 
 /// Becomes the command, so that its exit status and signals are the caller's. Returns only if
 /// it cannot be started.
@@ -37,6 +37,9 @@ pub fn run(
     } else {
         products::release(project, vendor, Purpose::ThisMachine)?
     };
+    if vendor == Vendor::Sycl {
+        command.envs(sycl::environment(project, arch)?);
+    }
     command.env("GGML_BACKEND_PATH", &products.plugin);
     command.env("PATH", prepend([products.folder, host], env::var_os("PATH"))?);
 

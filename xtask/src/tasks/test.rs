@@ -12,7 +12,7 @@ use crate::cache::setting;
 use crate::products::{self, Products};
 use crate::project::Project;
 use crate::setup::{host, model, python, releases, rpc};
-use crate::vendors::{Purpose, Vendor, cuda, hip};
+use crate::vendors::{Purpose, Vendor, cuda, hip, sycl};
 
 /// The pinned host's programs. The user may name another build of them, such as one with CUDA.
 const HOST: &str = "GGML_RS_TEST_HOST";
@@ -32,6 +32,8 @@ pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
         ("GGML_RS_TEST_DISASSEMBLER", cuda::disassembler(project)?),
         ("GGML_RS_TEST_LLVM", hip::llvm(project)?),
         ("GGML_RS_TEST_HIP_RUNTIME", hip::runtime(project)?),
+        ("GGML_RS_TEST_SYCL_RUNTIME", sycl::runtime(project)?),
+        (sycl::QUICK_COMPILATION.0, sycl::QUICK_COMPILATION.1.into()),
         ("GGML_RS_TEST_CONDA_HOST", host::prebuilt(project)?),
         ("GGML_RS_TEST_OLD_CONDA_HOST", host::oldest_prebuilt(project)?),
         ("GGML_RS_TEST_PYTHON", python::packages(project)?),

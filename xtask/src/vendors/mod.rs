@@ -2,6 +2,7 @@
 
 pub mod cuda;
 pub mod hip;
+pub mod sycl;
 
 use std::ffi::OsString;
 
@@ -19,6 +20,7 @@ pub type Variables = Vec<(&'static str, OsString)>;
 pub enum Vendor {
     Cuda,
     Hip,
+    Sycl,
 }
 
 /// Who a build is for, which decides its architectures unless the user has chosen them.
@@ -52,6 +54,7 @@ impl Vendor {
         match self {
             Self::Cuda => &cuda::TOOLCHAIN,
             Self::Hip => &hip::TOOLCHAIN,
+            Self::Sycl => &sycl::TOOLCHAIN,
         }
     }
 

@@ -1,7 +1,7 @@
 //! AMD's defaults. None was timed by this project: each is either reported by llama.cpp's users or
 //! reasoned from the hardware's limits.
 
-use super::{direct, matvec};
+use super::direct;
 use crate::mul_mat::tensor_core::Instruction;
 use crate::mul_mat::{Choice, Shape};
 use crate::{Architecture, Caps, Evidence, Format};
@@ -14,21 +14,8 @@ const GFX1103: Architecture = Architecture::Hip(0x1103);
 pub(super) fn choices(shape: &Shape, caps: &Caps) -> Vec<Choice> {
     let instruction = caps.architecture.amd_family().map_or(Instruction::Dot4, Instruction::of);
     let tile_warps = reported_tile_warps(shape, caps).unwrap_or(256 / caps.warp_size);
-    let tile = direct::choose(instruction, tile_warps, shape, caps);
     let matvec_warps = reported_matvec_warps(caps).unwrap_or(4);
-    let matvec = matvec::unstaged(matvec_warps, shape, caps);
-
-    // Up to here, two passes over the weights cost less than a tile that is mostly padding.
-    let narrowest = instruction.usable_widths(shape.format, caps).first().copied();
-    let few = if narrowest.is_some_and(|tokens| tokens <= 16) { 4 } else { 8 };
-    let order = match shape.experts {
-        Some(experts) if shape.planes <= 2 * experts => [matvec, tile],
-        // The last resort would spend a whole tile on each routed token.
-        Some(_) => [tile, matvec],
-        None if shape.tokens <= few => [matvec, tile],
-        None => [tile, matvec.filter(|_| shape.tokens <= 32)],
-    };
-    order.into_iter().flatten().collect()
+    direct::choices(instruction, tile_warps, matvec_warps, shape, caps)
 }
 
 /// Whether a choice's count of warps is a reported one.

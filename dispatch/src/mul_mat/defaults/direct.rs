@@ -1,17 +1,37 @@
 //! Default parameters of the kernels that are built on `direct_product.h`.
 
+use super::matvec;
 use super::tensor_core::{likely_token_tiles, wanted_tokens};
 use crate::Caps;
 use crate::mul_mat::tensor_core::{Instruction, TensorCore};
 use crate::mul_mat::{Choice, Shape};
 
-/// The tile that wastes the least, among those that do not spill. It has at most `most_warps`.
-pub(super) fn choose(
+/// A tile and a matrix-vector kernel with at most so many warps, the better first.
+pub(super) fn choices(
     instruction: Instruction,
-    most_warps: u32,
+    tile_warps: u32,
+    matvec_warps: u32,
     shape: &Shape,
     caps: &Caps,
-) -> Option<Choice> {
+) -> Vec<Choice> {
+    let tile = choose(instruction, tile_warps, shape, caps);
+    let matvec = matvec::unstaged(matvec_warps, shape, caps);
+
+    // Up to here, two passes over the weights cost less than a tile that is mostly padding.
+    let narrowest = instruction.usable_widths(shape.format, caps).first().copied();
+    let few = if narrowest.is_some_and(|tokens| tokens <= 16) { 4 } else { 8 };
+    let order = match shape.experts {
+        Some(experts) if shape.planes <= 2 * experts => [matvec, tile],
+        // The last resort would spend a whole tile on each routed token.
+        Some(_) => [tile, matvec],
+        None if shape.tokens <= few => [matvec, tile],
+        None => [tile, matvec.filter(|_| shape.tokens <= 32)],
+    };
+    order.into_iter().flatten().collect()
+}
+
+/// The tile that wastes the least, among those that do not spill. It has at most `most_warps`.
+fn choose(instruction: Instruction, most_warps: u32, shape: &Shape, caps: &Caps) -> Option<Choice> {
     // Every tile decodes the weights again, which takes about as long as this many tokens do.
     let decoding = if instruction == Instruction::Dot4 { 6 } else { 32 };
     let cost = |&tokens: &u32| {

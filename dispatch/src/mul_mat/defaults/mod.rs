@@ -5,6 +5,7 @@
 
 mod amd;
 mod direct;
+mod intel;
 mod matvec;
 mod nvidia;
 mod tensor_core;
@@ -19,9 +20,8 @@ pub(super) fn choices<'a>(
 ) -> Box<dyn Iterator<Item = Choice> + 'a> {
     match caps.architecture {
         Architecture::Cuda(_) => Box::new(nvidia::choices(shape, caps)),
-        Architecture::Hip(_) | Architecture::Sycl(_) => {
-            Box::new(amd::choices(shape, caps).into_iter())
-        }
+        Architecture::Hip(_) => Box::new(amd::choices(shape, caps).into_iter()),
+        Architecture::Sycl(_) => Box::new(intel::choices(shape, caps).into_iter()),
     }
 }
 

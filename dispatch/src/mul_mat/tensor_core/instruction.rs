@@ -17,6 +17,8 @@ pub enum Instruction {
     Wmma,
     /// MFMA, on CDNA.
     Mfma,
+    /// Intel's matrix engines, on the cards that [have them](Caps::has_xmx).
+    Xmx,
 }
 
 /// The constants of a tile type of `direct_product.h`.
@@ -30,7 +32,8 @@ pub(super) struct Direct {
 
 impl Instruction {
     /// Every family.
-    pub const ALL: &[Self] = &[Self::Mma, Self::Wgmma, Self::Dot4, Self::Wmma, Self::Mfma];
+    pub const ALL: &[Self] =
+        &[Self::Mma, Self::Wgmma, Self::Dot4, Self::Wmma, Self::Mfma, Self::Xmx];
 
     /// The one that an AMD GPU multiplies tiles with.
     pub fn of(family: AmdFamily) -> Self {
@@ -61,9 +64,11 @@ impl Instruction {
             (Self::Dot4, Hip(0x906)) if format == Format::Q6_K => &[8, 16],
             (Self::Dot4, Hip(0x906)) => pick(&[8, 24], &[16]),
             (Self::Dot4, Hip(_)) => pick(&[8, 32], &[32]),
-            (Self::Dot4, Sycl(_)) => pick(&[8, 16], &[8]),
+            // With 16 tokens, Intel's compiler spills even where a lane has 128 registers.
+            (Self::Dot4, Sycl(_)) => &[8],
             (Self::Wmma, Hip(_)) if format.is_quantized() => pick(&[16, 64, 128], &[64]),
             (Self::Wmma | Self::Mfma, Hip(_)) => pick(&[16, 64], &[64]),
+            (Self::Xmx, Sycl(16)) => pick(&[16], &[]),
             _ => &[],
         }
     }
@@ -91,6 +96,7 @@ impl Instruction {
             Self::Dot4 => Some(Direct { sharers: 4, padding_bytes: 16 }),
             Self::Wmma => Some(Direct { sharers: 2, padding_bytes: 0 }),
             Self::Mfma => Some(Direct { sharers: 4, padding_bytes: 0 }),
+            Self::Xmx => Some(Direct { sharers: 1, padding_bytes: 0 }),
         }
     }
 

@@ -44,6 +44,7 @@ pub(super) fn multiply(
         Instruction::Wgmma => ("matmul_sm90.h", "matmul_wgmma"),
         Instruction::Dot4 => ("ops/matmul_dot4.h", "matmul_dot4"),
         Instruction::Wmma | Instruction::Mfma => ("matmul_matrix.h", "matmul_matrix"),
+        Instruction::Xmx => ("matmul_xmx.h", "matmul_xmx"),
     };
     let threads = architecture.warp_size() * instruction.max_warps(tokens);
     let kernel = Kernel::new(header, function, threads).with(format.decoder()).with(tokens);
