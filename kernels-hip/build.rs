@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use ggml_rs_dispatch::{Architecture, Caps, Kernel, catalogue};
 use ggml_rs_kernels_common::Usage;
 use ggml_rs_kernels_common::build::{
-    Built, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
+    Built, Compiled, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
 };
 
 const FLAGS: &[&str] = &[
@@ -57,13 +57,21 @@ fn compile(compiler: &Compiler, architecture: Architecture, module: &Module) -> 
     let target = format!("--offload-arch={architecture}");
     let (name, flags) =
         (format!("{}.{architecture}.hip", module.name), [FLAGS, &[&target]].concat());
-    let compiled = compiler.compile(&name, &module.source, &flags, "hsaco")?;
-    let remarks = &compiled.remarks;
-    let kernels = module.symbols.iter().map(|symbol| {
-        let usage = usage(remarks, symbol);
-        Ok((symbol.clone(), usage.with_context(|| format!("no word of {symbol} in {remarks}"))?))
-    });
-    Ok(Built { architecture, kernels: kernels.collect::<Result<_>>()?, path: compiled.path })
+    let build = |source: &str| compiler.compile(&name, source, &flags, "hsaco");
+    let Compiled { mut path, remarks } = build(&module.source)?;
+    let mut kernels = Vec::new();
+    for symbol in &module.symbols {
+        let usage =
+            usage(&remarks, symbol).with_context(|| format!("no word of {symbol} in {remarks}"))?;
+        kernels.push((symbol.clone(), usage));
+    }
+    // No plan names a kernel that spills, so only its usage is shipped.
+    let spilling: Vec<_> =
+        kernels.iter().filter(|kernel| kernel.1.spills()).map(|k| &k.0).collect();
+    if !spilling.is_empty() {
+        path = build(&module.source_without(&spilling))?.path;
+    }
+    Ok(Built { architecture, kernels, path })
 }
 
 /// Reads clang's remarks, which for each kernel go `Function Name: SYMBOL`, `VGPRs: 40` and so on.

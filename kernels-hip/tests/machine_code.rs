@@ -39,6 +39,9 @@ fn each_family_multiplies_with_its_own_instructions() {
     for target @ &Target { architecture, .. } in VENDOR.targets {
         let mut functions = Vec::new();
         for kernel in catalogue(architecture) {
+            if target.spilling.contains(&kernel.symbol().as_str()) {
+                continue;
+            }
             let format = kernel.template.first().map_or("", String::as_str);
             let Some(wanted) = instruction(architecture, kernel.function, format) else { continue };
             // One format of each kind of decoder, since a listing takes a while.
@@ -58,16 +61,17 @@ fn each_family_multiplies_with_its_own_instructions() {
 
 /// By the metadata that the runtime reads, as well as the remarks that the build reads.
 #[test]
-fn every_kernel_has_the_right_wave_and_parameters_and_no_scratch() {
+fn every_shipped_kernel_has_the_right_wave_and_parameters_and_no_scratch() {
     for target @ &Target { architecture, .. } in VENDOR.targets {
-        assert_eq!(target.spilling, [""; 0], "{architecture}");
         let mut checked = 0;
         for image in target.images {
             let notes = inspect(target, image.kernels[0].0, "llvm-readelf", &["--notes"]);
             let words: Vec<&str> = notes.split_whitespace().collect();
+            let shipped = image.kernels.iter().filter(|kernel| !kernel.1.spills()).count();
+            assert_eq!(notes.matches(".symbol:").count(), shipped, "{architecture}: {notes}");
             let all = |key: &str, value: &str| {
                 let count = words.windows(2).filter(|pair| *pair == [key, value]).count();
-                assert_eq!(count, image.kernels.len(), "{key} {value} on {architecture}: {notes}");
+                assert_eq!(count, shipped, "{key} {value} on {architecture}: {notes}");
             };
             all(".private_segment_fixed_size:", "0");
             all(".uses_dynamic_stack:", "false");

@@ -19,7 +19,7 @@ const OPS: [&str; 6] = [
 ];
 
 /// The most [`work`] that a simulated card is given.
-const MOST_WORK: u64 = 1 << 30;
+const MOST_WORK: u64 = 1 << 28;
 
 pub fn register(suite: &mut Suite) {
     for &card in Card::all() {

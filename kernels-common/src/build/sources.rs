@@ -54,6 +54,16 @@ pub struct Module {
     pub symbols: Vec<String>,
 }
 
+impl Module {
+    /// The source with some of its entry points left out.
+    pub fn source_without(&self, symbols: &[&String]) -> String {
+        let is_kept = |line: &&str| {
+            !symbols.iter().any(|symbol| line.starts_with(&format!("KERNEL({symbol},")))
+        };
+        self.source.split_inclusive('\n').filter(is_kept).collect()
+    }
+}
+
 /// Groups kernels by header, so that a change recompiles, and a run loads, only what it touches.
 /// Large groups are cut so that several compilers can share them.
 pub fn modules(kernels: &[Kernel]) -> Vec<Module> {
