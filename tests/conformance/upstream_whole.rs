@@ -14,8 +14,8 @@ const OPS: [&str; 6] = [
     "SWIGLU",
     "MUL_MAT",
     "MUL_MAT_ID",
-    "MUL_MAT_(ID_)?FUSION",
-    "MUL_MAT_(HADAMARD|PREC_.*|(ID_)?W4A.*)",
+    "MUL_MAT.*_FUSION",
+    "MUL_MAT_HADAMARD,MUL_MAT_PREC_.*,MUL_MAT.*_W4A.*",
 ];
 
 /// The most [`work`] that a simulated card is given.
