@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use ggml_rs_client::Backend;
 use ggml_rs_dispatch::Architecture::Hip;
 
 use crate::harness::{Card, Llama, Suite, given_path, native, succeed, tiny};
@@ -12,6 +13,9 @@ const DISCRETE: Card = Card::Simulated(Hip(0x906));
 const INTEGRATED: Card = Card::Simulated(Hip(0x1103));
 
 pub fn register(suite: &mut Suite) {
+    if matches!(Card::main(), Card::Simulated(_)) {
+        suite.on_device("only_integrated_cards_say_so", says_if_integrated).on_every_card();
+    }
     if Card::all().iter().all(|card| card.vendor() != "hip") {
         return;
     }
@@ -24,15 +28,13 @@ pub fn register(suite: &mut Suite) {
             suite.test(&format!("model::{delegate}::{card}"), move || generates(card, delegate));
         }
     }
-    let is_integrated = |backend: &ggml_rs_client::Backend| {
-        let device = backend.device();
-        ensure!(
-            device.is_integrated()
-                == ["gfx1103", "gfx115"].iter().any(|name| device.description().contains(name))
-        );
-        Ok(())
-    };
-    suite.on_device("integrated_cards_say_so", is_integrated).on_every_card();
+}
+
+fn says_if_integrated(backend: &Backend) -> Result<()> {
+    let (device, integrated) = (backend.device(), ["gfx1103", "gfx115"]);
+    let description = device.description();
+    ensure!(device.is_integrated() == integrated.iter().any(|name| description.contains(name)));
+    Ok(())
 }
 
 fn list_devices(card: Card) -> Result<Command> {

@@ -40,7 +40,7 @@ fn matrix_vector(shape: &Shape, caps: &Caps) -> impl Iterator<Item = MatVec> {
     let tokens = covering(&matvec::usable_tokens(shape.format, caps), shape.tokens).unwrap_or(1);
     // Rings need background copies. Without them it takes many blocks to hide the loads.
     let lists: [&[u32]; 4] = match caps.architecture {
-        Architecture::Cuda(_) => [&[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]],
+        Architecture::Cuda(80..) => [&[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]],
         _ => [&[1, 2, 4, 8, 16], &[4, 8, 16, 32, 64], &[1], &[1, 2, 4, 8, 16]],
     };
     grid(lists)
