@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use regex_lite::Regex;
 
-use crate::harness::{Card, Llama, Suite, succeed};
+use crate::harness::{Card, Llama, Suite, run};
 use crate::upstream::run_cases;
 
 const OPS: [&str; 6] = [
@@ -51,7 +51,8 @@ fn run_whole(op: &str, card: Card) -> Result<()> {
 fn large_cases(op: &str) -> Result<Vec<String>> {
     let mut command = Llama::Pinned.command("test-backend-ops", Card::main())?;
     command.env_remove("GGML_BACKEND_PATH");
-    let listing = succeed(command.args(["support", "-b", "CPU", "--output", "csv", "-o", op]))?;
+    // Cases of several nodes are not listed, and a listing of nothing fails.
+    let listing = run(command.args(["support", "-b", "CPU", "--output", "csv", "-o", op]))?;
     let cases = listing.stdout.lines().filter_map(|row| row.split("\",\"").nth(2));
     Ok(cases.filter(|case| work(case) > MOST_WORK).map(String::from).collect())
 }
