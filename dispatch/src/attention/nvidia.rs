@@ -104,8 +104,8 @@ fn has_layout(op: &Attention, shape: &Shape) -> bool {
         && op.scale > 0.0
 }
 
-/// Whether to take `op` from the stock backend, and on what grounds. docs/attention.md has the
-/// timings.
+/// Whether to take `op` from the stock backend, and on what grounds. docs/performance.md has
+/// the timings.
 pub(super) fn verdict(
     op: &Attention,
     shape: &Shape,
