@@ -1,5 +1,5 @@
 # Included into the pinned llama.cpp's project, to shorten its compilation. Its source is not
-# touched, and the model and the samplers stay optimised.
+# touched, and the model, the batches and the samplers stay optimised.
 
 # Compiles a target's sources, but for those named, in a few large units that share their templates.
 function(unite target)
@@ -22,12 +22,12 @@ endfunction()
 function(shorten_build)
     # The named files declare names that clash with others', or have options of their own.
     unite(llama llama-kv-cache-dsv4.cpp deepseek4.cpp modern-bert.cpp)
-    unite(llama-common json.cpp json-schema.cpp chat-tts-norm.cpp sampling.cpp)
+    unite(llama-common json.cpp json-schema.cpp chat-tts-norm.cpp common.cpp sampling.cpp)
 
     # Options, downloads and chat templates need no speed.
     target_compile_options(cpp-httplib PRIVATE -O0)
     target_compile_options(llama-common PRIVATE -O0)
-    set_source_files_properties(common/sampling.cpp TARGET_DIRECTORY llama-common
+    set_source_files_properties(common/common.cpp common/sampling.cpp TARGET_DIRECTORY llama-common
                                 PROPERTIES COMPILE_OPTIONS -O3)
 endfunction()
 
