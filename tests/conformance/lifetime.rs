@@ -70,9 +70,11 @@ fn contexts_in_threads(backend: &Backend) -> Result<()> {
     (0..3).try_for_each(|_| load.run(&llama, &file))
 }
 
+/// Each round has its own thread, as a server's requests may.
 fn a_hundred_loads(backend: &Backend, slack: Footprint) -> Result<()> {
     let (llama, file) = (LibLlama::open(backend.device())?, tiny::model()?);
-    let round = |_| converse(&llama.load(&file)?, 1).map(drop);
+    let work = || converse(&llama.load(&file)?, 1).map(drop);
+    let round = |_| thread::scope(|scope| scope.spawn(work).join().unwrap());
     (0..WARM_UPS).try_for_each(round)?;
     let before = Footprint::measure(backend.device())?;
     (0..100).try_for_each(round)?;

@@ -8,6 +8,7 @@ mod architectures;
 mod attention;
 mod bench;
 mod buffers;
+mod caches;
 mod delegation;
 mod expert_edges;
 mod explain;
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
     suite.group("upstream", upstream::register);
     suite.group("upstream_whole", upstream_whole::register);
     suite.group("attention", attention::register);
+    suite.group("caches", caches::register);
     suite.group("products", products::register);
     suite.group("product_edges", product_edges::register);
     suite.group("expert_edges", expert_edges::register);

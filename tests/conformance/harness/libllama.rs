@@ -1,12 +1,13 @@
 //! The pinned host's libllama, for tests that hold models and contexts themselves.
 
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{ptr, slice};
 
 use anyhow::{Result, ensure};
-use ggml_rs_client::Device;
+use ggml_rs_client::{Device, Format};
 use libloading::Library;
 
 use super::Llama;
@@ -14,9 +15,18 @@ use super::Llama;
 type Handle = *mut c_void;
 
 /// Room for any of llama.cpp's large structs. On x86-64 they are passed and returned in memory, and
-/// the callee touches only its own part, so only the leading word need be known.
+/// the callee touches only its own part, so only the leading fields need be known.
 #[repr(C)]
 struct Large<First>(First, [std::mem::MaybeUninit<u64>; 63]);
+
+/// The start of `llama_context_params`.
+#[repr(C)]
+struct ContextOptions {
+    tokens: u32,
+    settings: [u32; 20],
+    callback: [Handle; 2],
+    cache_formats: [u32; 2],
+}
 
 /// Calls the function of this name and type.
 macro_rules! call {
@@ -54,7 +64,8 @@ impl LibLlama {
         let raw = unsafe {
             let device =
                 call!(library, ggml_backend_dev_by_name(name.as_ptr() => *const c_char) -> Handle);
-            let devices = [device, ptr::null_mut()];
+            let devices =
+                [if self.device.is_gpu() { device } else { ptr::null_mut() }, ptr::null_mut()];
             let mut options = call!(library, llama_model_default_params() -> Large<*const Handle>);
             options.0 = devices.as_ptr();
             call!(library, llama_model_load_from_file(
@@ -76,13 +87,21 @@ unsafe impl Sync for Model {}
 impl Model {
     /// A context with room for `tokens`.
     pub fn session(&self, tokens: u32) -> Result<Session<'_>> {
+        self.session_with_cache(tokens, Format::F16)
+    }
+
+    /// The same, with keys and values in `format`.
+    pub fn session_with_cache(&self, tokens: u32, format: Format) -> Result<Session<'_>> {
         let library = self.library;
-        // SAFETY: the signatures are llama.h's, where the options start with the context's size.
+        // SAFETY: the signatures are llama.h's.
         unsafe {
-            let mut options = call!(library, llama_context_default_params() -> Large<[u32; 2]>);
-            options.0[0] = tokens;
+            let mut options =
+                call!(library, llama_context_default_params() -> Large<ContextOptions>);
+            ensure!(options.0.cache_formats == [Format::F16 as u32; 2], "llama.h has changed");
+            options.0.tokens = tokens;
+            options.0.cache_formats = [format as u32; 2];
             let raw = call!(library,
-                llama_init_from_model(self.raw => Handle, options => Large<[u32; 2]>) -> Handle);
+                llama_init_from_model(self.raw => Handle, options => Large<ContextOptions>) -> Handle);
             ensure!(!raw.is_null(), "a context of {tokens} tokens could not be made");
             call!(library, llama_set_n_threads(raw => Handle, 1 => i32, 1 => i32) -> ());
             Ok(Session { model: self, raw })
@@ -121,6 +140,21 @@ impl Session<'_> {
                 call!(library, llama_get_logits_ith(self.raw => Handle, -1 => i32) -> *const f32);
             Ok(slice::from_raw_parts(logits, count as usize).to_vec())
         }
+    }
+
+    /// Drops the tokens at these positions, and moves the later ones down by `distance`.
+    pub fn shift(&self, dropped: Range<i32>, distance: i32) -> Result<()> {
+        let library = self.model.library;
+        // SAFETY: the signatures are llama.h's.
+        unsafe {
+            let memory = call!(library, llama_get_memory(self.raw => Handle) -> Handle);
+            let is_dropped = call!(library, llama_memory_seq_rm(
+                memory => Handle, 0 => i32, dropped.start => i32, dropped.end => i32) -> bool);
+            ensure!(is_dropped, "{dropped:?} could not be dropped");
+            call!(library, llama_memory_seq_add(
+                memory => Handle, 0 => i32, dropped.end => i32, -1 => i32, -distance => i32) -> ());
+        }
+        Ok(())
     }
 }
 
