@@ -7,6 +7,10 @@ use crate::{Affine, Caps, Evidence, Format, Geometry, Kernel, MulMat, Refusal};
 /// The products that one launch can take: queries, keys and values.
 pub const MOST_PARTS: usize = 3;
 
+/// The deepest default ring in a launch of several products. With four stages, an 8B model decodes
+/// 1 to 2% more slowly on an H100.
+const SHARED_STAGES: u32 = 2;
+
 /// The formats that llama.cpp's usual mixes give to a layer's queries and keys, and to its values.
 const MIXES: [[Format; 2]; 4] = [
     [Format::Q4_K, Format::Q6_K],
@@ -104,7 +108,10 @@ fn launch(members: &[Member<'_>], caps: &Caps) -> Result<JointPlan, Refusal> {
     let mut parts = Vec::new();
     let mut geometry = Geometry { blocks: 0, threads: warps * caps.warp_size, shared_bytes: 0 };
     for (member, processors) in members.iter().zip(shares(members, caps.processors)) {
-        let choice = MatVec { warps, resident, ..member.choice };
+        let is_default = !matches!(member.plan.evidence, Evidence::Tuned | Evidence::Forced);
+        let most_stages = if is_default && members.len() > 1 { SHARED_STAGES } else { u32::MAX };
+        let stages = member.choice.stages.min(most_stages);
+        let choice = MatVec { warps, resident, stages, ..member.choice };
         let obeys = member.plan.evidence != Evidence::Forced || choice == member.choice;
         require(obeys, "forced parameters that differ")?;
         let shape = &member.plan.shape;

@@ -90,3 +90,16 @@ fn operands_that_no_kernel_reads_rightly_are_refused() {
     assert!(changed(|op| op.input.shape[0] = 256).is_some());
     assert!(changed(|op| op.affine.bias = Some(op.output)).is_some());
 }
+
+#[test]
+fn sharing_a_launch_shortens_only_the_default_rings() {
+    let stages = |count, evidence| {
+        let op = dense(Format::Q4_K, 4096, 4096, 1);
+        let alone = MulMatPlan { evidence, ..plan(&op, &Caps::H100).unwrap() };
+        let launches = joint::plan(&vec![op; count], &vec![alone; count], &Caps::H100).unwrap();
+        launches[0].parts.iter().map(|part| part.launch.stages).collect::<Vec<_>>()
+    };
+    assert_eq!(stages(1, Evidence::Measured), [4]);
+    assert_eq!(stages(3, Evidence::Measured), [2; 3]);
+    assert_eq!(stages(3, Evidence::Tuned), [4; 3]);
+}
