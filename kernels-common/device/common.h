@@ -32,6 +32,22 @@ DEVICE u64 row_address(const View& view, u64 i1, u64 i2, u64 i3) {
     return view.address + i1 * view.strides[1] + i2 * view.strides[2] + i3 * view.strides[3];
 }
 
+// Combines the values of each aligned run of `lanes` lanes, in all of them.
+template <typename Combine>
+DEVICE float reduce_lanes(float value, u32 lanes, Combine combine) {
+#pragma unroll
+    for (u32 distance = 1; distance < WARP_SIZE; distance *= 2) {
+        if (distance < lanes) {
+            value = combine(value, shuffle_xor(value, distance));
+        }
+    }
+    return value;
+}
+
+DEVICE float sum_lanes(float value, u32 lanes = WARP_SIZE) {
+    return reduce_lanes(value, lanes, [](float a, float b) { return a + b; });
+}
+
 // The sum of the values of this lane and all lower ones.
 DEVICE u32 warp_running_sum(u32 value) {
 #pragma unroll

@@ -51,6 +51,14 @@ pub fn floats(gpu: &mut Gpu, rng: &mut Rng, shape: [u64; 4]) -> (Tensor, Vec<f32
     (gpu.tensor(Format::F32, shape, &values), values)
 }
 
+/// Rounds as Q8_0 does, which most kernels do to the activations of Q8_0 weights.
+pub fn round_to_blocks(values: &mut [f32]) {
+    for block in values.chunks_mut(32) {
+        let step = block.iter().fold(0.0, |largest, value| value.abs().max(largest)) / 127.0;
+        block.iter_mut().for_each(|value| *value = (*value / step).round() * step);
+    }
+}
+
 impl Builder<'_> {
     /// Random weights, perhaps with a scale and a bias, and their product with the input.
     fn lane(&mut self) -> (Tensor, Affine, Vec<Expected>) {
@@ -172,7 +180,11 @@ pub fn random_case(
         output_shape = [rows, tokens, planes, 1];
         routes = None;
     }
-    let input = floats(gpu, rng, input_shape);
+    let mut input = floats(gpu, rng, input_shape);
+    if format == Format::Q8_0 {
+        round_to_blocks(&mut input.1);
+        gpu.write(input.0.address, &input.1);
+    }
     let weights_shape = [depth, rows, matrices, 1];
     Builder {
         gpu,

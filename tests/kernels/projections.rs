@@ -9,7 +9,7 @@ use ggml_rs_dispatch::policy::Policy;
 use ggml_rs_dispatch::{Format, InputNorm, Kernel, Op, Plan, Projections, Weight, catalogue};
 
 use crate::gpu::Gpu;
-use crate::product_cases::{Case, floats, projection_case};
+use crate::product_cases::{Case, floats, projection_case, round_to_blocks};
 
 pub fn is_for_projections(kernel: &Kernel) -> bool {
     kernel.function == "matvec_joint" || is_tiled(kernel)
@@ -50,8 +50,11 @@ impl Layer {
             InputNorm { weight: Weight { tensor, is_constant: rng.bool() }, epsilon: EPSILON }
         });
         let mut case = |&format: &Format| {
-            let rows = rng.u64(1..=70);
-            projection_case(&mut gpu, rng, format, (input, values.clone()), rows)
+            let (rows, mut values) = (rng.u64(1..=70), values.clone());
+            if format == Format::Q8_0 {
+                round_to_blocks(&mut values);
+            }
+            projection_case(&mut gpu, rng, format, (input, values), rows)
         };
         let cases = formats.iter().map(&mut case).collect();
         Self { gpu, norm, cases }
@@ -137,7 +140,7 @@ fn formats_with_no_kernel_in_common_take_a_launch_each() {
 
 fn every_shared_conversion_is_right() {
     let (mut rng, mut reached) = (Rng::with_seed(3), BTreeSet::new());
-    for &format in [Format::Q4_K].iter().chain(FLOATS) {
+    for &format in [Format::Q4_K, Format::Q8_0].iter().chain(FLOATS) {
         let sample = Layer::new(&mut rng, &[format], [40, 1], false);
         let instructions: BTreeSet<_> = candidates(&sample.cases[0].op, &sample.gpu.caps)
             .into_iter()

@@ -33,17 +33,9 @@ DEVICE float weigh(ActivationRuns& values, const ActivationRuns& weights) {
     return squares;
 }
 
-DEVICE float sum_over_warp(float value) {
-#pragma unroll
-    for (u32 distance = 1; distance < WARP_SIZE; distance *= 2) {
-        value += shuffle_xor(value, distance);
-    }
-    return value;
-}
-
 // Adds up `squares` over the warp, into one word of shared memory.
 DEVICE void publish_squares(float squares, float* word) {
-    squares = sum_over_warp(squares);
+    squares = sum_lanes(squares);
     if (lane_index() == 0) {
         *word = squares;
     }
@@ -67,7 +59,7 @@ struct NormedReader {
 
     DEVICE float factor() const {
         const float own = lane_index() < warp_count() ? words()[lane_index()] : 0.0f;
-        return rms_scale(sum_over_warp(own), norm.share, norm.epsilon);
+        return rms_scale(sum_lanes(own), norm.share, norm.epsilon);
     }
 
   private:

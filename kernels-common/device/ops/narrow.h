@@ -51,6 +51,28 @@ struct Scaling {
     }
 };
 
+// Multiplies by `factor`, and rounds each 32 values to 127 steps either side of zero, as Q8_0 does.
+// A thread's runs are `Lanes` runs apart, with its neighbours' between them.
+template <u32 Lanes>
+DEVICE void round_to_blocks(ActivationRuns& values, float factor) {
+    constexpr u32 lanes = lesser(Lanes, 8u), own_values = 32 / lanes;
+#pragma unroll
+    for (u32 first = 0; first < 16; first += own_values) {
+        float largest = 0.0f;
+#pragma unroll
+        for (u32 i = first; i < first + own_values; ++i) {
+            largest = fmaxf(largest, fabsf(values.runs[i / 4].at[i % 4] *= factor));
+        }
+        largest = reduce_lanes(largest, lanes, [](float a, float b) { return fmaxf(a, b); });
+        const float steps = fast_divide(127.0f, fmaxf(largest, 0x1p-100f));
+#pragma unroll
+        for (u32 i = first; i < first + own_values; ++i) {
+            float& value = values.runs[i / 4].at[i % 4];
+            value = (fmaf(value, steps, 0x1.8p23f) - 0x1.8p23f) * (largest * (1.0f / 127.0f));
+        }
+    }
+}
+
 // Word `index` of a run of four values.
 template <FloatFormat Operands>
 DEVICE u32 narrow_word(const Vector<float, 4>& run, u32 index, float factor) {
@@ -65,7 +87,7 @@ DEVICE u32 narrow_word(const Vector<float, 4>& run, u32 index, float factor) {
 }
 
 // A thread's step is a run of four values for each of the four lanes.
-template <int Groups, int ChunkGroups, FloatFormat Operands, typename Reader>
+template <int Groups, int ChunkGroups, FloatFormat Operands, bool ViaBlocks, typename Reader>
 DEVICE void narrow_token(const TensorCoreArgs& args, const TokenSource& token, Reader reader) {
     constexpr u32 step_pieces = Operands == FloatFormat::Single ? 4 : 2;
     constexpr u32 line_steps = 8 / step_pieces;
@@ -99,15 +121,18 @@ DEVICE void narrow_token(const TensorCoreArgs& args, const TokenSource& token, R
     const u32 odd = lane_index() % 2;
     for (u32 step = thread_index(); step - lane_index() < steps;
          values = load(step += thread_count())) {
+        if constexpr (ViaBlocks) {
+            round_to_blocks<lane_steps>(values, scaling.factor);
+        }
+        const float factor = ViaBlocks ? 1.0f : scaling.factor;
         // Neighbours trade every other piece, so that together they store 32 bytes at a time. The
         // cache takes twice as long over halves.
         Vector<u32, 4> narrowed[step_pieces];
 #pragma unroll
         for (u32 i = 0; i < 2 * step_pieces; ++i) {
             const u32 first = i / 4 * 2;
-            const u32 words[2] = {
-                narrow_word<Operands>(values.runs[i % 4], first, scaling.factor),
-                narrow_word<Operands>(values.runs[i % 4], first + 1, scaling.factor)};
+            const u32 words[2] = {narrow_word<Operands>(values.runs[i % 4], first, factor),
+                                  narrow_word<Operands>(values.runs[i % 4], first + 1, factor)};
             const u32 traded = shuffle_xor(odd ? words[0] : words[1], 1);
             narrowed[first].at[i % 4] = odd ? traded : words[0];
             narrowed[first + 1].at[i % 4] = odd ? words[1] : traded;
@@ -130,10 +155,10 @@ DEVICE void narrow_token(const TensorCoreArgs& args, const TokenSource& token, R
     token.write_records(scaling.inverse * reader.factor());
 }
 
-// `Element` is the format of the operands.
-template <int Groups, int ChunkGroups, typename Element>
+// `Element` is the format of the operands. With `ViaBlocks`, values are first rounded to 8 bits.
+template <int Groups, int ChunkGroups, typename Element, bool ViaBlocks>
 DEVICE void narrow_activations(const TensorCoreArgs& args) {
     with_token_source(args, [&](const TokenSource& token) {
-        narrow_token<Groups, ChunkGroups, OPERANDS<Element>>(args, token, PlainReader{});
+        narrow_token<Groups, ChunkGroups, OPERANDS<Element>, ViaBlocks>(args, token, PlainReader{});
     });
 }

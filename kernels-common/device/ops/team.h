@@ -66,24 +66,13 @@ struct Team {
 
     // For a team that is no larger than a warp.
     DEVICE float sum_in_warp(float value) const {
-        return reduce_in_warp(value, [](float a, float b) { return a + b; });
+        return sum_lanes(value, lanes);
     }
 
   private:
     template <typename Combine>
-    DEVICE float reduce_in_warp(float value, Combine combine) const {
-#pragma unroll
-        for (u32 distance = 1; distance < WARP_SIZE; distance *= 2) {
-            if (distance < lanes) {
-                value = combine(value, shuffle_xor(value, distance));
-            }
-        }
-        return value;
-    }
-
-    template <typename Combine>
     DEVICE float reduce(float value, Combine combine) {
-        value = reduce_in_warp(value, combine);
+        value = reduce_lanes(value, lanes, combine);
         if (lanes <= WARP_SIZE) {
             return value;
         }

@@ -2,7 +2,7 @@
 
 use super::Instruction;
 use crate::mul_mat::{FLOATS, QUANTIZED};
-use crate::{Architecture, Format, Kernel};
+use crate::{Architecture, Format, Kernel, Precision};
 
 pub(super) const NARROW_THREADS: u32 = 1024;
 pub(super) const SORT_THREADS: u32 = 1024;
@@ -17,7 +17,9 @@ pub(super) fn sort_routes() -> Kernel {
     Kernel::new("ops/sort_routes.h", "sort_routes", SORT_THREADS)
 }
 
-pub(super) fn narrow(instruction: Instruction, format: Format) -> Kernel {
+/// For Q8_0 weights, ggml's CPU backend and our kernels for few tokens round the activations to
+/// Q8_0. That is most of a product's error, so a batch agrees with them only if it rounds alike.
+pub(super) fn narrow(instruction: Instruction, format: Format, precision: Precision) -> Kernel {
     if instruction == Instruction::Dot4 {
         return Kernel::new("ops/quantize.h", "quantize_activations", NARROW_THREADS);
     }
@@ -26,6 +28,7 @@ pub(super) fn narrow(instruction: Instruction, format: Format) -> Kernel {
         .with(if is_interleaved { chunk_groups(format) } else { 1 })
         .with(chunk_groups(format))
         .with(if format.is_float() { format } else { Format::F16 }.decoder())
+        .with(format == Format::Q8_0 && precision == Precision::Any)
 }
 
 /// The form of a [`narrow`] kernel that applies a norm.
@@ -68,9 +71,11 @@ pub(in crate::mul_mat) fn all(architecture: Architecture) -> Vec<Kernel> {
     for &instruction in Instruction::ALL {
         for &format in QUANTIZED.iter().chain(FLOATS) {
             for &tokens in instruction.widths(format, architecture) {
-                let narrow = narrow(instruction, format);
-                if !kernels.contains(&narrow) {
-                    kernels.extend([narrow.clone(), normed(narrow)]);
+                for precision in [Precision::Any, Precision::F16] {
+                    let narrow = narrow(instruction, format, precision);
+                    if !kernels.contains(&narrow) {
+                        kernels.extend([narrow.clone(), normed(narrow)]);
+                    }
                 }
                 kernels.push(multiply(instruction, format, tokens, architecture));
             }
