@@ -43,8 +43,8 @@ struct TileLines {
 };
 
 // A thread's sums: one pair, and a quarter of the tile's tokens. The epilogue is unrolled over
-// them, so each of its steps is a separate short loop; one loop with every case would be four times
-// the code.
+// them, so each of its steps is a separate short loop with no branch in it; one loop with every
+// case would be four times the code.
 template <int Tokens>
 struct TileSums {
     static constexpr int count = Tokens / 4;
@@ -54,7 +54,7 @@ struct TileSums {
                        TileLines<Tokens> lines) {
         const ProductArgs& product = args.product;
         const TokenTile tile(args, item.token_tile);
-        for_batches(tile, [&](int i) {
+        for_each_sum(tile, [&](int i) {
             const float scale = lines.scale(i);
             sum(i, 0) *= scale;
             sum(i, 1) *= scale;
@@ -62,55 +62,89 @@ struct TileSums {
 
         Destination destination(product, tile.plane, pair, 0);
         u32 stride = product.output.strides[1];
-        if (args.splits > 1) {
+        const bool is_split = args.splits > 1;
+        if (is_split) {
             // Partial sums are stored by line, and a split tile's rows are consecutive.
             stride = product.pairs * sizeof(Pair);
             destination.output = partial_sum(args, item.split, item.token_tile * Tokens, pair) -
                                  u64{stride} * tile.first_token;
         } else {
-            apply_affine_and_gate(product, tile, pair);
-            apply_extra(product, tile, lines, destination);
+            apply_affine(product, tile, pair);
+            apply_gate_values(product, tile, lines, destination);
         }
 
-        const auto for_stores = [&](auto store) {
-            for_batches(tile, [&](int i) {
-                const u32 row = lines.row(i);
-                if (row != NO_ROW && pair < product.pairs) {
-                    store(Pair{sum(i, 0), sum(i, 1)}, u64{stride} * row);
-                }
-            });
-        };
-        if (args.splits > 1 || product.wide_output) {
-            for_stores(
-                [&](Pair sums, u64 offset) { *global<Pair>(destination.output + offset) = sums; });
-        } else {
-            for_stores([&](Pair sums, u64 offset) { destination.store(sums, offset); });
-        }
+        // A batch's stores drain while the next is computed.
+        const u32 end_row = pair < product.pairs ? NO_ROW : 0;
+        for_batches<batch>(tile, [&](int first) {
+            if (!is_split && product.gate != 0) {
+                for_batch(first,
+                          [&](int i) { sum(i, 0) = gated(product.glu, sum(i, 0), sum(i, 1)); });
+            }
+            u32 rows[batch];
+            for_batch(first, [&](int i) { rows[i % batch] = lines.row(i); });
+            if (!is_split && product.extra.address != 0 && !product.extra_is_gate) {
+                add_extra(product, destination, first, rows);
+            }
+            const auto store = [&](u32 end, u32 offset, auto value) {
+                for_batch(first, [&](int i) {
+                    const u64 address = destination.output + u64{stride} * rows[i % batch];
+                    if (rows[i % batch] < end) {
+                        *global<decltype(value(i))>(address + offset) = value(i);
+                    }
+                });
+            };
+            if (is_split || product.wide_output) {
+                store(end_row, 0, [&](int i) { return Pair{sum(i, 0), sum(i, 1)}; });
+                return;
+            }
+            store(end_row, 0, [&](int i) { return sum(i, 0); });
+            if (product.gate == 0) {
+                store(destination.has_second ? end_row : 0, 4, [&](int i) { return sum(i, 1); });
+            }
+        });
     }
 
   private:
+    // Within a batch loads are in flight together, and the branch between batches keeps ptxas from
+    // overlapping more than the registers hold.
+    static constexpr int batch = lesser(count, 16);
+
     DEVICE float& sum(int i, int side) {
         return registers[i / 2 * 4 + i % 2 + 2 * side];
     }
 
-    // Visits padding too, up to the end of a batch. Within a batch loads are in flight together,
-    // and the branch between batches keeps ptxas from overlapping more than the registers hold.
-    template <int Batch = 16, typename Visit>
+    // Visits the first sum of each batch that has a token.
+    template <int Size, typename Visit>
     static DEVICE void for_batches(const TokenTile& tile, Visit visit) {
-        constexpr int batch = lesser(count, Batch);
 #pragma unroll
-        for (int first = 0; first < count; first += batch) {
+        for (int first = 0; first < count; first += Size) {
             if (first > 0 && TileLines<Tokens>::distance(first) >= tile.lines) {
                 return;
             }
-#pragma unroll
-            for (int i = first; i < first + batch; ++i) {
-                visit(i);
-            }
+            visit(first);
         }
     }
 
-    DEVICE void apply_affine_and_gate(const ProductArgs& product, const TokenTile& tile, u32 pair) {
+    template <int Size = batch, typename Visit>
+    static DEVICE void for_batch(int first, Visit visit) {
+#pragma unroll
+        for (int i = 0; i < Size; ++i) {
+            visit(first + i);
+        }
+    }
+
+    // Visits padding too, up to the end of a batch.
+    template <int Size = batch, typename Visit>
+    static DEVICE void for_each_sum(const TokenTile& tile, Visit visit) {
+        for_batches<Size>(tile, [&](int first) { for_batch<Size>(first, visit); });
+    }
+
+    // Padding reads the first row.
+    static DEVICE u64 extra_offset(const ProductArgs& product, u32 row) {
+        return u64{static_cast<u32>(product.extra.strides[1])} * (row == NO_ROW ? 0 : row);
+    }
+
+    DEVICE void apply_affine(const ProductArgs& product, const TokenTile& tile, u32 pair) {
         if (product.has_affine) {
             const Affine affine(product, tile.plane, pair);
 #pragma unroll
@@ -118,37 +152,45 @@ struct TileSums {
                 sum(i / 2, i % 2) = affine.apply(sum(i / 2, i % 2), i % 2);
             }
         }
-        if (product.gate != 0) {
-            for_batches(tile, [&](int i) { sum(i, 0) = gated(product.glu, sum(i, 0), sum(i, 1)); });
-        }
     }
 
-    // The extra operand may be the output, so all its loads come before the first store.
-    DEVICE void apply_extra(const ProductArgs& product, const TokenTile& tile,
-                            const TileLines<Tokens>& lines, const Destination& destination) {
-        if (product.extra.address == 0) {
-            return;
-        }
-        const u32 stride = product.extra.strides[1];
-        const auto load = [&](u32 row, u32 side) {
-            return destination.load_extra(product, side, u64{stride} * (row == NO_ROW ? 0 : row));
-        };
+    DEVICE void apply_gate_values(const ProductArgs& product, const TokenTile& tile,
+                                  const TileLines<Tokens>& lines, const Destination& destination) {
         if (!product.extra_is_gate) {
-            for_batches(tile, [&](int i) {
-                const u32 row = lines.row(i);
-                sum(i, 0) += load(row, 0);
-                sum(i, 1) += load(row, 1);
-            });
             return;
         }
         // The sides trade places twice, so that one copy of the long formula serves both.
 #pragma unroll 1
         for (u32 side = 0; side < 2; ++side) {
-            for_batches<8>(tile, [&](int i) {
-                const float result = gated(product.glu, load(lines.row(i), side), sum(i, 0));
+            for_each_sum<lesser(count, 8)>(tile, [&](int i) {
+                const u64 offset = extra_offset(product, lines.row(i));
+                const float gate = destination.load_extra(product, side, offset);
+                const float result = gated(product.glu, gate, sum(i, 0));
                 sum(i, 0) = sum(i, 1);
                 sum(i, 1) = result;
             });
         }
+    }
+
+    // The addend may be the output, but only the thread that stores a value makes use of it.
+    DEVICE void add_extra(const ProductArgs& product, const Destination& destination, int first,
+                          const u32 (&rows)[batch]) {
+        const auto add = [&](auto load) {
+            for_batch(first, [&](int i) {
+                const Pair extra = load(extra_offset(product, rows[i % batch]));
+                sum(i, 0) += extra.at[0];
+                sum(i, 1) += extra.at[1];
+            });
+        };
+        if (product.wide_extra) {
+            // A pair past the end points at the last row, which is odd.
+            const u64 address = destination.extra & ~u64{sizeof(Pair) - 1};
+            add([&](u64 offset) { return *global<const Pair>(address + offset); });
+            return;
+        }
+        add([&](u64 offset) {
+            return Pair{destination.load_extra(product, 0, offset),
+                        destination.load_extra(product, 1, offset)};
+        });
     }
 };

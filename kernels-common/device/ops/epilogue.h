@@ -36,7 +36,7 @@ struct Affine {
     }
 };
 
-// The output rows of one pair, at some token. A gated pair has only a first. Each `offset` leads
+// The output rows of one pair, at some token. A gated pair has only a first. An `offset` leads
 // from that token to another.
 struct Destination {
     u64 output;
@@ -55,8 +55,8 @@ struct Destination {
         return *global<const float>(extra + step + offset);
     }
 
-    DEVICE void store(Pair values, u64 offset = 0) const {
-        float* const first = global<float>(output + offset);
+    DEVICE void store(Pair values) const {
+        float* const first = global<float>(output);
         first[0] = values.at[0];
         if (has_second) {
             first[1] = values.at[1];

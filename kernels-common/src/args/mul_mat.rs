@@ -47,6 +47,8 @@ pub struct ProductArgs {
     pub wide_input: bool,
     /// Whether each pair has two outputs that one aligned store can write.
     pub wide_output: bool,
+    /// Whether one aligned load can read a pair's two values of `extra`.
+    pub wide_extra: bool,
     /// Whether the weights are in packed rows aligned to 16 bytes.
     pub wide_weights: bool,
     /// Whether there is any scale or bias.
@@ -55,8 +57,6 @@ pub struct ProductArgs {
     pub extra_is_gate: bool,
     /// Whether the launch has maps of the weights' rows.
     pub has_maps: bool,
-    /// Unused.
-    pub padding: u8,
     /// The matrices of the weights along dimension 2.
     pub experts: u32,
     /// The output's planes.

@@ -131,12 +131,17 @@ pub(super) fn product_args(op: &MulMat, input: &Tensor, shape: &Shape) -> Produc
     let gate = op.gate_product();
     let affines = [gate.map_or(&op.affine, |(_, affine)| affine), &op.affine];
     let optional = |tensor: &Option<Tensor>| tensor.as_ref().map(repeating).unwrap_or_default();
+    let extra = op.gate_values().or(op.addend.as_ref());
+    let has_wide_pairs = |tensor: &Tensor| {
+        let has_pairs = gate.is_none() && rows.is_multiple_of(2) && tensor.shape[0] == rows;
+        has_pairs && tensor.has_packed_rows() && tensor.rows_aligned_to(8)
+    };
     ProductArgs {
         weights: weights.into(),
         gate: gate.map_or(0, |(weights, _)| weights.address),
         input: by_token(input),
         output: by_token(output),
-        extra: op.gate_values().or(op.addend.as_ref()).map(by_token).unwrap_or_default(),
+        extra: extra.map(by_token).unwrap_or_default(),
         routes: op.routes.map_or_else(View::default, |routes| View {
             address: routes.address,
             strides: [0, 0, routes.strides[0], routes.strides[1]],
@@ -156,12 +161,12 @@ pub(super) fn product_args(op: &MulMat, input: &Tensor, shape: &Shape) -> Produc
         wide_input: input.format == Format::F32
             && input.has_packed_rows()
             && input.rows_aligned_to(16),
-        wide_output: gate.is_none() && rows.is_multiple_of(2) && output.rows_aligned_to(8),
+        wide_output: has_wide_pairs(output),
+        wide_extra: extra.is_some_and(has_wide_pairs),
         wide_weights: shape.wide_weights,
         has_affine: affines.iter().any(|&affine| *affine != Affine::default()),
         extra_is_gate: op.gate_values().is_some(),
         has_maps: shape.mappable_weights,
-        padding: 0,
         experts: weights.shape[2] as u32,
         planes: shape.planes,
     }
