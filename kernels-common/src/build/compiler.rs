@@ -1,13 +1,13 @@
 //! Runs a C++ compiler, and keeps its results across checkouts and profiles.
 
 use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{cache_root, device_dir, write_args_headers};
 
@@ -18,6 +18,17 @@ pub struct Compiler {
     includes: Vec<PathBuf>,
     out: PathBuf,
     cache: PathBuf,
+}
+
+/// Names an entry of the cache. The standard library's hashes may change with any release of Rust.
+#[derive(Default)]
+struct Key(Xxh3Default);
+
+impl Key {
+    fn add(&mut self, line: &str) {
+        self.0.update(line.as_bytes());
+        self.0.update(b"\n");
+    }
 }
 
 /// What a compiler made of one source.
@@ -59,16 +70,19 @@ impl Compiler {
         flags: &[&str],
         extension: &str,
     ) -> Result<Compiled> {
-        let mut key = DefaultHasher::new();
-        (&self.version, flags).hash(&mut key);
+        let mut key = Key::default();
+        [&*self.version].iter().chain(flags).for_each(|word| key.add(word));
         self.hash_source(source, &self.out, &mut BTreeSet::new(), &mut key)?;
-        let cached = self.cache.join(format!("{name}.{:016x}.{extension}", key.finish()));
+        let cached = self.cache.join(format!("{name}.{:016x}.{extension}", key.0.digest()));
         let log = cached.with_extension("log");
 
         let input = self.out.join(name);
         fs::write(&input, source)?;
+        // Other builds may share the cache: one compiles while the others wait.
+        let turn = fs::File::create(cached.with_extension("lock"))?;
+        turn.lock()?;
         if !cached.exists() {
-            // Other builds may share the cache, so files appear in it whole, and the log first.
+            // A build may be killed, so files appear whole, and the log first.
             let work = tempfile::tempdir_in(&self.cache)?;
             let [made, printed] = [extension, "log"].map(|e| work.path().join(format!("new.{e}")));
             let mut command = Command::new(&self.program);
@@ -89,10 +103,10 @@ impl Compiler {
         text: &str,
         folder: &Path,
         seen: &mut BTreeSet<PathBuf>,
-        key: &mut DefaultHasher,
+        key: &mut Key,
     ) -> Result<()> {
         for line in text.lines().map(str::trim).filter(|line| !line.starts_with("//")) {
-            line.hash(key);
+            key.add(line);
             let Some(named) = line.strip_prefix("#include ") else { continue };
             let name = named.split(['"', '<', '>']).nth(1).unwrap_or_default();
             let own_folder = named.starts_with('"').then_some(folder);
@@ -131,4 +145,17 @@ pub fn run(command: &mut Command) -> Result<String> {
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     ensure!(output.status.success(), "{command:?} failed:\n{printed}");
     Ok(printed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_key_is_the_published_hash_of_the_lines() {
+        let mut key = Key::default();
+        assert_eq!(key.0.digest(), 0x2d06_8005_38d3_94c2);
+        ["-O3", "x"].iter().for_each(|line| key.add(line));
+        assert_eq!(key.0.digest(), xxhash_rust::xxh3::xxh3_64(b"-O3\nx\n"));
+    }
 }
