@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::{Architecture, Caps, catalogue};
+use ggml_rs_dispatch::{Architecture, Feature, catalogue};
 use ggml_rs_kernels_common::Usage;
 use ggml_rs_kernels_common::build::{
     Built, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
@@ -23,14 +23,11 @@ const FLAGS: &[&str] = &[
     "--Werror=all-warnings",
 ];
 
-/// The architecture whose kernels are timed. A spill there would change a measured plan.
-const TIMED: Architecture = Caps::H100.architecture;
-
 fn main() -> Result<()> {
     let nvcc = program("GGML_RS_NVCC", "cuda-13.0/nvidia/cu13/bin/nvcc")?;
     let compiler = Compiler::new(nvcc, vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("device")])
         .context("no working nvcc; `cargo xtask dist` installs one, or set GGML_RS_NVCC")?;
-    let jobs: Vec<(Architecture, Module)> = architectures("GGML_RS_CUDA_ARCHS", TIMED)?
+    let jobs: Vec<(Architecture, Module)> = architectures("GGML_RS_CUDA_ARCHS", "cuda")?
         .into_iter()
         .flat_map(|target| modules(&catalogue(target)).into_iter().map(move |m| (target, m)))
         .collect();
@@ -38,9 +35,8 @@ fn main() -> Result<()> {
 }
 
 fn compile(compiler: &Compiler, architecture: Architecture, module: &Module) -> Result<Built> {
-    ensure!(architecture >= Caps::T4.architecture, "CUDA 13 has no {architecture}: it is too old");
     // wgmma exists only in the architecture-specific instruction set.
-    let suffix = if architecture == Architecture::Cuda(90) { "a" } else { "" };
+    let suffix = if architecture.has(Feature::Wgmma) { "a" } else { "" };
     let code = format!("{architecture}{suffix}");
     let gencode = format!("-gencode=arch={},code={code}", code.replace("sm", "compute"));
     let (name, flags) = (format!("{}.{code}.cu", module.name), [FLAGS, &[&gencode]].concat());
@@ -53,7 +49,9 @@ fn compile(compiler: &Compiler, architecture: Architecture, module: &Module) -> 
     for symbol in &module.symbols {
         let usage =
             usage(remarks, symbol).with_context(|| format!("no word of {symbol} in {remarks}"))?;
-        ensure!(architecture != TIMED || !usage.spills(), "{symbol} spills on {TIMED}: {usage:?}");
+        // Where kernels were timed, a spill would change a measured plan.
+        let is_allowed = !usage.spills() || !architecture.spec().is_measured;
+        ensure!(is_allowed, "{symbol} spills on {architecture}: {usage:?}");
         kernels.push((symbol.clone(), usage));
     }
     Ok(Built { architecture, path: compiled.path, kernels })

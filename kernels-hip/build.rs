@@ -4,8 +4,8 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::{Architecture, Caps, Kernel, catalogue};
+use anyhow::{Context, Result};
+use ggml_rs_dispatch::{Architecture, Kernel, catalogue};
 use ggml_rs_kernels_common::Usage;
 use ggml_rs_kernels_common::build::{
     Built, Compiled, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
@@ -36,23 +36,21 @@ fn main() -> Result<()> {
     let clang = program("GGML_RS_CLANG", "clang-22/bin/clang-22")?;
     let compiler = Compiler::new(clang, vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("device")])
         .context("no working clang; `cargo xtask dist` installs one, or set GGML_RS_CLANG")?;
-    let jobs: Vec<(Architecture, Module)> =
-        architectures("GGML_RS_HIP_ARCHS", Architecture::Hip(0x1100))?
-            .into_iter()
-            .flat_map(|target| modules(&kernels(target)).into_iter().map(move |m| (target, m)))
-            .collect();
+    let jobs: Vec<(Architecture, Module)> = architectures("GGML_RS_HIP_ARCHS", "hip")?
+        .into_iter()
+        .flat_map(|target| modules(&kernels(target)).into_iter().map(move |m| (target, m)))
+        .collect();
     write_targets(&in_parallel(&jobs, |(target, module)| compile(&compiler, *target, module))?)
 }
 
 /// The catalogue, with the registers that the architecture's largest block leaves.
 fn kernels(architecture: Architecture) -> Vec<Kernel> {
-    let most = Caps::typical(architecture).max_threads;
+    let most = architecture.spec().max_threads;
     let bounded = |kernel: Kernel| Kernel { max_threads: kernel.max_threads.min(most), ..kernel };
     catalogue(architecture).into_iter().map(bounded).collect()
 }
 
 fn compile(compiler: &Compiler, architecture: Architecture, module: &Module) -> Result<Built> {
-    ensure!(architecture.amd_family().is_some(), "there are no kernels for {architecture}");
     // With no features named, the code runs whatever the card's XNACK and ECC settings.
     let target = format!("--offload-arch={architecture}");
     let (name, flags) =

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, slice};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ggml_rs_dispatch::{Architecture, Kernel, catalogue};
 use ggml_rs_kernels_common::Usage;
 use ggml_rs_kernels_common::build::{
@@ -61,11 +61,10 @@ fn main() -> Result<()> {
     bind_shim(&own.join("shim"), &prefix)?;
     build_shim(&own.join("shim"), &prefix)?;
 
-    let jobs: Vec<(Architecture, Kernel)> =
-        architectures("GGML_RS_SYCL_ARCHS", Architecture::Sycl(16))?
-            .into_iter()
-            .flat_map(|target| catalogue(target).into_iter().map(move |kernel| (target, kernel)))
-            .collect();
+    let jobs: Vec<(Architecture, Kernel)> = architectures("GGML_RS_SYCL_ARCHS", "sycl")?
+        .into_iter()
+        .flat_map(|target| catalogue(target).into_iter().map(move |kernel| (target, kernel)))
+        .collect();
     write_targets(&in_parallel(&jobs, |(target, kernel)| compile(&compiler, *target, kernel))?)
 }
 
@@ -108,7 +107,6 @@ fn build_shim(shim: &Path, prefix: &Path) -> Result<()> {
 
 /// Each kernel is a module of its own, as the driver compiles all of a module when it is loaded.
 fn compile(compiler: &Compiler, architecture: Architecture, kernel: &Kernel) -> Result<Built> {
-    ensure!(Architecture::RELEASED.contains(&architecture), "there is no {architecture}");
     let settings = [
         format!("-DSUB_GROUP={}", architecture.warp_size()),
         format!("-DSHARED_ALIGNMENT={}", contract::SHARED_ALIGNMENT),

@@ -1,6 +1,6 @@
 //! What the policy knows about a device.
 
-use crate::{Architecture, Kernel};
+use crate::{Architecture, Kernel, SharedMemory};
 
 /// The limits and features of one device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,35 +30,13 @@ impl Caps {
 
     /// A well-known card of an architecture, with no spilling kernels. Real cards report their own.
     pub const fn typical(architecture: Architecture) -> Self {
-        use Architecture::{Cuda, Hip, Sycl};
-        // RDNA's runtime counts pairs of compute units.
-        let (processors, shared_kib) = match architecture {
-            Cuda(..80) => (40, 64),   // T4
-            Cuda(80) => (108, 163),   // A100
-            Cuda(90) => (132, 227),   // H100 SXM
-            Cuda(100) => (148, 227),  // B200
-            Cuda(89) => (128, 99),    // RTX 4090
-            Cuda(120) => (170, 99),   // RTX 5090
-            Cuda(_) => (82, 99),      // RTX 3090
-            Hip(0x906) => (60, 64),   // Radeon VII
-            Hip(0x908) => (120, 64),  // MI100
-            Hip(0x90a) => (104, 64),  // MI210
-            Hip(0x942) => (304, 64),  // MI300X
-            Hip(0x950) => (256, 160), // MI355X
-            Hip(0x1100) => (48, 64),  // RX 7900 XTX
-            Hip(0x1103) => (6, 64),   // Radeon 780M
-            Hip(0x1150) => (8, 64),   // Radeon 890M
-            Hip(0x1151) => (20, 64),  // Radeon 8060S
-            Hip(_) => (32, 64),       // RX 9070 XT
-            Sycl(_) => (32, 64),      // Arc A770
-        };
+        let spec = architecture.spec();
         Self {
             architecture,
-            processors,
-            warp_size: architecture.warp_size(),
-            // On gfx906 a block of 1024 would leave each thread only 64 registers.
-            max_threads: if matches!(architecture, Hip(0x906)) { 512 } else { 1024 },
-            shared_bytes: shared_kib * 1024,
+            processors: spec.typical_sms,
+            warp_size: spec.warp_size,
+            max_threads: spec.max_threads,
+            shared_bytes: spec.shared.block_kib * 1024,
             has_xmx: false,
             spilling: &[],
         }
@@ -67,13 +45,15 @@ impl Caps {
     /// The most shared memory that each of `blocks` blocks may use if they are to share a
     /// processor.
     pub fn shared_share(&self, blocks: u32) -> u32 {
-        match self.architecture {
-            // The driver keeps 1 KiB for each.
-            Architecture::Cuda(_) => (self.shared_bytes + 1024) / blocks - 1024,
-            // A pair of RDNA's compute units has twice what one block may use.
-            Architecture::Hip(0x1000..) => (2 * self.shared_bytes / blocks).min(self.shared_bytes),
-            Architecture::Hip(_) | Architecture::Sycl(_) => self.shared_bytes / blocks,
-        }
+        let SharedMemory { block_kib, sm_kib, reserved_kib } = self.architecture.spec().shared;
+        // The card's own report of a block's limit overrides the table's.
+        let (pool, reserved) = (sm_kib / block_kib * self.shared_bytes, reserved_kib * 1024);
+        ((pool + reserved) / blocks - reserved).min(self.shared_bytes)
+    }
+
+    /// Whether the defaults were timed on this architecture.
+    pub const fn is_measured(&self) -> bool {
+        self.architecture.spec().is_measured
     }
 
     /// Whether `kernel` keeps values in memory for want of registers. Such a kernel can be several

@@ -23,7 +23,10 @@ mod tensor;
 pub mod text;
 pub mod top_k;
 
-pub use architecture::{AmdFamily, Architecture, UnknownArchitecture};
+pub use architecture::{
+    Architecture, Feature, MatrixUnit, SharedMemory, Spec, Support, UnknownArchitecture,
+    UnsupportedArchitecture,
+};
 pub use caps::Caps;
 pub use coverage::uncovered;
 pub use format::Format;

@@ -63,7 +63,7 @@ fn products(format: Format, (depth, rows): (usize, usize), tokens: usize) -> [Mu
 #[test]
 fn every_catalogue_is_within_the_budget() {
     for Card { caps, built } in Card::all() {
-        let budget = if caps.architecture == Caps::H100.architecture { 375 } else { 300 };
+        let budget = if caps.is_measured() { 375 } else { 300 };
         assert!(built.len() <= budget, "{} kernels for {}", built.len(), caps.architecture);
     }
 }

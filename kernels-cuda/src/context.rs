@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule, CUstream,
 };
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_dispatch::Feature;
 use ggml_rs_kernels_common::{Error, Functions, Target};
 
 use crate::driver::call;
@@ -48,7 +48,7 @@ impl Context {
 
     /// Whether a kernel may start before its predecessor ends; see `await_inputs` in `platform.h`.
     pub(crate) fn overlaps_launches(&self) -> bool {
-        self.target.architecture >= Architecture::Cuda(90)
+        self.target.architecture.has(Feature::Pdl)
     }
 
     /// Makes this the calling thread's context.

@@ -5,10 +5,9 @@ use ggml_rs_kernels_common::{Target, include_targets};
 
 pub(crate) static TARGETS: &[Target] = include_targets!();
 
-/// The best of `built` for a card. Machine code runs on later minor versions of its major version.
+/// The best of `built` for a card.
 pub(crate) fn best_match(built: &[Target], card: u32) -> Option<&Target> {
-    let runs = Architecture::Cuda(card / 10 * 10)..=Architecture::Cuda(card);
-    built.iter().rfind(|target| runs.contains(&target.architecture))
+    built.iter().rfind(|target| Architecture::Cuda(card).runs(target.architecture))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use ggml_rs_dispatch::{AmdFamily, Architecture, catalogue};
+use ggml_rs_dispatch::{Architecture, Feature, MatrixUnit, catalogue};
 use ggml_rs_kernels_common::Target;
 use ggml_rs_kernels_hip::VENDOR;
 use ggml_rs_tests::{given_path, succeed};
@@ -18,18 +18,20 @@ fn inspect(target: &Target, symbol: &str, tool: &str, arguments: &[&str]) -> Str
 
 /// The instruction that a product kernel must be built around.
 fn instruction(architecture: Architecture, function: &str, format: &str) -> Option<&'static str> {
-    use AmdFamily::*;
-    Some(match (function, architecture.amd_family().unwrap(), format == "BF16") {
-        ("matvec" | "matmul_dot4", Rdna3 | Rdna4, _) => "v_dot4_i32_iu8",
+    use MatrixUnit::*;
+    Some(match (function, architecture.spec().matrix, format == "BF16") {
+        ("matvec" | "matmul_dot4", _, _) if architecture.has(Feature::MixedSignDot) => {
+            "v_dot4_i32_iu8"
+        }
         // v_dot4_i32_i8, or its shorter encoding v_dot4c_i32_i8.
         ("matvec" | "matmul_dot4", _, _) => "v_dot4",
-        ("matmul_matrix", Rdna3 | Rdna4, false) => "v_wmma_f32_16x16x16_f16",
-        ("matmul_matrix", Rdna3 | Rdna4, true) => "v_wmma_f32_16x16x16_bf16",
-        ("matmul_matrix", Cdna1 | Cdna2, false) => "v_mfma_f32_16x16x16f16",
-        ("matmul_matrix", Cdna1, true) => "v_mfma_f32_16x16x8bf16",
-        ("matmul_matrix", Cdna2, true) => "v_mfma_f32_16x16x16bf16_1k",
-        ("matmul_matrix", Cdna3, false) => "v_mfma_f32_16x16x16_f16",
-        ("matmul_matrix", Cdna3, true) => "v_mfma_f32_16x16x16_bf16",
+        ("matmul_matrix", WmmaRdna3 | WmmaRdna4, false) => "v_wmma_f32_16x16x16_f16",
+        ("matmul_matrix", WmmaRdna3 | WmmaRdna4, true) => "v_wmma_f32_16x16x16_bf16",
+        ("matmul_matrix", MfmaCdna1 | MfmaCdna2, false) => "v_mfma_f32_16x16x16f16",
+        ("matmul_matrix", MfmaCdna1, true) => "v_mfma_f32_16x16x8bf16",
+        ("matmul_matrix", MfmaCdna2, true) => "v_mfma_f32_16x16x16bf16_1k",
+        ("matmul_matrix", MfmaCdna3, false) => "v_mfma_f32_16x16x16_f16",
+        ("matmul_matrix", MfmaCdna3, true) => "v_mfma_f32_16x16x16_bf16",
         _ => return None,
     })
 }
@@ -52,8 +54,7 @@ fn each_family_multiplies_with_its_own_instructions() {
                 functions.push(kernel.function);
             }
         }
-        let has_matrices =
-            !matches!(architecture.amd_family(), Some(AmdFamily::Gcn5 | AmdFamily::Rdna2));
+        let has_matrices = architecture.spec().matrix != MatrixUnit::None;
         let tiled = if has_matrices { "matmul_matrix" } else { "matmul_dot4" };
         assert!(functions.contains(&"matvec") && functions.contains(&tiled), "{architecture}");
     }

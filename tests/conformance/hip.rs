@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ggml_rs_client::Backend;
-use ggml_rs_dispatch::Architecture::Hip;
+use ggml_rs_dispatch::Architecture::{self, Hip};
 
 use crate::harness::{Card, Llama, Suite, given_path, native, succeed, tiny};
 
@@ -31,9 +31,10 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn says_if_integrated(backend: &Backend) -> Result<()> {
-    let (device, integrated) = (backend.device(), ["gfx1103", "gfx115"]);
-    let description = device.description();
-    ensure!(device.is_integrated() == integrated.iter().any(|name| description.contains(name)));
+    let (device, description) = (backend.device(), backend.device().description());
+    let is_named = |it: &Architecture| description.contains(&format!("Simulated {it} "));
+    let is_integrated = |it: Architecture| it.vendor() == "hip" && it.spec().is_integrated;
+    ensure!(device.is_integrated() == Architecture::all().filter(is_named).any(is_integrated));
     Ok(())
 }
 

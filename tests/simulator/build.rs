@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
-use ggml_rs_dispatch::AmdFamily::{self, *};
 use ggml_rs_dispatch::Architecture::{Cuda, Hip};
 use ggml_rs_dispatch::{Kernel, catalogue};
 use ggml_rs_kernels_common::build::{Compiler, in_parallel, modules};
+
+use self::AmdFamily::*;
 
 /// The same in every profile: unoptimised kernels are too slow to test.
 const FLAGS: &[&str] = &[
@@ -39,7 +40,27 @@ const CUDA_RUNTIME: &[&str] = &[
 ];
 
 /// One architecture of each of AMD's families.
-const AMD: [u32; 7] = [0x906, 0x908, 0x90a, 0x942, 0x1030, 0x1100, 0x1200];
+const AMD: [(u32, AmdFamily); 7] = [
+    (0x906, Gcn5),
+    (0x908, Cdna1),
+    (0x90a, Cdna2),
+    (0x942, Cdna3),
+    (0x1030, Rdna2),
+    (0x1100, Rdna3),
+    (0x1200, Rdna4),
+];
+
+/// The AMD GPUs that run the same source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum AmdFamily {
+    Gcn5,
+    Cdna1,
+    Cdna2,
+    Cdna3,
+    Rdna2,
+    Rdna3,
+    Rdna4,
+}
 
 /// A translation unit.
 struct Job<'a> {
@@ -122,16 +143,16 @@ impl<'a> Work<'a> {
 
     fn add_hip(&mut self, compiler: &'a Compiler) {
         let mut twins: BTreeMap<AmdFamily, Vec<Kernel>> = BTreeMap::new();
-        for architecture in AMD.map(Hip) {
-            let family = architecture.amd_family().expect("a known architecture");
-            let mut kernels = catalogue(architecture);
+        for (digits, family) in AMD {
+            let (spec, mut kernels) = (Hip(digits).spec(), catalogue(Hip(digits)));
             kernels.push(fixture("reverse.h", "reverse"));
             if !matches!(family, Gcn5 | Rdna2) {
                 kernels.push(fixture("matrix_product.h", "matrix_product"));
             }
             for kernel in kernels {
                 let (twin, symbol) = (twin(family, &kernel), kernel.symbol());
-                self.table.insert(format!("{family:?}/{symbol}"), format!("{twin:?}_{symbol}"));
+                let name = format!("{:?}{}/{symbol}", spec.matrix, spec.warp_size);
+                self.table.insert(name, format!("{twin:?}_{symbol}"));
                 let built = twins.entry(twin).or_default();
                 if !built.contains(&kernel) {
                     built.push(kernel);

@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 use std::{env, fmt};
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture::{self, Cuda, Hip};
+use ggml_rs_dispatch::Architecture;
 
 use crate::given_path;
 
 /// One for each family of kernels.
-const SIMULATED: &[Architecture] =
-    &[Cuda(90), Cuda(75), Hip(0x1103), Hip(0x906), Hip(0x90a), Hip(0x1030), Hip(0x1201)];
+fn simulated() -> Vec<Architecture> {
+    ["cuda", "hip"].map(Architecture::tested).concat()
+}
 
 /// What a plugin finds when it looks for a driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,18 +34,18 @@ impl Card {
         static ALL: LazyLock<Vec<Card>> = LazyLock::new(|| {
             let setting = |name| env::var(name).unwrap_or_default().trim().to_lowercase();
             let vendor = match setting("GGML_RS_TEST_GPU").as_str() {
-                "" | "0" => None,
-                "1" | "cuda" => Some("cuda"),
+                "" => None,
+                "cuda" => Some("cuda"),
                 "hip" => Some("hip"),
                 "sycl" => Some("sycl"),
                 other => panic!("GGML_RS_TEST_GPU is `{other}`, but must be cuda, hip or sycl"),
             };
             let chosen = Architecture::parse_list(&setting("GGML_RS_TEST_CARDS"))
                 .unwrap_or_else(|error| panic!("GGML_RS_TEST_CARDS: {error}"));
-            let simulated = if chosen.is_empty() { SIMULATED } else { &chosen };
+            let simulated = if chosen.is_empty() { simulated() } else { chosen };
             match vendor {
                 Some(vendor) => vec![Card::Real(vendor)],
-                None => simulated.iter().copied().map(Card::Simulated).collect(),
+                None => simulated.into_iter().map(Card::Simulated).collect(),
             }
         });
         &ALL
@@ -53,8 +54,8 @@ impl Card {
     /// The SYCL cards in this run. By default they are not among [`all`](Self::all), as the CPU
     /// device takes seconds to compile each kernel, in every process that uses it.
     pub fn sycl() -> Vec<Self> {
-        if Self::all().iter().copied().eq(SIMULATED.iter().copied().map(Self::Simulated)) {
-            return [16, 32].map(|sub_group| Self::Simulated(Architecture::Sycl(sub_group))).into();
+        if Self::all().iter().copied().eq(simulated().into_iter().map(Self::Simulated)) {
+            return Architecture::tested("sycl").into_iter().map(Self::Simulated).collect();
         }
         Self::all().iter().copied().filter(|card| card.vendor() == "sycl").collect()
     }

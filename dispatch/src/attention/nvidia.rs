@@ -1,7 +1,9 @@
 //! The kernels for NVIDIA's tensor cores.
 
 use super::{Attention, Shape, Tiling, WEIGHT_BYTES};
-use crate::{Architecture, Caps, Evidence, Format, Geometry, Kernel, Standing, Tensor};
+use crate::{
+    Architecture, Caps, Evidence, Feature, Format, Geometry, Kernel, MatrixUnit, Standing, Tensor,
+};
 
 const MMA_HEADER: &str = "attention_sm75.h";
 const WGMMA_HEADER: &str = "attention_sm90.h";
@@ -114,7 +116,7 @@ pub(super) fn verdict(
 ) -> (Standing, Evidence) {
     // Stock gathers the keys that a sparse mask shows.
     let is_usual = !op.sparse && op.mask.is_none_or(|mask| mask.shape[2] == 1);
-    if caps.architecture != Caps::H100.architecture || !is_usual {
+    if !caps.is_measured() || !is_usual {
         return (Standing::Fallback, Evidence::Guessed);
     }
     let is_faster = match tiling.kernel.function {
@@ -143,9 +145,9 @@ pub(super) fn widen(elements: u64) -> (Kernel, Geometry) {
 impl Variant {
     /// In rising order of size. Turing has no BF16, and no registers for the longest heads.
     fn all(architecture: Architecture) -> impl Iterator<Item = Self> {
-        let (brains, sizes): (&[bool], &[u32]) = match architecture {
-            Architecture::Cuda(80..) => (&[false, true], &SIZES),
-            Architecture::Cuda(_) => (&[false], &SIZES[..2]),
+        let (brains, sizes): (&[bool], &[u32]) = match architecture.spec().matrix {
+            MatrixUnit::MmaAmpere => (&[false, true], &SIZES),
+            MatrixUnit::MmaTuring => (&[false], &SIZES[..2]),
             _ => (&[], &[]),
         };
         let of_kind =
@@ -164,7 +166,7 @@ impl Variant {
 
     /// A second stage gains nothing where copies pass through registers.
     fn decode_stages(self) -> u32 {
-        if self.architecture >= Architecture::Cuda(80) && self.size < 256 { 2 } else { 1 }
+        if self.architecture.has(Feature::AsyncCopy) && self.size < 256 { 2 } else { 1 }
     }
 
     fn decode_kernel(self) -> Kernel {
@@ -197,7 +199,7 @@ impl Variant {
     fn prefill(self) -> Tiling {
         const STAGES: u32 = 2;
         const WARPS: u32 = 4;
-        let has_room = Caps::typical(self.architecture).shared_bytes > 128 << 10;
+        let has_room = self.architecture.spec().shared.block_kib > 128;
         let keys = match self.size {
             // Beside the sums of the longest heads, there are registers for few scores.
             256.. => 16,
@@ -212,7 +214,7 @@ impl Variant {
     fn wgmma(self) -> Option<Tiling> {
         let keys = if self.size < 256 { 128 } else { 32 };
         let kernel = self.kernel(WGMMA_HEADER, "attention_wgmma", 8).with(keys);
-        (self.architecture == Architecture::Cuda(90)).then(|| self.wide(kernel, keys, 3))
+        self.architecture.has(Feature::Wgmma).then(|| self.wide(kernel, keys, 3))
     }
 
     /// A block whose warps each have their own rows. A processor has registers for eight such warps.

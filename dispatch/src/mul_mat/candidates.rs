@@ -3,7 +3,7 @@
 use super::matvec::{self, FloatMatVec, MMA_TOKENS, MatVec};
 use super::tensor_core::{Instruction, TensorCore};
 use super::{Choice, MulMatPlan, Shape, plan_choice};
-use crate::{Architecture, Caps, MulMat};
+use crate::{Caps, Feature, MulMat};
 
 /// Plans of `op` with every kernel that suits its size, over a grid of their parameters.
 pub fn candidates(op: &MulMat, caps: &Caps) -> Vec<MulMatPlan> {
@@ -41,11 +41,10 @@ fn matrix_vector(shape: &Shape, caps: &Caps) -> impl Iterator<Item = MatVec> {
     let has_mma = widths.pop_if(|tokens| *tokens == MMA_TOKENS).is_some();
     let tokens = [covering(&widths, shape.tokens).unwrap_or(1)];
     // Rings need background copies. Without them it takes many blocks to hide the loads.
-    let lists: [&[u32]; 5] = match caps.architecture {
-        Architecture::Cuda(80..) => {
-            [&tokens, &[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]]
-        }
-        _ => [&tokens, &[1, 2, 4, 8, 16], &[4, 8, 16, 32, 64], &[1], &[1, 2, 4, 8, 16]],
+    let lists: [&[u32]; 5] = if caps.architecture.has(Feature::AsyncCopy) {
+        [&tokens, &[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]]
+    } else {
+        [&tokens, &[1, 2, 4, 8, 16], &[4, 8, 16, 32, 64], &[1], &[1, 2, 4, 8, 16]]
     };
     let mma = grid([&[MMA_TOKENS], &[7, 8, 12, 14, 16], &[4, 8, 16, 32, 64], &[2, 3, 4], &[1]]);
     grid(lists)

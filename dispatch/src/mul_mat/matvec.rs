@@ -1,7 +1,7 @@
 //! Products with a few tokens, which memory bandwidth bounds.
 
 use super::{FLOATS, QUANTIZED, Shape, count, is_common, require};
-use crate::{Architecture, Caps, Format, Geometry, Kernel, MulMat, Precision, Refusal};
+use crate::{Architecture, Caps, Feature, Format, Geometry, Kernel, MulMat, Precision, Refusal};
 
 /// The most threads in a block of `matvec`.
 pub const MAX_THREADS: u32 = 512;
@@ -67,7 +67,8 @@ pub struct MatVecPlan {
 pub fn built_tokens(format: Format, architecture: Architecture) -> &'static [u32] {
     match architecture {
         _ if !format.is_quantized() || !is_common(format) => &[1, 4],
-        Architecture::Cuda(90) => &[1, 2, 4, MMA_TOKENS],
+        // `matvec_mma` needs only TMA, but takes it from the header that has wgmma.
+        _ if architecture.has(Feature::Wgmma) => &[1, 2, 4, MMA_TOKENS],
         _ => &[1, 2, 4],
     }
 }
@@ -146,7 +147,7 @@ impl MatVec {
             * shape.format.row_bytes(shape.depth.into());
         let blocks = count(groups * u64::from(blocks_per_group))?;
         let needs_processor = blocks <= caps.processors
-            && matches!(caps.architecture, Architecture::Cuda(90..))
+            && caps.architecture.has(Feature::Pdl)
             && block_bytes >= LONG_BLOCK_BYTES;
         let claimed = if needs_processor { caps.shared_share(2) + 1024 } else { 0 };
         Ok(MatVecPlan {

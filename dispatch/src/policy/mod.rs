@@ -124,7 +124,7 @@ impl Policy {
 
     /// Whether anything that it decides rests on timings of such a card.
     pub fn is_measured(&self) -> bool {
-        !self.tables.is_empty() || self.caps.architecture == Caps::H100.architecture
+        !self.tables.is_empty() || self.caps.is_measured()
     }
 
     /// Whether `op` is of a kind that can be tuned, yet no table has timed its weights against stock,

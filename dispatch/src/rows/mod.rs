@@ -111,7 +111,7 @@ fn standing(elements: u64, width: u64) -> Standing {
 
 /// On a card where none of this was timed, the products may well be stock's, and so are the rest.
 fn on_card(standing: Standing, caps: &Caps) -> Standing {
-    if caps.architecture == Caps::H100.architecture { standing } else { Standing::Fallback }
+    if caps.is_measured() { standing } else { Standing::Fallback }
 }
 
 fn require(condition: bool, otherwise: &'static str) -> Result<(), Refusal> {

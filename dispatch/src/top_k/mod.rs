@@ -113,8 +113,7 @@ pub(crate) fn plan(op: &TopK, caps: &Caps) -> Result<TopKPlan, Refusal> {
     } else {
         Method::Select(Block::for_row(&problem, caps))
     };
-    let is_timed = caps.architecture == Architecture::Cuda(90);
-    let evidence = if is_timed { Evidence::Measured } else { Evidence::Guessed };
+    let evidence = if caps.is_measured() { Evidence::Measured } else { Evidence::Guessed };
     Ok(TopKPlan { method, batch_rows, evidence })
 }
 

@@ -36,18 +36,20 @@ pub fn program(variable: &str, installed: &str) -> Result<PathBuf> {
     Ok(setting(variable).map_or_else(found, PathBuf::from))
 }
 
-/// The architectures that `variable` lists, or else `default`.
+/// The architectures that `variable` lists, or else the default one of `vendor`.
 ///
 /// # Errors
-/// If it lists anything but architectures of the default's vendor.
-pub fn architectures(variable: &str, default: Architecture) -> Result<Vec<Architecture>> {
+/// If it lists anything but that vendor's rows of the table.
+pub fn architectures(variable: &str, vendor: &str) -> Result<Vec<Architecture>> {
+    let default = Architecture::tested(vendor)[0];
     let list = Architecture::parse_list(&setting(variable).unwrap_or_default())
         .with_context(|| format!("reading {variable}"))?;
     for architecture in &list {
         ensure!(
-            architecture.vendor() == default.vendor(),
+            architecture.vendor() == vendor,
             "{variable} has {architecture}; it takes names such as {default}"
         );
+        architecture.require_support().with_context(|| format!("reading {variable}"))?;
     }
     Ok(if list.is_empty() { vec![default] } else { list })
 }

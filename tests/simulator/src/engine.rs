@@ -45,7 +45,7 @@ static KERNELS: &[(&str, &Kernel)] = include!(concat!(env!("OUT_DIR"), "/kernels
 static ENGINE: Mutex<()> = Mutex::new(());
 
 impl Kernel {
-    /// The kernel with this entry point. AMD's are named after their family: `Rdna3/rs_rope`.
+    /// The kernel with this entry point. AMD's are named after their family: `None64/rs_rope`.
     pub fn find(symbol: &str) -> Option<&'static Self> {
         KERNELS.iter().find(|(name, _)| *name == symbol).map(|&(_, kernel)| kernel)
     }

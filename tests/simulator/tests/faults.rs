@@ -21,7 +21,7 @@ enum Mistake {
 }
 
 fn wave_of(symbol: &str) -> u32 {
-    if symbol.starts_with("Gcn") || symbol.starts_with("Cdna") { 64 } else { 32 }
+    if symbol.contains("64") { 64 } else { 32 }
 }
 
 /// Runs one block and returns the first `words` of its output.
@@ -156,7 +156,7 @@ fn a_deadlock_names_who_waits_for_what() {
 
 #[test]
 fn on_amd_a_removed_barrier_spoils_the_result_in_both_wave_sizes() {
-    for symbol in ["Gcn5/rs_reverse", "Rdna3/rs_reverse"] {
+    for symbol in ["None64/rs_reverse", "WmmaRdna332/rs_reverse"] {
         for seed in 0..20 {
             assert_eq!(reverse_by(symbol, 256, Mistake::None, seed), Ok(true));
             assert_eq!(reverse_by(symbol, 256, Mistake::NoBarrier, seed), Ok(false));
@@ -167,9 +167,12 @@ fn on_amd_a_removed_barrier_spoils_the_result_in_both_wave_sizes() {
 
 #[test]
 fn on_amd_another_familys_layout_spoils_the_result() {
-    for family in ["Cdna1", "Cdna2", "Cdna3", "Rdna3", "Rdna4"] {
+    for family in ["MfmaCdna164", "MfmaCdna264", "MfmaCdna364", "WmmaRdna332", "WmmaRdna432"] {
         assert_eq!(matrix_product(family, Mistake::None), Ok(true), "{family}");
         assert_eq!(matrix_product(family, Mistake::OtherLayout), Ok(false), "{family}");
     }
-    assert_fault(matrix_product("Rdna3", Mistake::OwnPartOnly), "give WMMA different operands");
+    assert_fault(
+        matrix_product("WmmaRdna332", Mistake::OwnPartOnly),
+        "give WMMA different operands",
+    );
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture::{self, Cuda};
+use ggml_rs_dispatch::Architecture;
 use xshell::cmd;
 
 use super::{Toolchain, Variables};
@@ -16,14 +16,11 @@ use crate::setup::system::{CXX, require};
 pub const TOOLCHAIN: Toolchain = Toolchain {
     name: "cuda",
     variable: "GGML_RS_CUDA_ARCHS",
-    tested: &[Cuda(90), Cuda(75)],
     installed,
     set_up,
     simulated_libraries: &["libcuda.so.1", "libcuda.so"],
 };
 
-/// Turing, the oldest that CUDA 13 compiles for.
-const OLDEST: Architecture = Cuda(75);
 const COMPILER: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*";
 /// Where the wheels put the toolkit.
 const TOOLKIT: &str = "nvidia/cu13";
@@ -32,7 +29,11 @@ const TOOLKIT: &str = "nvidia/cu13";
 fn installed(project: &Project) -> Vec<Architecture> {
     let query = cmd!(project.sh, "nvidia-smi --query-gpu=compute_cap --format=csv,noheader");
     let answer = query.ignore_stderr().read().unwrap_or_default();
-    answer.lines().filter_map(|line| line.parse().ok()).filter(|&card| card >= OLDEST).collect()
+    answer.lines().filter_map(|line| best_row(line.parse().ok()?)).collect()
+}
+
+fn best_row(card: Architecture) -> Option<Architecture> {
+    Architecture::all().rfind(|&row| card.runs(row))
 }
 
 /// Puts nvcc where kernels-cuda's build script looks, unless the user has named their own.
@@ -66,4 +67,17 @@ pub fn full_toolkit(project: &Project) -> Result<PathBuf> {
         show(cmd!(project.sh, "g++ -shared -x c /dev/null -Wl,-soname,libcuda.so.1 -o {stub}"))
     })?;
     Ok(folder.join(TOOLKIT))
+}
+
+#[cfg(test)]
+mod tests {
+    use ggml_rs_dispatch::Architecture::Cuda;
+
+    use super::*;
+
+    #[test]
+    fn a_card_is_built_for_as_the_newest_row_that_it_runs() {
+        let rows = [89, 109, 70, 990].map(|capability| best_row(Cuda(capability)));
+        assert_eq!(rows, [Some(Cuda(89)), Some(Cuda(103)), None, None]);
+    }
 }

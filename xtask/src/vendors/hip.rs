@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture::{self, Hip};
+use ggml_rs_dispatch::Architecture;
 
 use super::{Toolchain, Variables};
 use crate::cache::setting;
@@ -14,7 +14,6 @@ use crate::setup::conda;
 pub const TOOLCHAIN: Toolchain = Toolchain {
     name: "hip",
     variable: "GGML_RS_HIP_ARCHS",
-    tested: &[Hip(0x1103), Hip(0x906), Hip(0x90a), Hip(0x1030), Hip(0x1201)],
     installed,
     set_up,
     simulated_libraries: &["libamdhip64.so.7"],
@@ -33,7 +32,7 @@ fn architecture(properties: &str) -> Option<Architecture> {
     let version = properties.lines().find_map(|line| line.strip_prefix("gfx_target_version "))?;
     let version: u32 = version.parse().ok()?;
     let name = format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100);
-    name.parse().ok().filter(|gpu: &Architecture| gpu.amd_family().is_some())
+    name.parse().ok().filter(|gpu: &Architecture| gpu.require_support().is_ok())
 }
 
 /// Puts clang where kernels-hip's build script looks, unless the user has named their own.
@@ -62,6 +61,8 @@ fn environment(project: &Project, name: &str, specs: &[&str]) -> Result<PathBuf>
 
 #[cfg(test)]
 mod tests {
+    use ggml_rs_dispatch::Architecture::Hip;
+
     use super::*;
 
     #[test]

@@ -39,8 +39,6 @@ pub struct Toolchain {
     pub name: &'static str,
     /// The build script's list of architectures.
     pub variable: &'static str,
-    /// One architecture for each family of kernels.
-    pub tested: &'static [Architecture],
     /// Those of this machine's GPUs.
     pub installed: fn(&Project) -> Vec<Architecture>,
     /// Installs the compiler, and returns what the build script needs to find it.
@@ -69,14 +67,14 @@ impl Vendor {
         let mut list = toolchain.parse(&setting(toolchain.variable).unwrap_or_default())?;
         match purpose {
             Purpose::Tests(extra) => {
-                list.extend(toolchain.tested.iter().copied().chain(extra.filter(is_ours)));
+                list.extend(toolchain.tested().into_iter().chain(extra.filter(is_ours)));
             }
             _ if !list.is_empty() => {}
             Purpose::Release => list.extend(Architecture::RELEASED.into_iter().filter(is_ours)),
             Purpose::ThisMachine => list = (toolchain.installed)(project),
         }
         if list.is_empty() {
-            let fallback = toolchain.tested[0];
+            let fallback = toolchain.tested()[0];
             eprintln!("==> Found no usable {} GPU: building for {fallback}", toolchain.name);
             list.push(fallback);
         }
@@ -87,12 +85,17 @@ impl Vendor {
 }
 
 impl Toolchain {
+    fn tested(&self) -> Vec<Architecture> {
+        Architecture::tested(self.name)
+    }
+
     fn parse(&self, text: &OsString) -> Result<Vec<Architecture>> {
         let usage =
-            || format!("{} takes a list of names such as {}", self.variable, self.tested[0]);
+            || format!("{} takes a list of names such as {}", self.variable, self.tested()[0]);
         let list = Architecture::parse_list(&text.to_string_lossy()).with_context(usage)?;
         for architecture in &list {
             ensure!(architecture.vendor() == self.name, "{}, not {architecture}", usage());
+            architecture.require_support().with_context(|| format!("reading {}", self.variable))?;
         }
         Ok(list)
     }
@@ -113,5 +116,8 @@ mod tests {
         let usage = "GGML_RS_CUDA_ARCHS takes a list of names such as sm_90";
         assert!(error("90,hopper").starts_with(&format!("{usage}: `hopper` names no arch")));
         assert_eq!(error("90,gfx906"), format!("{usage}, not gfx906"));
+        assert!(
+            error("70").starts_with("reading GGML_RS_CUDA_ARCHS: there are no kernels for sm_70")
+        );
     }
 }

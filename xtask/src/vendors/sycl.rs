@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture::{self, Sycl};
+use ggml_rs_dispatch::Architecture;
 use xshell::cmd;
 
 use super::{Toolchain, Variables};
@@ -17,13 +17,11 @@ use crate::setup::{conda, pip};
 pub const TOOLCHAIN: Toolchain = Toolchain {
     name: "sycl",
     variable: "GGML_RS_SYCL_ARCHS",
-    tested: ARCHITECTURES,
     installed,
     set_up,
     simulated_libraries: &[],
 };
 
-const ARCHITECTURES: &[Architecture] = &[Sycl(16), Sycl(32)];
 /// libclang is for bindgen.
 const PACKAGES: &[&str] =
     &["dpcpp_impl_linux-64 ==2025.3.2", "intel-opencl-rt ==2025.3.2", "libclang13 21.*"];
@@ -45,7 +43,8 @@ fn installed(_: &Project) -> Vec<Architecture> {
     let nodes = fs::read_dir("/sys/class/drm").into_iter().flatten().flatten();
     let mut makers =
         nodes.filter_map(|it| fs::read_to_string(it.path().join("device/vendor")).ok());
-    if makers.any(|maker| maker.trim() == "0x8086") { ARCHITECTURES.into() } else { Vec::new() }
+    let has_intel = makers.any(|maker| maker.trim() == "0x8086");
+    Architecture::all().filter(|it| has_intel && it.vendor() == TOOLCHAIN.name).collect()
 }
 
 /// Puts icpx where kernels-sycl's build script looks, unless the user has named their own.

@@ -12,7 +12,7 @@ const GFX1103: Architecture = Architecture::Hip(0x1103);
 
 /// Choices from best to worst.
 pub(super) fn choices(shape: &Shape, caps: &Caps) -> Vec<Choice> {
-    let instruction = caps.architecture.amd_family().map_or(Instruction::Dot4, Instruction::of);
+    let instruction = Instruction::of(caps.architecture);
     let tile_warps = reported_tile_warps(shape, caps).unwrap_or(256 / caps.warp_size);
     let matvec_warps = reported_matvec_warps(caps).unwrap_or(4);
     direct::choices(instruction, tile_warps, matvec_warps, shape, caps)

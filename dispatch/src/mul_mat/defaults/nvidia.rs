@@ -37,7 +37,7 @@ fn suits_matvec(shape: &Shape) -> bool {
 
 pub(super) fn rate(op: &MulMat, plan: &MulMatPlan, caps: &Caps) -> (Evidence, Standing) {
     let is_layer = (op.weights.planes() == 1 || op.routes.is_some()) && !op.hadamard;
-    if !is_layer || caps.architecture != Caps::H100.architecture {
+    if !is_layer || !caps.is_measured() {
         (Evidence::Guessed, Standing::Fallback)
     } else if beats_stock(plan, caps) {
         (Evidence::Measured, Standing::Preferred)

@@ -2,7 +2,7 @@
 
 use super::kernels::{chunk_groups, multiply};
 use crate::mul_mat::is_common;
-use crate::{AmdFamily, Architecture, Caps, Format};
+use crate::{Architecture, Caps, Feature, Format, MatrixUnit};
 
 /// A family of instructions, each with its own kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,49 +35,67 @@ impl Instruction {
     pub const ALL: &[Self] =
         &[Self::Mma, Self::Wgmma, Self::Dot4, Self::Wmma, Self::Mfma, Self::Xmx];
 
-    /// The one that an AMD GPU multiplies tiles with.
-    pub fn of(family: AmdFamily) -> Self {
-        match family {
-            AmdFamily::Gcn5 | AmdFamily::Rdna2 => Self::Dot4,
-            AmdFamily::Rdna3 | AmdFamily::Rdna4 => Self::Wmma,
-            AmdFamily::Cdna1 | AmdFamily::Cdna2 | AmdFamily::Cdna3 => Self::Mfma,
+    /// The one that a single warp of an architecture multiplies tiles with.
+    pub fn of(architecture: Architecture) -> Self {
+        match architecture.spec().matrix {
+            MatrixUnit::None => Self::Dot4,
+            MatrixUnit::MmaTuring | MatrixUnit::MmaAmpere => Self::Mma,
+            MatrixUnit::WmmaRdna3 | MatrixUnit::WmmaRdna4 => Self::Wmma,
+            MatrixUnit::MfmaCdna1 | MatrixUnit::MfmaCdna2 | MatrixUnit::MfmaCdna3 => Self::Mfma,
+            MatrixUnit::Xmx => Self::Xmx,
+        }
+    }
+
+    /// Whether an architecture has kernels that use it.
+    fn is_built(self, architecture: Architecture) -> bool {
+        match self {
+            Self::Wgmma => architecture.has(Feature::Wgmma),
+            // Some of Turing's cards and of Intel's lack their architecture's matrix instructions,
+            // and NVIDIA's race checker needs a tile without them.
+            Self::Dot4 => !matches!(Self::of(architecture), Self::Wmma | Self::Mfma),
+            _ => self == Self::of(architecture),
         }
     }
 
     /// The tile widths, in tokens, that are built for a format, in rising order. The widest is the
     /// last that fits the registers.
     pub fn widths(self, format: Format, architecture: Architecture) -> &'static [u32] {
-        use Architecture::{Cuda, Hip, Sycl};
         let pick = |common: &'static [u32], rare| if is_common(format) { common } else { rare };
-        match (self, architecture) {
-            (Self::Mma, Cuda(80..)) if format == Format::F32 => &[16, 128],
-            (Self::Wgmma, Cuda(90)) if format == Format::F32 => &[32, 128, 256],
+        match (self, architecture.spec().matrix) {
+            _ if !self.is_built(architecture) => &[],
+            (Self::Mma, MatrixUnit::MmaAmpere) if format == Format::F32 => &[16, 128],
+            (Self::Wgmma, _) if format == Format::F32 => &[32, 128, 256],
             _ if format == Format::F32 => &[],
-            (Self::Dot4, _) if !format.is_quantized() => &[],
-            (_, Hip(_)) if architecture.amd_family().map(Self::of) != Some(self) => &[],
 
-            // 64 tokens are for two strips of rows, with which Q5_K spills, as do most on sm_100.
-            (Self::Mma, Cuda(80..100 | 120..))
-                if format.is_quantized() && format != Format::Q5_K =>
+            // 64 tokens are for two strips of rows, with which Q5_K spills, as do most formats on
+            // the cards with tensor memory.
+            (Self::Mma, MatrixUnit::MmaAmpere)
+                if format.is_quantized()
+                    && format != Format::Q5_K
+                    && !architecture.has(Feature::TensorMemory) =>
             {
                 pick(&[8, 16, 32, 64], &[8, 32, 128])
             }
-            (Self::Mma, Cuda(80..)) => pick(&[8, 16, 32, 128], &[8, 32, 128]),
+            (Self::Mma, MatrixUnit::MmaAmpere) => pick(&[8, 16, 32, 128], &[8, 32, 128]),
             // Turing has no BF16, and copies pass through its registers.
-            (Self::Mma, Cuda(_)) if format != Format::BF16 => pick(&[8, 16, 32, 64], &[8, 64]),
-            (Self::Wgmma, Cuda(90)) => pick(&[32, 64, 128, 256], &[128]),
-            // For the Turing cards that have no tensor cores, and for NVIDIA's race checker.
-            (Self::Dot4, Cuda(_)) => pick(&[24], &[]),
-            // Eight waves of 64 have 128 registers a lane, and Q6_K has a scale for each 16 weights.
-            (Self::Dot4, Hip(0x906)) if format == Format::Q6_K => &[8, 16],
-            (Self::Dot4, Hip(0x906)) => pick(&[8, 24], &[16]),
-            (Self::Dot4, Hip(_)) => pick(&[8, 32], &[32]),
-            // With 16 tokens, Intel's compiler spills even where a lane has 128 registers.
-            (Self::Dot4, Sycl(_)) => &[8],
-            (Self::Wmma, Hip(_)) if format.is_quantized() => pick(&[16, 64, 128], &[64]),
-            (Self::Wmma | Self::Mfma, Hip(_)) => pick(&[16, 64], &[64]),
-            (Self::Xmx, Sycl(16)) => pick(&[16], &[]),
-            _ => &[],
+            (Self::Mma, _) if format == Format::BF16 => &[],
+            (Self::Mma, _) => pick(&[8, 16, 32, 64], &[8, 64]),
+            (Self::Wgmma, _) => pick(&[32, 64, 128, 256], &[128]),
+
+            (Self::Dot4, _) if !format.is_quantized() => &[],
+            (Self::Dot4, _) => match (architecture, architecture.warp_size()) {
+                (Architecture::Cuda(_), _) => pick(&[24], &[]),
+                // Eight waves of 64 have 128 registers a lane, and Q6_K has a scale for each 16
+                // weights.
+                (Architecture::Hip(_), 64) if format == Format::Q6_K => &[8, 16],
+                (Architecture::Hip(_), 64) => pick(&[8, 24], &[16]),
+                (Architecture::Hip(_), _) => pick(&[8, 32], &[32]),
+                // With 16 tokens, Intel's compiler spills even where a lane has 128 registers.
+                (Architecture::Sycl(_), _) => &[8],
+            },
+            (Self::Wmma, _) if format.is_quantized() => pick(&[16, 64, 128], &[64]),
+            (Self::Wmma | Self::Mfma, _) => pick(&[16, 64], &[64]),
+            (Self::Xmx, _) => pick(&[16], &[]),
         }
     }
 
@@ -115,8 +133,8 @@ impl Instruction {
 
     /// The pairs of rows whose sums one lane holds. Turing lacks the shared memory for two.
     pub(super) fn strips(self, tokens: u32, architecture: Architecture) -> u32 {
-        match (self, tokens, architecture) {
-            (Self::Mma, 64, Architecture::Cuda(80..)) => 2,
+        match (self, tokens, architecture.spec().matrix) {
+            (Self::Mma, 64, MatrixUnit::MmaAmpere) => 2,
             _ => 1,
         }
     }
@@ -130,7 +148,7 @@ impl Instruction {
     ) -> u32 {
         // Larger stages must leave room for a second block, and some cache for its copies.
         let has_room = self.strips(tokens, architecture) > 1
-            && Caps::typical(architecture).shared_bytes >= 160 << 10
+            && architecture.spec().shared.block_kib >= 160
             && format.row_bytes(256) <= 144;
         (if has_room { 256 } else { 128 } / tokens).clamp(1, chunk_groups(format))
     }

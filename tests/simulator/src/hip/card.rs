@@ -44,7 +44,6 @@ exports! {
         let caps = &driver.card.caps;
         let architecture = caps.architecture;
         let features = if caps.warp_size == 64 { ":sramecc+:xnack-" } else { "" };
-        let is_integrated = matches!(architecture, Hip(0x1103 | 0x1150..=0x1153));
 
         let mut properties = [0; PROPERTIES_BYTES];
         let mut set = |offset: usize, bytes: &[u8]| {
@@ -54,7 +53,7 @@ exports! {
         set(296, &caps.shared_bytes.to_le_bytes());
         set(320, &caps.max_threads.to_le_bytes());
         set(388, &caps.processors.to_le_bytes());
-        set(396, &[is_integrated.into()]);
+        set(396, &[architecture.spec().is_integrated.into()]);
         set(1160, format!("{architecture}{features}").as_bytes());
         put(out, properties)
     }

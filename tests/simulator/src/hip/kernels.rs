@@ -49,11 +49,11 @@ exports! {
         // SAFETY: the caller passes a loaded module and a C string.
         let (code, symbol) = unsafe { (code_object(module), CStr::from_ptr(name)) };
         let (symbol, caps) = (symbol.to_string_lossy(), &driver.card.caps);
-        let is_present = |_: &_| holds(code, &format!("{symbol}.kd\0"));
-        let Some(family) = caps.architecture.amd_family().filter(is_present) else {
+        if !holds(code, &format!("{symbol}.kd\0")) {
             return fail(CUDA_ERROR_NOT_FOUND, format!("the code object has no {symbol}"));
-        };
-        let function = Function::new(&format!("{family:?}/{symbol}"), caps.shared_bytes)?;
+        }
+        let name = format!("{:?}{}/{symbol}", caps.architecture.spec().matrix, caps.warp_size);
+        let function = Function::new(&name, caps.shared_bytes)?;
         put(out, driver.functions.insert(function))
     }
 
