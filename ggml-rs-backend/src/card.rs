@@ -12,7 +12,7 @@ use ggml_rs_kernels_common::{Command, Device, Stream, Vendor};
 use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
 use crate::failures::Failures;
-use crate::graph::Planner;
+use crate::graph::partition::Planner;
 use crate::graph::translate::product_tokens;
 use crate::profile::{self, Tuning};
 use crate::settings::Settings;

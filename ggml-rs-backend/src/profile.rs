@@ -1,5 +1,6 @@
 //! A card's profile, and the policy that follows from it.
 
+use std::fmt::Display;
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::Once;
 
@@ -12,7 +13,6 @@ use ggml_rs_tuning::explain::Usage;
 use ggml_rs_tuning::profile::Identity;
 use ggml_rs_tuning::store::Found;
 
-use crate::card::Card;
 use crate::counters::Fate;
 use crate::graph::partition::UNMEASURED;
 use crate::graph::translate::product;
@@ -49,7 +49,7 @@ pub fn find(vendor: Vendor, info: &DeviceInfo, settings: &Settings) -> Tuning {
 
 impl Tuning {
     /// Says which profile is in use, or why it is not.
-    pub fn announce(&self, card: &Card) {
+    pub fn announce(&self, card: &dyn Display) {
         match (&self.found.profile, &self.found.path) {
             (Err(fault), _) => tracing::warn!(
                 "{card}: ignoring the profile {fault}; the defaults apply until it is mended or \
@@ -63,7 +63,7 @@ impl Tuning {
     }
 
     /// Tells the user, once, if `node` went to stock only because nobody has timed it here.
-    pub fn notice(&self, card: &Card, node: Node<'_>, fate: Fate) {
+    pub fn notice(&self, card: &dyn Display, node: Node<'_>, fate: Fate) {
         if fate != Fate::Delegated(UNMEASURED) || self.notice.is_completed() {
             return;
         }

@@ -6,9 +6,8 @@ use std::sync::Mutex;
 use ggml_rs_dispatch::policy::Rules;
 use ggml_rs_ffi::{AllocationDeps, BackendInterface, Graph, Object, raw};
 
-use super::device::Gpu;
 use super::event;
-use super::registry::gpus;
+use super::gpu::{Gpu, gpus};
 use super::transfer::{self, Job, Runs};
 use crate::error::Error;
 use crate::graph::Engine;

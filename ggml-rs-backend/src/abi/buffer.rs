@@ -6,8 +6,7 @@ use std::{iter, ptr};
 use ggml_rs_ffi::{BufferInterface, BufferTypeInterface, raw};
 use ggml_rs_kernels_common::{Allocation, Command, Memory};
 
-use super::device::Gpu;
-use super::registry::gpus;
+use super::gpu::{Gpu, gpus};
 use super::transfer::{self, Job, Runs};
 
 /// The alignment of every allocation, and so of every tensor that is not a view.

@@ -1,56 +1,26 @@
 //! A card as a ggml device.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::ptr;
-use std::sync::OnceLock;
 
-use ggml_rs_ffi::{DeviceInterface, Handle, Node, Object, raw};
+use ggml_rs_ffi::{DeviceInterface, Handle, raw};
 
+use super::gpu::{Gpu, Link};
 use super::{backend, buffer, event, pinned};
 use crate::card::{Card, c_string};
 
-/// A card and the objects by which ggml knows it, all of which last as long as the process.
-pub(super) struct Gpu {
-    pub card: Card,
-    pub device: Handle<raw::Device>,
-    pub buffer_type: Handle<raw::BufferType>,
-    pub pinned_type: Handle<raw::BufferType>,
-    pub pinned_name: CString,
-    description: CString,
-    pci_address: Option<CString>,
-}
-
-/// The state of a device and of its buffer types, which are made before their [`Gpu`].
-type Link = &'static OnceLock<Gpu>;
-
-impl Gpu {
-    pub fn create(card: Card, registry: *mut raw::Registry) -> &'static Self {
-        let link: Link = Box::leak(Box::default());
-        let device = card.host.new_device(&INTERFACE, registry, link);
-        link.get_or_init(|| Self {
-            device: Handle(device),
-            buffer_type: Handle(card.host.new_buffer_type(&buffer::TYPE, device, link)),
-            pinned_type: Handle(card.host.new_buffer_type(&pinned::TYPE, device, link)),
-            pinned_name: c_string(&format!("{card}_Host")),
-            description: c_string(&card.device.info().description),
-            pci_address: card.device.info().pci_address.as_deref().map(c_string),
-            card,
-        })
-    }
-
-    /// # Safety
-    /// `object` is one of our devices or buffer types.
-    pub unsafe fn of<Raw>(object: *mut Raw) -> &'static Self {
-        // SAFETY: the caller's promise. The link is set before ggml sees the object.
-        unsafe { Object::<Link>::state(object) }.wait()
-    }
-
-    /// # Safety
-    /// As for [`Node::new`].
-    pub unsafe fn node<'a>(&self, tensor: *const raw::Tensor) -> Node<'a> {
-        // SAFETY: the caller's promise.
-        unsafe { Node::new(self.card.host, tensor) }
-    }
+pub(super) fn create(card: Card, registry: *mut raw::Registry) -> &'static Gpu {
+    let link: Link = Box::leak(Box::default());
+    let device = card.host.new_device(&INTERFACE, registry, link);
+    link.get_or_init(|| Gpu {
+        device: Handle(device),
+        buffer_type: Handle(card.host.new_buffer_type(&buffer::TYPE, device, link)),
+        pinned_type: Handle(card.host.new_buffer_type(&pinned::TYPE, device, link)),
+        pinned_name: c_string(&format!("{card}_Host")),
+        description: c_string(&card.device.info().description),
+        pci_address: card.device.info().pci_address.as_deref().map(c_string),
+        card,
+    })
 }
 
 const INTERFACE: DeviceInterface = DeviceInterface {

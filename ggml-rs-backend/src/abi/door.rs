@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use ggml_rs_dispatch::policy::Policy;
@@ -16,10 +17,13 @@ use ggml_rs_tuning::store::default_policy;
 use serde_json::{Value, to_value};
 
 use super::backend;
-use super::registry::{gpus, targets};
+use super::gpu::gpus;
 use crate::card::{Card, c_string};
 use crate::error;
 use crate::profile::{Tuning, usage};
+
+/// The code that this build has, whether or not there is a card for it.
+pub(super) static TARGETS: OnceLock<&[Target]> = OnceLock::new();
 
 pub(super) unsafe extern "C" fn get_proc_address(
     _: *mut raw::Registry,
@@ -98,9 +102,10 @@ fn explain(card: &Card, cases: &[Text<Case>]) -> Report {
 }
 
 fn explain_typical(architecture: Architecture, cases: &[Text<Case>]) -> Result<Report> {
-    let target = targets().iter().find(|target| target.architecture == architecture);
+    let targets = TARGETS.get().copied().unwrap_or_default();
+    let target = targets.iter().find(|target| target.architecture == architecture);
     let target =
-        target.with_context(|| format!("it was built for {} only", Target::names(targets())))?;
+        target.with_context(|| format!("it was built for {} only", Target::names(targets)))?;
     let caps = Caps { spilling: target.spilling, ..Caps::typical(architecture) };
     Report::typical(cases, &caps, &|kernel| usage(Some(target), kernel))
 }

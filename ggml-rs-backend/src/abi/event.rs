@@ -5,7 +5,7 @@ use std::ptr;
 use ggml_rs_ffi::raw;
 use ggml_rs_kernels_common::Event;
 
-use super::device::Gpu;
+use super::gpu::Gpu;
 
 #[repr(C)]
 struct Object {

@@ -9,6 +9,7 @@ mod buffer;
 mod device;
 mod door;
 mod event;
+mod gpu;
 mod pinned;
 pub mod registry;
 mod transfer;

@@ -8,8 +8,7 @@ use std::sync::Mutex;
 use ggml_rs_ffi::{BufferTypeInterface, raw};
 use ggml_rs_kernels_common::{Allocation, Memory};
 
-use super::device::Gpu;
-use super::registry::gpus;
+use super::gpu::{Gpu, gpus};
 use crate::{error, lock};
 
 /// A cache line, which is as much as the CPU backend asks for.

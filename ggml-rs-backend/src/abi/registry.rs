@@ -2,19 +2,15 @@
 
 use std::ffi::{CString, c_char};
 use std::ptr;
-use std::sync::OnceLock;
 
 use ggml_rs_ffi::{Host, Object, RegistryInterface, raw};
-use ggml_rs_kernels_common::{Target, Vendor};
+use ggml_rs_kernels_common::Vendor;
 
-use super::device::Gpu;
-use super::door;
+use super::gpu::{GPUS, gpus};
+use super::{device, door};
 use crate::card::{Card, c_string};
 use crate::settings::Settings;
 use crate::{error, logging};
-
-static GPUS: OnceLock<Vec<&'static Gpu>> = OnceLock::new();
-static TARGETS: OnceLock<&[Target]> = OnceLock::new();
 
 const INTERFACE: RegistryInterface = RegistryInterface {
     get_name: Some(get_name),
@@ -27,13 +23,13 @@ const INTERFACE: RegistryInterface = RegistryInterface {
 pub fn create(host: &'static Host, vendor: Vendor) -> *mut raw::Registry {
     tracing::debug!("the host has the layout of {}", host.layout().name);
     let registry = host.new_registry(&INTERFACE, c_string(vendor.name));
-    TARGETS.get_or_init(|| vendor.targets);
+    door::TARGETS.get_or_init(|| vendor.targets);
     GPUS.get_or_init(|| {
         let cards = cards(host, vendor).unwrap_or_else(|cause| {
             tracing::warn!("no {} devices: {cause}", vendor.name);
             Vec::new()
         });
-        cards.into_iter().inspect(announce).map(|card| Gpu::create(card, registry)).collect()
+        cards.into_iter().inspect(announce).map(|card| device::create(card, registry)).collect()
     });
     // SAFETY: the plugin is linked so that it is never unloaded.
     unsafe { libc::atexit(report_at_exit) };
@@ -51,16 +47,6 @@ fn announce(card: &Card) {
     let info = card.device.info();
     tracing::info!(target: logging::DEVICES, "{card}: {}, {}", info.description, info.caps.architecture);
     card.tuning.announce(card);
-}
-
-/// All our devices.
-pub(super) fn gpus() -> &'static [&'static Gpu] {
-    GPUS.get().map_or(&[], Vec::as_slice)
-}
-
-/// The code that this build has, whether or not there is a card for it.
-pub(super) fn targets() -> &'static [Target] {
-    TARGETS.get().copied().unwrap_or_default()
 }
 
 /// Many programs exit without freeing their backends.

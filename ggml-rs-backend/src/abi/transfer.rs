@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use ggml_rs_ffi::{Node, raw};
 use ggml_rs_kernels_common::{Command, Transfer};
 
-use super::registry::gpus;
+use super::gpu::gpus;
 use crate::card::Card;
 use crate::error::{self, Error};
 

@@ -24,4 +24,3 @@ pub mod translate;
 mod weighting;
 
 pub use engine::Engine;
-pub use partition::Planner;

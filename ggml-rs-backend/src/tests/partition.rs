@@ -6,7 +6,7 @@ use ggml_rs_ffi::{Graph, Node, raw};
 
 use super::builder::{Builder, EXPERTS, WIDTH};
 use crate::counters::{Counters, Fate};
-use crate::graph::Planner;
+use crate::graph::partition::Planner;
 use crate::graph::partition::Unit;
 
 static H100: LazyLock<Policy> = LazyLock::new(|| Policy::new(Caps::H100));

@@ -5,7 +5,7 @@ use ggml_rs_dispatch::{Caps, Format};
 
 use super::builder::{Builder, Tensor, WIDTH};
 use super::partition::{full_stock, no_stock, outline};
-use crate::graph::Planner;
+use crate::graph::partition::Planner;
 use crate::graph::partition::Unit;
 
 fn normed(b: &Builder, input: Tensor) -> Tensor {
