@@ -53,8 +53,10 @@ fn kernels(architecture: Architecture) -> Vec<Kernel> {
 fn compile(compiler: &Compiler, architecture: Architecture, module: &Module) -> Result<Built> {
     // With no features named, the code runs whatever the card's XNACK and ECC settings.
     let target = format!("--offload-arch={architecture}");
-    let (name, flags) =
-        (format!("{}.{architecture}.hip", module.name), [FLAGS, &[&target]].concat());
+    let macros: Vec<_> = architecture.spec().macros().iter().map(|it| format!("-D{it}")).collect();
+    let own = macros.iter().chain([&target]).map(String::as_str);
+    let flags: Vec<_> = FLAGS.iter().copied().chain(own).collect();
+    let name = format!("{}.{architecture}.hip", module.name);
     let build = |source: &str| compiler.compile(&name, source, &flags, "hsaco");
     let Compiled { mut path, remarks } = build(&module.source)?;
     let mut kernels = Vec::new();

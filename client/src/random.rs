@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::{Format, Host};
 
 /// The spread of a trained model's weights.
-const WEIGHT_RMS: f32 = 0.02;
+pub const WEIGHT_RMS: f32 = 0.02;
 /// Items that one generator makes: the unit of parallel work.
 const CHUNK_ITEMS: usize = 1 << 14;
 
@@ -49,10 +49,15 @@ pub fn routes(tokens: usize, used: usize, experts: usize, seed: u64) -> Vec<i32>
 }
 
 /// `count` weights in `format`, centred on zero and about as large as a real model's.
+pub fn weights(host: &Host, format: Format, count: usize, seed: u64) -> Vec<u8> {
+    weights_of_size(host, format, count, seed, WEIGHT_RMS)
+}
+
+/// As [`weights`], with a given root mean square if the format has a scale.
 ///
 /// Quantizing would take minutes. Instead each block is random bytes, which every format accepts,
 /// with only its floating-point scale chosen.
-pub fn weights(host: &Host, format: Format, count: usize, seed: u64) -> Vec<u8> {
+pub fn weights_of_size(host: &Host, format: Format, count: usize, seed: u64, rms: f32) -> Vec<u8> {
     let blocks = count / format.block_elements() as usize;
     let width = format.block_bytes() as usize;
     let make = |blocks, scale: f32| {
@@ -61,7 +66,7 @@ pub fn weights(host: &Host, format: Format, count: usize, seed: u64) -> Vec<u8> 
     let probe = host.to_float(format, &make(4096 / format.block_elements() as usize, 1.0));
     let unit_rms =
         (probe.iter().map(|value| value * value).sum::<f32>() / probe.len() as f32).sqrt();
-    make(blocks, WEIGHT_RMS / unit_rms)
+    make(blocks, rms / unit_rms)
 }
 
 fn fill_block(format: Format, scale: f32, rng: &mut Rng, block: &mut [u8]) {

@@ -17,6 +17,20 @@ DEVICE constexpr T divide_up(T dividend, T divisor) {
     return (dividend + divisor - 1) / divisor;
 }
 
+// Drops an array's first `Count` values. A loop that takes values from the front this way needs one
+// copy of its body, and no indexing of registers.
+template <int Count, typename T, int N>
+DEVICE void shift_down(T (&values)[N]) {
+#pragma unroll
+    for (int i = 0; i + Count < N; ++i) {
+        values[i] = values[i + Count];
+    }
+}
+
+DEVICE bool is_finite(float value) {
+    return fabsf(value) <= 0x1.fffffep127f;
+}
+
 DEVICE u32 lane_index() {
     return thread_index() % WARP_SIZE;
 }

@@ -90,6 +90,25 @@ pub struct MemoryUsage {
     pub total: u64,
 }
 
+impl MemoryUsage {
+    /// From a report of the free memory that may not count what this process has `allocated`. Linux
+    /// tells a user without `CAP_PERFMON` that an Intel card's memory is all free.
+    pub fn at_most(reported: u64, total: u64, allocated: u64) -> Self {
+        Self { free: reported.min(total.saturating_sub(allocated)), total }
+    }
+}
+
+/// The bytes that Linux could give a process without swapping: `MemAvailable`.
+///
+/// # Errors
+/// If `/proc/meminfo` does not say.
+pub fn available_host_memory() -> Result<u64, Error> {
+    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let mut words = text.split_whitespace().skip_while(|&word| word != "MemAvailable:");
+    let kib = words.nth(1).and_then(|number| number.parse::<u64>().ok());
+    kib.map(|kib| kib << 10).ok_or(Error::Unavailable("/proc/meminfo has no MemAvailable".into()))
+}
+
 /// Where an allocation lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
@@ -171,4 +190,16 @@ pub trait Stream: Send {
     /// # Safety
     /// As for [`submit`](Self::submit), for the commands that were recorded.
     unsafe fn replay(&mut self, recording: &dyn Recording) -> Result<(), Error>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn free_memory_counts_our_own_even_if_the_driver_does_not() {
+        assert_eq!(MemoryUsage::at_most(16, 16, 10).free, 6);
+        assert_eq!(MemoryUsage::at_most(4, 16, 10).free, 4);
+        assert!(available_host_memory().unwrap() > 1 << 20);
+    }
 }

@@ -17,7 +17,7 @@ mod target;
 pub use command::{Command, Launch, RowMap, Transfer};
 pub use device::{
     Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Recording, Stream, Vendor,
-    usable,
+    available_host_memory, usable,
 };
 pub use functions::Functions;
 pub use lower::lower;

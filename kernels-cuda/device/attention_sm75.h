@@ -142,6 +142,18 @@ struct Exchange {
         }
     }
 
+    DEVICE void leave(u32 row, const ExactRow<Size>& exact) const {
+        if (lane_index() == 0) {
+            weights[warp_index() * WARP_ROWS + row] = exact.weight;
+        }
+#pragma unroll
+        for (u32 piece = 0; piece < exact.lane_pieces; ++piece) {
+            if (exact.column(piece) < Size) {
+                sums<4>(warp_index(), row, exact.column(piece)) = exact.sums[piece];
+            }
+        }
+    }
+
     DEVICE void merge(const AttentionArgs& args, const RowTile& tile) const {
 #pragma unroll 1
         for (u32 first = 4 * thread_index(); first < tile.rows * Size;
@@ -186,6 +198,8 @@ DEVICE void attention_decode(const AttentionArgs& args) {
     rows.add_totals();
     const Exchange<Size, ring_bytes> exchange;
     exchange.leave(tile, rows);
+    rows.mend(args, tile, first, stride,
+              [&](u32 row, const ExactRow<Size>& exact) { exchange.leave(row, exact); });
     block_barrier();
     exchange.merge(args, tile);
 }

@@ -131,5 +131,6 @@ DEVICE void attention_wgmma(const AttentionArgs& args) {
     HopperAttention<Size, Brain, Keys, Warps> block{args};
     await_inputs();
     block.run();
-    block.rows.finish(args, block.tile);
+    // There are no registers to hold the tile through the loop.
+    block.rows.finish(args, RowTile::own(args, settled(block_index())));
 }

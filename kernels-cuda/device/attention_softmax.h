@@ -5,6 +5,7 @@
 // layout that the next product takes them in (arXiv:2307.08691).
 #pragma once
 
+#include "attention_exact.h"
 #include "attention_survey.h"
 #include <attention_ptx.h>
 
@@ -69,7 +70,9 @@ struct WarpRows {
         meanwhile();
 #pragma unroll
         for (int i = 0; i < Size / 4; ++i) {
-            queries[i] = pack_pair<Brain>(pairs[i].at[0], pairs[i].at[1]);
+            const u32 two = pack_pair<Brain>(pairs[i].at[0], pairs[i].at[1]);
+            // An overflow becomes NaN, as minus infinity would pass for a hidden key's score.
+            queries[i] = Brain ? two : multiply_add_halves(two, 0, two);
         }
     }
 
@@ -122,6 +125,31 @@ struct WarpRows {
         return {{sums[4 * j + 2 * side], sums[4 * j + 2 * side + 1]}};
     }
 
+    // Calls `store(row, exact)` for each row whose result cannot be trusted. The warp's keys are
+    // every `stride`th tile from `first`. What any lane has stored before is overwritten.
+    template <typename Store>
+    DEVICE void mend(const AttentionArgs& args, const RowTile& tile, u32 first, u32 stride,
+                     Store store) const {
+        u32 own = 0;
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+            if (row(side) < tile.rows && is_spoilt(side)) {
+                own |= 1 << row(side) % WARP_ROWS;
+            }
+        }
+        if (warp_ballot(own != 0) == 0) {
+            return;
+        }
+        warp_barrier();
+#pragma unroll 1
+        for (u32 index = 0; index < WARP_ROWS; ++index) {
+            const u32 spoilt = own_row / WARP_ROWS * WARP_ROWS + index;
+            if (warp_ballot(own >> index & 1) != 0) {
+                store(spoilt, ExactRow<Size>(args, tile, spoilt, first, stride));
+            }
+        }
+    }
+
     // Stores rows that no other warp of the block has worked on.
     DEVICE void finish(const AttentionArgs& args, const RowTile& tile) {
         add_totals();
@@ -136,12 +164,32 @@ struct WarpRows {
                 }
             }
         }
+        mend(args, tile, tile.split, args.splits, [&](u32 row, const ExactRow<Size>& exact) {
+            const u32 line = Query(args, tile, row).line(args);
+            const auto to = Destination::of(args, line, tile.split, exact.weight, !lane_index());
+#pragma unroll
+            for (u32 piece = 0; piece < exact.lane_pieces; ++piece) {
+                to.store(args, exact.column(piece), exact.sums[piece]);
+            }
+        });
     }
 
   private:
     const u32 own_row;
     RowFacts* const own_facts;
     u64 sources[2];
+
+    DEVICE bool is_spoilt(int side) const {
+        Four all = {};
+#pragma unroll
+        for (int j = 0; j < Size / 8; ++j) {
+            all.at[j % 4] += pair(side, j).at[0] + pair(side, j).at[1];
+        }
+        // From 2^24 the highest score is rounded by enough to take its own weight far from 1.
+        const float highest = weights[side].highest;
+        return !is_finite(all.at[0] + all.at[1] + (all.at[2] + all.at[3])) ||
+               (highest != NO_SCORE && fabsf(highest) >= 0x1p24f);
+    }
 
     // With a mask the keys are a multiple of eight. Without one, this only hides those past the
     // end.

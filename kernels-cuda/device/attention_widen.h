@@ -12,7 +12,12 @@ template <typename Store>
 DEVICE void widen_block(const AttentionCache& cache, u64 row, u32 block, Store store) {
     with_block_format(cache, [&]<typename Format>(Format) {
         const Span span = cache_block<Format>(row, block);
-        const HalfScale<Format> scale(span, 0);
+        // An overflow becomes NaN, as minus infinity would pass for a hidden key's score.
+        constexpr float largest_quant = Format::has_signs || Format::zero_point == 128 ? 128 : 32;
+        const float largest =
+            fmaf(fabsf(span.scales[0].value()), largest_quant, fabsf(span.minimums[0].value()));
+        HalfScale<Format> scale(span, 0, 1.0f);
+        scale.scale |= largest <= 65504 ? 0 : ~0u;
 #pragma unroll
         for (u32 piece = 0; piece < 4; ++piece) {
             const u32 low = span.quants[2 * piece], high = span.quants[2 * piece + 1];

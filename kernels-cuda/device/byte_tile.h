@@ -121,14 +121,14 @@ struct ByteTile {
 
     static DEVICE float add_run(i32 dot, const Span& span, int group, float quant_sum,
                                 float earlier) {
-        const float scale = span.scale[group];
+        const float scale = span.scales[group].value(), minimum = span.minimums[group].value();
         const float term =
             has_origin ? fmaf(bits_float(dot), scale, -ORIGIN * scale) : fmaf(dot, scale, earlier);
         if constexpr (Format::zero_point == 0) {
-            return Format::has_minimum ? fmaf(-span.minimum[group], quant_sum, term) : term;
+            return Format::has_minimum ? fmaf(-minimum, quant_sum, term) : term;
         }
         const float shift = Format::zero_point * scale;
-        return fmaf(Format::has_minimum ? -shift - span.minimum[group] : -shift, quant_sum, term);
+        return fmaf(Format::has_minimum ? -shift - minimum : -shift, quant_sum, term);
     }
 
     template <int Kept>

@@ -7,6 +7,7 @@
 #include "formats/all.h"
 #include "formats/halves.h"
 #include "ops/operands.h"
+#include "ops/product.h"
 #include "ops/staging.h"
 
 // The four registers of each of a group's four steps.
@@ -18,15 +19,16 @@ struct ChunkOperand {
     static constexpr int groups = SPAN_GROUPS;
 
     Span spans[2];
+    Pair gains;
 
-    DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member)
-        : spans{Format::decode(rows[0], member), Format::decode(rows[1], member)} {}
+    DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member, Pair gains)
+        : spans{Format::decode(rows[0], member), Format::decode(rows[1], member)}, gains(gains) {}
 
     DEVICE void widen(int group, Fragments& fragments) const {
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
             const Span& span = spans[side];
-            const HalfScale<Format> scale(span, group);
+            const HalfScale<Format> scale(span, group, gains.at[side]);
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
                 const int step = i / 2;
@@ -50,7 +52,7 @@ struct ChunkOperand<Format, false> {
     const bool is_reversed = pieces > 1 && lane_index() / 4 % 2 == 1;
     Words<4> stored[groups][2][pieces];
 
-    DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member) {
+    DEVICE ChunkOperand(const u8* const (&rows)[2], u32 member, Pair) {
 #pragma unroll
         for (int i = 0; i < 2 * groups; ++i) {
             const u8* const own = rows[i % 2] + (i / 2 * 4 + member) * group_bytes;

@@ -73,7 +73,7 @@ DEVICE void matmul_mma(const TensorCoreArgs& args) {
         return;
     }
     WorkItem item(args, block_index());
-    const u32 part = warp_index() / args.row_warps;
+    const u32 part = Strips > 1 ? 0 : warp_index() / args.row_warps;
     const u32 stage_bytes = args.parts * part_bytes;
     const u32 in_flight = args.activation_stages - 1;
 
@@ -172,7 +172,8 @@ DEVICE void matmul_mma(const TensorCoreArgs& args) {
         }
 #pragma unroll 1
         for (u32 strip = 0; strip < Strips; ++strip) {
-            sums[0].finish(args, item, own_pair(args, item, strip, Strips), lines);
+            const u32 pair = own_pair(args, item, strip, Strips);
+            sums[0].template finish<Format>(args, item, pair, lines, weights.gains(strip));
             sums[0] = sums[Strips - 1];
         }
     }

@@ -224,11 +224,12 @@ DEVICE void matmul_wgmma(const Mapped<TensorCoreArgs>& launch) {
         activations.release_previous();
 
         const WorkItem finished = item;
+        const Pair gains = weights.gains();
         if (index + block_count() < items) {
             item = WorkItem(args, index + block_count());
             weights.start(item);
             start_activations(item);
         }
-        sums.finish(args, finished, own_pair(args, finished), lines);
+        sums.template finish<Format>(args, finished, own_pair(args, finished), lines, gains);
     }
 }

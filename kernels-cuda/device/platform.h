@@ -1,6 +1,7 @@
 // What portable kernels may ask of an NVIDIA GPU. Every vendor supplies these same names.
 //
-// Portable kernels use no other builtin, and take all shared memory from shared_memory().
+// Portable kernels use no other builtin, and take all shared memory from shared_memory(). Of
+// <math.h> they use fabsf, fminf, fmaxf, fmaf, floorf, sqrtf, logf and exp2f.
 #pragma once
 
 #include "base.h"
@@ -265,17 +266,6 @@ DEVICE void compute_now(float&) {}
 // The low word of high:low >> (bits % 32).
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     return __funnelshift_r(low, high, bits);
-}
-
-// `sum` plus the dot product of four signed bytes.
-DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
-    return __dp4a(static_cast<i32>(a), static_cast<i32>(b), sum);
-}
-
-// As dot4, with the bytes of `a` unsigned.
-DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-    return sum;
 }
 
 // ---- Floating point. Conversions round to nearest even. ----

@@ -16,7 +16,7 @@ DEVICE void load_matrices(u32 (&words)[4], const u8* row) {
 // warp's share of a wgmma (sm90.h). With g = lane / 4 and t = lane % 4, b[0] holds column g at
 // k = 2t and 2t + 1, and b[1] the same 8 further on. In TF32 a word is one value, so k is half as
 // long.
-template <FloatFormat Operands>
+template <ElementFormat Operands>
 DEVICE void mma(float* d, const u32* a, const u32* b) {
 #if __CUDA_ARCH__ >= 800
 #define MMA(shape, type)                                                                           \
@@ -24,15 +24,15 @@ DEVICE void mma(float* d, const u32* a, const u32* b) {
         "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                    \
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                           \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-    if constexpr (Operands == FloatFormat::Single) {
+    if constexpr (Operands == ElementFormat::F32) {
         MMA("m16n8k8", "tf32");
-    } else if constexpr (Operands == FloatFormat::Brain) {
+    } else if constexpr (Operands == ElementFormat::BF16) {
         MMA("m16n8k16", "bf16");
     } else {
         MMA("m16n8k16", "f16");
     }
 #else
-    static_assert(Operands == FloatFormat::Half, "BF16 and TF32 need sm_80");
+    static_assert(Operands == ElementFormat::F16, "BF16 and TF32 need sm_80");
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "

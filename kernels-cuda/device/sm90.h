@@ -154,16 +154,16 @@ DEVICE void pin_registers(u32 (&values)[Count]) {
                  : D##count(0)                                                                     \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 #define WGMMA(n, count, inputs)                                                                    \
-    if constexpr (N == n && Operands == FloatFormat::Single) {                                     \
+    if constexpr (N == n && Operands == ElementFormat::F32) {                                     \
         WGMMA_OF(8, "tf32", n, count, inputs, "");                                                 \
-    } else if constexpr (N == n && Operands == FloatFormat::Brain) {                               \
+    } else if constexpr (N == n && Operands == ElementFormat::BF16) {                               \
         WGMMA_OF(16, "bf16", n, count, inputs, ", 0");                                             \
     } else if constexpr (N == n) {                                                                 \
         WGMMA_OF(16, "f16", n, count, inputs, ", 0");                                              \
     }
 
 // A and B have one format. In TF32 a word is one value, so k is half as long.
-template <int N, FloatFormat Operands>
+template <int N, ElementFormat Operands>
 DEVICE void wgmma(float (&d)[N / 2], const u32* a, u64 b) {
     static_assert(N >= 8 && N <= 256 && (N & (N - 1)) == 0);
     WGMMA(8, 4, "{%4,%5,%6,%7}, %8")

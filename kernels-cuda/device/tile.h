@@ -1,8 +1,7 @@
 // The sums of a tensor-core kernel's tile, and their epilogue.
 #pragma once
 
-#include "ops/epilogue.h"
-#include "ops/token_tiles.h"
+#include "ops/exact_sums.h"
 
 // The pair of rows whose sums this lane holds, in one of its warp's `strips` of 8 pairs.
 DEVICE u32 own_pair(const TensorCoreArgs& args, const WorkItem& item, u32 strip = 0,
@@ -50,16 +49,37 @@ struct TileSums {
     static constexpr int count = Tokens / 4;
     float registers[2 * count] = {};
 
+    // `gains` are what the pair's weights were multiplied by.
+    template <typename Format>
     DEVICE void finish(const TensorCoreArgs& args, const WorkItem& item, u32 pair,
-                       TileLines<Tokens> lines) {
-        const ProductArgs& product = args.product;
+                       TileLines<Tokens> lines, Pair gains) {
         const TokenTile tile(args, item.token_tile);
+        const bool is_spoilt = Chunk<Format>::is_quantized && !are_finite({sum(0, 0), sum(0, 1)});
         for_each_sum(tile, [&](int i) {
             const float scale = lines.scale(i);
-            sum(i, 0) *= scale;
-            sum(i, 1) *= scale;
+            sum(i, 0) = sum(i, 0) * inverse_gain(gains.at[0]) * scale;
+            sum(i, 1) = sum(i, 1) * inverse_gain(gains.at[1]) * scale;
         });
+        store_sums(args, item, tile, is_spoilt ? args.product.pairs : pair, lines);
 
+        if constexpr (Chunk<Format>::is_quantized) {
+            const u32 end = is_spoilt && pair < args.product.pairs ? tile.lines : 0;
+#pragma unroll 1
+            for (u32 line = lane_index() % 4 * 2; line < end; line += line % 2 == 0 ? 1 : 7) {
+                store_line(args, item, tile, pair, line,
+                           exact_sums<Format, SPAN_GROUPS>(args, item, tile, pair, line));
+            }
+        }
+    }
+
+  private:
+    // Within a batch loads are in flight together, and the branch between batches keeps ptxas from
+    // overlapping more than the registers hold.
+    static constexpr int batch = lesser(count, 16);
+
+    DEVICE void store_sums(const TensorCoreArgs& args, const WorkItem& item, const TokenTile& tile,
+                           u32 pair, const TileLines<Tokens>& lines) {
+        const ProductArgs& product = args.product;
         Destination destination(product, tile.plane, pair, 0);
         u32 stride = product.output.strides[1];
         const bool is_split = args.splits > 1;
@@ -103,11 +123,6 @@ struct TileSums {
             }
         });
     }
-
-  private:
-    // Within a batch loads are in flight together, and the branch between batches keeps ptxas from
-    // overlapping more than the registers hold.
-    static constexpr int batch = lesser(count, 16);
 
     DEVICE float& sum(int i, int side) {
         return registers[i / 2 * 4 + i % 2 + 2 * side];

@@ -11,6 +11,8 @@ struct WeightRing {
     const TensorCoreArgs& args;
     u8* const slots;
     u64 rows[2 * Strips];
+    // A byte for the exponent of each row's gain, as two strips leave no registers for more.
+    u32 gain_exponents;
     u32 end_chunk;
     u32 stage;
 
@@ -24,12 +26,22 @@ struct WeightRing {
 
     DEVICE void start(const WorkItem& item) {
         const u64 offset = TokenTile(args, item.token_tile).plane.weights_offset(args.product);
+        gain_exponents = 0;
 #pragma unroll
         for (u32 i = 0; i < 2 * Strips; ++i) {
             rows[i] = weight_row(args.product, offset, own_pair(args, item, i / 2, Strips), i % 2);
+            gain_exponents |=
+                float_bits(half_gain<Format>(rows[i], args.product.depth)) >> 23 << 8 * i;
         }
         end_chunk = item.first_chunk + item.chunks;
         stage = 0;
+    }
+
+    // What a strip's pair of rows is multiplied by.
+    DEVICE Pair gains(u32 strip = 0) const {
+        const u32 own =
+            HAS_FIXED_GAIN<Format> ? gain_exponents : settled(gain_exponents) >> 16 * strip;
+        return {bits_float(byte_of(own, 0) << 23), bits_float(byte_of(own, 1) << 23)};
     }
 
     // The current stage, which holds `chunk`.
@@ -37,7 +49,7 @@ struct WeightRing {
         const auto start = [&](u32 row) {
             return slot(row) + Chunk<Format>::skew(rows[row], chunk);
         };
-        return {{start(2 * strip), start(2 * strip + 1)}, lane_index() % 4};
+        return {{start(2 * strip), start(2 * strip + 1)}, lane_index() % 4, gains(strip)};
     }
 
     // Starts copying `chunk`, if the item has it, over the current stage, and moves on to the next.

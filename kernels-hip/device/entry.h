@@ -67,6 +67,15 @@ DEVICE float fmaxf(float a, float b) {
 DEVICE float fmaf(float a, float b, float c) {
     return __builtin_fmaf(a, b, c);
 }
+DEVICE float floorf(float value) {
+    return __builtin_floorf(value);
+}
+DEVICE float sqrtf(float value) {
+    return __builtin_sqrtf(value);
+}
+DEVICE float logf(float value) {
+    return __builtin_logf(value);
+}
 DEVICE float exp2f(float value) {
     return __builtin_exp2f(value);
 }

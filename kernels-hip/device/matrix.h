@@ -13,15 +13,30 @@
 
 #include "common.h"
 
-constexpr u32 MATRIX_SIDE = 16;
-constexpr u32 MATRIX_PARTS = WARP_SIZE / MATRIX_SIDE;
-constexpr u32 MATRIX_SUMS = MATRIX_SIDE / MATRIX_PARTS;
+constexpr u32 MATRIX_ROWS = 16;
+constexpr u32 MATRIX_COLUMNS = 16;
+constexpr u32 MATRIX_PARTS = WARP_SIZE / MATRIX_COLUMNS;
+constexpr u32 MATRIX_SUMS = MATRIX_ROWS / MATRIX_PARTS;
+// The pieces of eight values that one `multiply` takes from each part.
+constexpr u32 MATRIX_PIECES = 1;
+// Whether it reads subnormal inputs as zero.
+#if defined(MATRIX_MFMA_CDNA2)
+constexpr bool MATRIX_DROPS_SUBNORMALS = true;
+#else
+constexpr bool MATRIX_DROPS_SUBNORMALS = false;
+#endif
 
 // A lane's share of a result, all in column l % 16.
 using MatrixSums = Packed<float, MATRIX_SUMS>;
 
 DEVICE u32 matrix_part() {
-    return lane_index() / MATRIX_SIDE;
+    return lane_index() / MATRIX_COLUMNS;
+}
+
+// This lane's row of one part.
+template <typename Locate>
+DEVICE Vector<u32, 4> load_part(Locate locate, u32 part) {
+    return *reinterpret_cast<const Vector<u32, 4>*>(locate(lane_index() % MATRIX_ROWS, part, 0));
 }
 
 // `Count` values of type T, from word `first` on.
@@ -35,7 +50,7 @@ DEVICE Packed<T, Count> operand(const Vector<u32, Words>& fragment, int first = 
     return __builtin_bit_cast(Packed<T, Count>, words);
 }
 
-#if defined(__GFX11__)
+#if defined(MATRIX_WMMA_RDNA3)
 
 using Fragment = Vector<u32, 8>;
 
@@ -43,15 +58,15 @@ DEVICE u32 matrix_row(u32 sum) {
     return 2 * sum + matrix_part();
 }
 
-// A fragment from memory, where `load(part)` gives any part's eight values.
-template <typename Load>
-DEVICE Fragment load_fragment(Load load) {
-    const Vector<u32, 4> parts[2] = {load(0), load(1)};
+// The left operand, where `locate(row, part, piece)` points at eight values.
+template <typename Locate>
+DEVICE Fragment load_rows(Locate locate) {
+    const Vector<u32, 4> parts[2] = {load_part(locate, 0), load_part(locate, 1)};
     return __builtin_bit_cast(Fragment, parts);
 }
 
-// A fragment from the eight values that each lane has made for its own part.
-DEVICE Fragment make_fragment(Vector<u32, 4> own) {
+// The right operand, from the values that each lane has made for its own part.
+DEVICE Fragment make_columns(Vector<u32, 4> own) {
     Fragment fragment;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -82,16 +97,16 @@ DEVICE u32 matrix_row(u32 sum) {
     return MATRIX_SUMS * matrix_part() + sum;
 }
 
-template <typename Load>
-DEVICE Fragment load_fragment(Load load) {
-    return load(matrix_part());
+template <typename Locate>
+DEVICE Fragment load_rows(Locate locate) {
+    return load_part(locate, matrix_part());
 }
 
-DEVICE Fragment make_fragment(Vector<u32, 4> own) {
+DEVICE Fragment make_columns(Vector<u32, 4> own) {
     return own;
 }
 
-#if defined(__GFX12__)
+#if defined(MATRIX_WMMA_RDNA4)
 
 template <bool Brain>
 DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, MatrixSums sums) {
@@ -106,7 +121,6 @@ DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, Matrix
 
 #else
 
-// On gfx90a these read subnormal inputs as zero.
 template <bool Brain>
 DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, MatrixSums sums) {
 #pragma unroll
@@ -116,7 +130,7 @@ DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, Matrix
                                                          operand<_Float16, 4>(columns, word), sums,
                                                          0, 0, 0);
         } else {
-#if defined(__gfx908__)
+#if defined(MATRIX_MFMA_CDNA1)
 #pragma unroll
             for (int i = word; i < word + 2; ++i) {
                 sums = __builtin_amdgcn_mfma_f32_16x16x8bf16(
@@ -133,3 +147,6 @@ DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, Matrix
 
 #endif
 #endif
+
+using MatrixRows = Fragment;
+using MatrixColumns = Fragment;

@@ -1,7 +1,8 @@
 // What portable kernels may ask of an AMD GPU. kernels-cuda/device/platform.h says what each name
 // means.
 //
-// The simulator compiles this very file, on top of its own entry.h and builtins.
+// The build defines macros such as WAVE_64 from the table of architectures. The simulator compiles
+// this very file with them, on top of its own entry.h and builtins.
 #pragma once
 
 #include <entry.h>
@@ -12,7 +13,7 @@ using Packed __attribute__((vector_size(sizeof(T) * N))) = T;
 
 // ---- Position in the launch ----
 
-#if defined(__GFX9__)
+#if defined(WAVE_64)
 constexpr int WARP_SIZE = 64;
 using LaneMask = u64;
 #else
@@ -23,10 +24,6 @@ using LaneMask = u32;
 DEVICE u32 thread_index() {
     return __builtin_amdgcn_workitem_id_x();
 }
-
-// ---- Order between kernels ----
-
-DEVICE void admit_next_kernel() {}
 
 // ---- Order within a kernel ----
 
@@ -47,17 +44,11 @@ DEVICE T shuffle(T value, int lane) {
     return __builtin_bit_cast(T,
                               __builtin_amdgcn_ds_bpermute(byte, __builtin_bit_cast(i32, value)));
 }
-template <typename T>
-DEVICE T shuffle_xor(T value, int mask) {
-    return shuffle(value, thread_index() ^ mask);
-}
-template <typename T>
-DEVICE T shuffle_up(T value, int distance) {
-    const int lane = thread_index() % WARP_SIZE;
-    return shuffle(value, lane < distance ? lane : lane - distance);
-}
+
+#include "generic/basics.h"
+
 DEVICE LaneMask warp_ballot(bool condition) {
-#if defined(__GFX9__)
+#if defined(WAVE_64)
     return __builtin_amdgcn_ballot_w64(condition);
 #else
     return __builtin_amdgcn_ballot_w32(condition);
@@ -84,34 +75,7 @@ DEVICE u32 atomic_add(u32* target, u32 value) {
     return __scoped_atomic_fetch_add(target, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }
 
-// ---- Copies from global to shared memory. Here they are done before they return. ----
-
-DEVICE void copy_async(u8* destination, u64 source, u32 bytes) {
-    Vector<u32, 4> piece = {};
-    if (bytes > 0) {
-        piece = *global<const Vector<u32, 4>>(source);
-    }
-#pragma unroll
-    for (u32 i = 0; i < 4; ++i) {
-        piece.at[i] &= bytes >= 4 * i + 4 ? ~0u : bytes > 4 * i ? (1u << 8 * (bytes % 4)) - 1 : 0;
-    }
-    *reinterpret_cast<Vector<u32, 4>*>(destination) = piece;
-}
-template <bool ThroughCache = false>
-DEVICE void copy_async_if(bool is_wanted, u8* destination, u64 source) {
-    if (is_wanted) {
-        copy_async(destination, source, 16);
-    }
-}
-DEVICE void commit_copies() {}
-template <int Pending>
-DEVICE void await_copies() {}
-DEVICE void prefetch(u64) {}
-
-template <int N>
-DEVICE Vector<u32, N> load_once(const Vector<u32, N>* source) {
-    return *source;
-}
+#include "generic/blocking_copies.h"
 
 // ---- Bits and bytes ----
 
@@ -120,12 +84,6 @@ DEVICE int count_ones(u32 bits) {
 }
 DEVICE int leading_zeros(u32 bits) {
     return bits == 0 ? 32 : __builtin_clz(bits);
-}
-DEVICE u32 float_bits(float value) {
-    return __builtin_bit_cast(u32, value);
-}
-DEVICE float bits_float(u32 bits) {
-    return __builtin_bit_cast(float, bits);
 }
 DEVICE u32 multiply_high(u32 a, u32 b) {
     return u64{a} * b >> 32;
@@ -144,49 +102,16 @@ DEVICE u32 select_or_zero(u32 low, u32 high, u32 selector) {
     return select_bytes(low, high, selector & ~(selector >> 1 & 0x4444));
 }
 
-DEVICE u32 in_register(u32 constant) {
-    return constant;
-}
-DEVICE u32 settled(u32 value) {
-    return value;
-}
-
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     return __builtin_amdgcn_alignbit(high, low, bits);
 }
 
-#if defined(__GFX11__) || defined(__GFX12__)
-DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
-    return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
-}
-DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
-    return __builtin_amdgcn_sudot4(false, a, true, b, sum, false);
-}
-#else
-DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
-    return __builtin_amdgcn_sdot4(a, b, sum, false);
-}
-// These GPUs cannot mix signs, but most decoders mask their quants so that the compiler knows them
-// to be small. Otherwise each byte is split into a signed one and 128.
-DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
-    constexpr u32 top_bits = 0x80808080;
-    if (__builtin_constant_p(a & top_bits) && (a & top_bits) == 0) {
-        return dot4(a, b, sum);
-    }
-    return dot4(a ^ top_bits, b, sum) - dot4(top_bits, b, 0);
-}
-#endif
-
 // ---- Floating point ----
+
+#include "generic/native_halves.h"
 
 using HalfPair = Packed<_Float16, 2>;
 
-DEVICE float half_to_float(u16 bits) {
-    return __builtin_bit_cast(_Float16, bits);
-}
-DEVICE u16 float_to_half(float value) {
-    return __builtin_bit_cast(u16, static_cast<_Float16>(value));
-}
 // Converting a NaN, or anything out of range, would be undefined.
 DEVICE i32 round_to_int(float value) {
     return fabsf(value) < 0x1p31f ? static_cast<i32>(__builtin_rintf(value))
@@ -195,9 +120,6 @@ DEVICE i32 round_to_int(float value) {
                                   : 0;
 }
 
-DEVICE u32 pack_halves(float first, float second) {
-    return float_to_half(first) | u32{float_to_half(second)} << 16;
-}
 DEVICE HalfPair as_halves(u32 word) {
     return __builtin_bit_cast(HalfPair, word);
 }

@@ -32,7 +32,7 @@ fn instruction(architecture: Architecture, function: &str, format: &str) -> Opti
         ("matmul_matrix", MfmaCdna2, true) => "v_mfma_f32_16x16x16bf16_1k",
         ("matmul_matrix", MfmaCdna3, false) => "v_mfma_f32_16x16x16_f16",
         ("matmul_matrix", MfmaCdna3, true) => "v_mfma_f32_16x16x16_bf16",
-        _ => return None,
+        _ => return Option::None,
     })
 }
 

@@ -51,7 +51,6 @@ DEVICE T* global(u64 address) {
 // ---- Order between kernels. An in-order queue starts none before the last has ended. ----
 
 DEVICE void await_inputs() {}
-DEVICE void admit_next_kernel() {}
 
 // ---- Order within a kernel. Every lane of a warp takes part in the warp functions. ----
 
@@ -68,15 +67,9 @@ template <typename T>
 DEVICE T shuffle(T value, int lane) {
     return __spirv_SubgroupShuffleINTEL(value, static_cast<u32>(lane) % WARP_SIZE);
 }
-template <typename T>
-DEVICE T shuffle_xor(T value, int mask) {
-    return shuffle(value, thread_index() ^ mask);
-}
-template <typename T>
-DEVICE T shuffle_up(T value, int distance) {
-    const int lane = thread_index() % WARP_SIZE;
-    return shuffle(value, lane < distance ? lane : lane - distance);
-}
+
+#include "generic/basics.h"
+
 DEVICE LaneMask warp_ballot(bool condition) {
     return __spirv_GroupNonUniformBallot(spirv::SUB_GROUP_SCOPE, condition).x;
 }
@@ -92,35 +85,7 @@ DEVICE u32 atomic_add(u32* target, u32 value) {
     return __spirv_AtomicIAdd(target, spirv::DEVICE_SCOPE, spirv::RELAXED, value);
 }
 
-// ---- Copies from global to shared memory. They pass through registers, and end at once. ----
-
-DEVICE void copy_async(u8* destination, u64 source, u32 bytes) {
-    using Piece = Packed<u32, 4>;
-    Piece piece = bytes > 0 ? *global<const Piece>(source) : Piece{};
-#pragma unroll
-    for (u32 i = 0; i < 4; ++i) {
-        const u32 kept = bytes > 4 * i ? bytes - 4 * i : 0;
-        piece[i] &= kept < 4 ? (1u << 8 * kept) - 1 : ~0u;
-    }
-    *reinterpret_cast<Piece*>(destination) = piece;
-}
-template <bool ThroughCache = false>
-DEVICE void copy_async_if(bool is_wanted, u8* destination, u64 source) {
-    if (is_wanted) {
-        copy_async(destination, source, 16);
-    }
-}
-DEVICE void commit_copies() {}
-template <int Pending>
-DEVICE void await_copies() {}
-
-// Kernels prefetch only to overlap with their predecessor.
-DEVICE void prefetch(u64) {}
-
-template <int N>
-DEVICE Vector<u32, N> load_once(const Vector<u32, N>* source) {
-    return *source;
-}
+#include "generic/blocking_copies.h"
 
 // ---- Bits and bytes ----
 
@@ -129,12 +94,6 @@ DEVICE int count_ones(u32 bits) {
 }
 DEVICE int leading_zeros(u32 bits) {
     return __spirv_ocl_clz(bits);
-}
-DEVICE u32 float_bits(float value) {
-    return __builtin_bit_cast(u32, value);
-}
-DEVICE float bits_float(u32 bits) {
-    return __builtin_bit_cast(float, bits);
 }
 DEVICE u32 multiply_high(u32 a, u32 b) {
     return __spirv_ocl_u_mul_hi(a, b);
@@ -158,13 +117,6 @@ DEVICE u32 select_or_zero(u32 low, u32 high, u32 selector) {
     return select_bytes(low, high, selector) & ~(zeroed * 0xff);
 }
 
-DEVICE u32 in_register(u32 constant) {
-    return constant;
-}
-DEVICE u32 settled(u32 value) {
-    return value;
-}
-
 DEVICE void compute_now(float&) {}
 
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
@@ -172,17 +124,9 @@ DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     return low >> bits % 32 | high << 1 << (31 - bits % 32);
 }
 
-// Intel's GPU compiler turns each of these into one dp4a instruction.
-DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
-    const auto product = [&](int shift) { return i8(a >> shift) * i8(b >> shift); };
-    return product(0) + product(8) + product(16) + product(24) + sum;
-}
-DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
-    const auto product = [&](int shift) { return u8(a >> shift) * i8(b >> shift); };
-    return product(0) + product(8) + product(16) + product(24) + sum;
-}
-
 // ---- Floating point. Conversions round to nearest even. ----
+
+#include "generic/native_halves.h"
 
 DEVICE float fmaf(float a, float b, float c) {
     return __spirv_ocl_fma(a, b, c);
@@ -196,25 +140,25 @@ DEVICE float fminf(float a, float b) {
 DEVICE float fmaxf(float a, float b) {
     return __spirv_ocl_fmax(a, b);
 }
+DEVICE float floorf(float value) {
+    return __spirv_ocl_floor(value);
+}
+DEVICE float sqrtf(float value) {
+    return __spirv_ocl_sqrt(value);
+}
+DEVICE float logf(float value) {
+    return __spirv_ocl_log(value);
+}
 DEVICE float exp2f(float value) {
     return __spirv_ocl_exp2(value);
 }
 
-DEVICE float half_to_float(u16 bits) {
-    return __builtin_bit_cast(_Float16, bits);
-}
-DEVICE u16 float_to_half(float value) {
-    return __builtin_bit_cast(u16, static_cast<_Float16>(value));
-}
 DEVICE i32 round_to_int(float value) {
     return __spirv_ConvertFToS_Rint_sat_rte(value);
 }
 
 using HalfPair = Packed<_Float16, 2>;
 
-DEVICE u32 pack_halves(float first, float second) {
-    return float_to_half(first) | static_cast<u32>(float_to_half(second)) << 16;
-}
 DEVICE u32 subtract_halves(u32 a, u32 b) {
     return __builtin_bit_cast(u32,
                               __builtin_bit_cast(HalfPair, a) - __builtin_bit_cast(HalfPair, b));

@@ -176,13 +176,15 @@ RsStatus rs_free(RsContext* context, uint64_t address) {
 }
 
 RsStatus rs_kernel_build(RsContext* context, const uint8_t* module, uint64_t module_bytes,
-                         const char* entry_point, RsKernel** kernel) {
+                         const char* entry_point, const char* build_option, RsKernel** kernel) {
     return guarded([&] {
         const auto* first = reinterpret_cast<const std::byte*>(module);
         auto source = experimental::create_kernel_bundle_from_source(
             context->context, experimental::source_language::spirv,
             std::vector(first, first + module_bytes));
-        *kernel = new RsKernel{experimental::build(source).ext_oneapi_get_kernel(entry_point)};
+        const experimental::properties options{experimental::build_options(build_option)};
+        *kernel =
+            new RsKernel{experimental::build(source, options).ext_oneapi_get_kernel(entry_point)};
     });
 }
 

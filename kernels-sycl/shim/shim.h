@@ -61,7 +61,7 @@ RsStatus rs_free(RsContext* context, uint64_t address);
 
 // Compiles a SPIR-V module for the context's device, and finds an entry point in it.
 RsStatus rs_kernel_build(RsContext* context, const uint8_t* module, uint64_t module_bytes,
-                         const char* entry_point, RsKernel** kernel);
+                         const char* entry_point, const char* build_option, RsKernel** kernel);
 
 // Queues run their work in order, and last as long as the process.
 RsStatus rs_queue_create(RsContext* context, RsQueue** queue);

@@ -1,7 +1,7 @@
 //! A device's context, with its queues and the kernels compiled for it.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -10,7 +10,7 @@ use ggml_rs_kernels_common::{Error, Functions, Memory, Target};
 
 use crate::runtime::{call, call_as};
 use crate::spirv;
-use crate::sys::{RsContext, RsKernel, RsQueue};
+use crate::sys::{RsContext, RsKernel, RsKind, RsQueue};
 
 /// An object of the shim's.
 pub(crate) struct Handle<T>(pub(crate) *mut T);
@@ -46,7 +46,7 @@ static CONTEXTS: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
 pub(crate) struct Context {
     device: u32,
     pub(crate) caps: Caps,
-    is_cpu: bool,
+    kind: RsKind,
     /// Created on first use, as the device may only be listed.
     handle: Mutex<Option<Handle<RsContext>>>,
     kernels: Functions<&'static [u8], Handle<RsKernel>>,
@@ -61,12 +61,12 @@ impl Context {
         device: u32,
         target: &'static Target,
         caps: Caps,
-        is_cpu: bool,
+        kind: RsKind,
     ) -> &'static Self {
         let context = Box::leak(Box::new(Self {
             device,
             caps,
-            is_cpu,
+            kind,
             handle: Mutex::default(),
             kernels: Functions::new(target),
             queues: Mutex::default(),
@@ -138,20 +138,51 @@ impl Context {
     fn compile(&self, symbol: &str, mut module: Vec<u8>) -> Result<Handle<RsKernel>, Error> {
         let what = format!("compiling {symbol}");
         tracing::debug!("{what}");
-        if self.is_cpu {
+        if self.kind == RsKind::RS_CPU {
             spirv::specialise_for_cpu(&mut module);
         }
         let (context, bytes) = (self.handle()?, module.len() as u64);
         let entry = CString::new(format!("__sycl_kernel_{symbol}")).expect("a C identifier");
+        let option = rounding_option(self.kind);
         Handle::made_by(|new| {
             // SAFETY: the module is whole, and every argument outlives the call.
             call_as(&what, |shim| unsafe {
-                shim.rs_kernel_build(context, module.as_ptr(), bytes, entry.as_ptr(), new)
+                shim.rs_kernel_build(
+                    context,
+                    module.as_ptr(),
+                    bytes,
+                    entry.as_ptr(),
+                    option.as_ptr(),
+                    new,
+                )
             })
         })
     }
 }
 
+/// Has division and square roots rounded correctly, as they are on the CPU and on other GPUs. A KV
+/// cache would otherwise get other quants. The runtime gives its backends the same options for
+/// DPC++'s `-foffload-fp32-prec-div`, but only for modules that it has linked itself.
+fn rounding_option(kind: RsKind) -> &'static CStr {
+    match kind {
+        RsKind::RS_LEVEL_ZERO_GPU => c"-ze-fp32-correctly-rounded-divide-sqrt",
+        _ => c"-cl-fp32-correctly-rounded-divide-sqrt",
+    }
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_backend_is_asked_to_round_correctly_in_its_own_words() {
+        let kinds = [RsKind::RS_LEVEL_ZERO_GPU, RsKind::RS_OPENCL_GPU, RsKind::RS_CPU];
+        let options = kinds.map(|kind| rounding_option(kind).to_str().unwrap());
+        let prefixes = options.map(|it| it.strip_suffix("-fp32-correctly-rounded-divide-sqrt"));
+        assert_eq!(prefixes, ["-ze", "-cl", "-cl"].map(Some));
+    }
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ggml_rs_kernels_common::{
-    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, usable,
+    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream,
+    available_host_memory, usable,
 };
 
 use crate::context::Context;
@@ -46,7 +47,7 @@ impl SyclDevice {
     fn open(index: usize, facts: RsFacts, settings: &Settings) -> Result<Self, Error> {
         let target = selection::target(&facts, settings, TARGETS).map_err(Error::Unavailable)?;
         let (index, info) = (index as u32, selection::describe(&facts, target));
-        let context = Context::new(index, target, info.caps.clone(), settings.wants_cpu);
+        let context = Context::new(index, target, info.caps.clone(), facts.kind);
         Ok(Self { index, facts, info, context })
     }
 }
@@ -58,13 +59,15 @@ impl Device for SyclDevice {
 
     fn memory_usage(&self) -> Result<MemoryUsage, Error> {
         let total = self.facts.memory_bytes;
-        // Where the driver does not tell, other processes' memory goes uncounted.
-        let mut free = total.saturating_sub(self.context.allocated_bytes());
-        if self.facts.reports_free_memory != 0 {
-            // SAFETY: `free` outlives the call.
-            unsafe { call!(rs_free_memory(self.index, &mut free)) }?;
+        let mut reported = total;
+        if self.info.integrated {
+            // The driver's figure is MemFree, which leaves out the page cache.
+            reported = available_host_memory()?;
+        } else if self.facts.reports_free_memory != 0 {
+            // SAFETY: `reported` outlives the call.
+            unsafe { call!(rs_free_memory(self.index, &mut reported)) }?;
         }
-        Ok(MemoryUsage { free: free.min(total), total })
+        Ok(MemoryUsage::at_most(reported, total, self.context.allocated_bytes()))
     }
 
     fn largest_allocation(&self) -> u64 {

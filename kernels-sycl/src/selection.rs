@@ -82,7 +82,7 @@ pub(crate) fn describe(facts: &RsFacts, target: &Target) -> DeviceInfo {
     let arc = Caps::typical(target.architecture);
     let mut caps = Caps {
         processors: facts.processors,
-        max_threads: facts.max_work_group,
+        max_threads: facts.max_work_group.min(arc.max_threads),
         shared_bytes: facts.local_bytes,
         has_xmx: has_xmx(facts),
         ..arc
@@ -91,7 +91,6 @@ pub(crate) fn describe(facts: &RsFacts, target: &Target) -> DeviceInfo {
     if facts.kind == RsKind::RS_CPU {
         // Its own limits are far above any GPU's, and would let a test pass that should not.
         caps.processors = CPU_PROCESSORS;
-        caps.max_threads = caps.max_threads.min(arc.max_threads);
         caps.shared_bytes = caps.shared_bytes.min(arc.shared_bytes);
         description += " (the CPU)";
     }
@@ -196,12 +195,12 @@ mod tests {
     }
 
     #[test]
-    fn a_gpu_has_its_own_limits_and_the_cpu_those_of_an_arc() {
+    fn work_groups_fit_any_kernel_and_the_cpu_has_the_limits_of_an_arc() {
         let limits = |kind| {
             let caps = describe(&device(kind, ""), &BUILT[0]).caps;
             (caps.max_threads, caps.shared_bytes + RESERVED_LOCAL_BYTES)
         };
-        assert_eq!(limits(RsKind::RS_LEVEL_ZERO_GPU), (8192, 256 << 10));
-        assert_eq!(limits(RsKind::RS_CPU), (1024, 64 << 10));
+        assert_eq!(limits(RsKind::RS_LEVEL_ZERO_GPU), (512, 256 << 10));
+        assert_eq!(limits(RsKind::RS_CPU), (512, 64 << 10));
     }
 }

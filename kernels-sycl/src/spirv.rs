@@ -4,7 +4,7 @@ const HEADER_WORDS: usize = 5;
 const OP_SPEC_CONSTANT_TRUE: u16 = 48;
 const OP_SPEC_CONSTANT_FALSE: u16 = 49;
 
-/// Sets the module's specialisation constant, `lacks_xmx` in `xmx.h`, if it has it. The runtime
+/// Sets the module's specialisation constant, `lacks_xmx` in `matrix.h`, if it has it. The runtime
 /// has no call for this in modules that it did not link itself.
 pub(crate) fn specialise_for_cpu(module: &mut [u8]) {
     let (words, _) = module.as_chunks_mut::<4>();

@@ -80,7 +80,12 @@ fn random(rng: &mut Rng, count: usize, amplitude: f32) -> Vec<f32> {
 
 /// A random tensor, and the values that it decodes to.
 fn cache(gpu: &mut Gpu, rng: &mut Rng, format: Format, sizes: [usize; 4]) -> (Tensor, Vec<f32>) {
-    let plain = gpu.tensor(F32, shape(sizes), &random(rng, sizes.iter().product(), 1.0));
+    store(gpu, format, sizes, &random(rng, sizes.iter().product(), 1.0))
+}
+
+/// A tensor as near to `values` as its format allows, and the values that it decodes to.
+fn store(gpu: &mut Gpu, format: Format, sizes: [usize; 4], values: &[f32]) -> (Tensor, Vec<f32>) {
+    let plain = gpu.tensor(F32, shape(sizes), values);
     let stored = gpu.empty(format, plain.shape);
     gpu.run(&Op::Convert(Convert { input: plain, output: stored }));
     gpu.run(&Op::Convert(Convert { input: stored, output: plain }));
@@ -152,6 +157,20 @@ impl Case {
         Self { spec, op, queries, caches: [keys.1, values.1], sinks, key_rows }
     }
 
+    /// Changes every element of K or V, given its index and its value.
+    fn change_cache(&mut self, gpu: &mut Gpu, half: usize, change: impl Fn(usize, f32) -> f32) {
+        let Spec { formats, sizes, length, .. } = self.spec;
+        let old = self.caches[half].iter().enumerate();
+        let new: Vec<_> = old.map(|(i, &value)| change(i, value)).collect();
+        let tensor = [&mut self.op.keys, &mut self.op.values].into_iter().nth(half).unwrap();
+        (*tensor, self.caches[half]) = store(gpu, formats[half], [sizes[half], 1, length, 1], &new);
+    }
+
+    fn change_queries(&mut self, gpu: &mut Gpu, change: impl Fn(f32) -> f32) {
+        self.queries.iter_mut().for_each(|value| *value = change(*value));
+        gpu.write(self.op.queries.address, &self.queries);
+    }
+
     fn slope(&self, head: usize) -> f64 {
         let whole = 1 << self.spec.heads().ilog2();
         let base = f64::from(-self.spec.max_bias / whole as f32).exp2();
@@ -173,18 +192,24 @@ impl Case {
         let sequence = line / spec.heads() / spec.tokens;
         let plane = sequence * spec.mask_heads + head % spec.mask_heads;
         let query = &self.queries[line * spec.sizes[0]..];
-        let mut total = if spec.has_sinks { f64::from(self.sinks[head]).exp() } else { 0.0 };
-        let mut sums = vec![0.0; spec.sizes[1]];
+        let mut scores = Vec::new();
         for key in 0..spec.length {
             let bias = spec.mask.map_or(0.0, |mask| mask(key, token, plane));
             if bias == HIDDEN {
                 continue;
             }
             let products = self.entry(0, key, head, sequence).iter().zip(query);
-            let dot: f64 = products.map(|(k, q)| f64::from(k * q * self.op.scale)).sum();
+            let dot: f64 =
+                products.map(|(k, q)| f64::from(*k) * f64::from(q * self.op.scale)).sum();
             let cap = f64::from(spec.soft_cap);
             let score = if cap == 0.0 { dot } else { cap * (dot / cap).tanh() };
-            let weight = (score + self.slope(head) * f64::from(bias)).exp();
+            scores.push((key, score + self.slope(head) * f64::from(bias)));
+        }
+        let highest = scores.iter().map(|&(_, score)| score).fold(f64::MIN, f64::max);
+        let sink = if spec.has_sinks { f64::from(self.sinks[head]) } else { f64::NEG_INFINITY };
+        let (mut total, mut sums) = ((sink - highest).exp(), vec![0.0; spec.sizes[1]]);
+        for (key, score) in scores {
+            let weight = (score - highest).exp();
             total += weight;
             for (sum, &value) in sums.iter_mut().zip(self.entry(1, key, head, sequence)) {
                 *sum += weight * f64::from(value);
@@ -222,6 +247,11 @@ impl Case {
             for plan in splits.iter().map(|&splits| AttentionPlan { splits, ..plan.clone() }) {
                 let found = self.run(gpu, &plan);
                 for (line, row) in found.chunks(self.spec.sizes[1]).enumerate() {
+                    // The row sees a cell that is not finite.
+                    if expected[line].iter().any(|value| !value.is_finite()) {
+                        assert!(row.iter().any(|value| !value.is_finite()), "row {line}: {plan}");
+                        continue;
+                    }
                     let pairs = row.iter().zip(&expected[line]);
                     let error = norm(pairs.map(|(&found, expected)| f64::from(found) - expected));
                     let limit = self.tolerance(&plan) * norm(expected[line].iter().copied());
@@ -317,6 +347,55 @@ fn hidden_tiles_are_not_read_and_a_row_that_sees_nothing_is_zero() {
     check(Spec { mask: Some(|_, _, _| HIDDEN), has_sinks: true, ..PLAIN }, &[1, 2]);
 }
 
+fn a_hidden_cell_has_no_effect_whatever_it_holds() {
+    // Cell 301 is hidden from every token, or from the first alone.
+    let masks: [Mask; 2] = [
+        |key, _, _| if key < 300 { 0.0 } else { HIDDEN },
+        |key, token, _| if key < 301 + token { 0.0 } else { HIDDEN },
+    ];
+    let cases = [
+        (F16, 64, 1, 0, f32::INFINITY),
+        (F16, 64, 40, 0, f32::INFINITY),
+        (F16, 64, 72, 0, f32::INFINITY),
+        (F16, 256, 2, 1, f32::NAN),
+        (BF16, 128, 3, 1, f32::NAN),
+        (Q8_0, 96, 2, 1, f32::INFINITY),
+    ];
+    for (format, size, tokens, mask, poison) in cases {
+        for half in 0..2 {
+            let mut gpu = Gpu::new();
+            let (formats, sizes, mask) = ([format; 2], [size; 2], Some(masks[mask]));
+            let spec = Spec { formats, sizes, tokens, mask, group: 4, length: 512, ..PLAIN };
+            let mut case = Case::new(&mut gpu, spec);
+            case.change_cache(&mut gpu, half, |i, x| if i == 301 * size + 5 { poison } else { x });
+            case.check(&mut gpu, if tokens < 40 { &[1, 3] } else { &[1] });
+        }
+    }
+}
+
+fn values_beyond_the_range_of_fp16_give_the_true_result() {
+    type Change = fn(f32) -> f32;
+    let cases: [(Format, f32, [Change; 3]); 9] = [
+        (F16, 0.0, [|_| 12288.0, |_| 12288.0, |_| 1.0]),
+        (F16, 0.0, [|_| -12288.0, |_| 12288.0, |v| v]),
+        (BF16, 0.0, [|_| -1e17, |_| 1e17, |v| v]),
+        (F16, 0.0, [|q| q * 1e5, |k| k * 1e-5, |v| v]),
+        (F16, 0.0, [|q| -1e5 - q * 1e4, |k| 2e-5 + k * 1e-5, |v| v]),
+        (F16, 30.0, [|q| 1e5 + q * 1e4, |k| 2e-5 + k * 1e-5, |v| v]),
+        (Q8_0, 0.0, [|q| -(q.abs() + 1.0) * 1e-6, |k| 4e4 + k * 2.6e4, |v| v]),
+        (Q8_0, 0.0, [|q| q, |k| k, |v| v * 1e6]),
+        (Format::Q4_0, 0.0, [|q| q * 1e-5, |k| k * 1e5, |v| v * 1e5]),
+    ];
+    for (format, soft_cap, [queries, keys, values]) in cases {
+        let mut gpu = Gpu::new();
+        let mut case = Case::new(&mut gpu, Spec { formats: [format; 2], soft_cap, ..PLAIN });
+        case.change_queries(&mut gpu, queries);
+        case.change_cache(&mut gpu, 0, |_, x| keys(x));
+        case.change_cache(&mut gpu, 1, |_, x| values(x));
+        case.check(&mut gpu, &[1, 2]);
+    }
+}
+
 fn sequences_find_their_keys_through_lists() {
     for (format, size) in [(F16, 256), (F16, 64), (Q8_0, 64)] {
         let spec = Spec { is_listed: true, sequences: 2, ..PLAIN };
@@ -342,6 +421,8 @@ crate::on_cards!(
     sinks_caps_and_slopes_apply_once_however_keys_are_split,
     large_scores_do_not_overflow,
     hidden_tiles_are_not_read_and_a_row_that_sees_nothing_is_zero,
+    a_hidden_cell_has_no_effect_whatever_it_holds,
+    values_beyond_the_range_of_fp16_give_the_true_result,
     sequences_find_their_keys_through_lists,
     every_run_gives_the_same_bits,
 );

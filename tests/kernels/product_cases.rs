@@ -35,6 +35,7 @@ struct Builder<'a> {
     gpu: &'a mut Gpu,
     rng: &'a mut Rng,
     format: Format,
+    weight_rms: f32,
     input: (Tensor, Vec<f32>),
     weights_shape: [u64; 4],
     output_shape: [u64; 4],
@@ -51,19 +52,12 @@ pub fn floats(gpu: &mut Gpu, rng: &mut Rng, shape: [u64; 4]) -> (Tensor, Vec<f32
     (gpu.tensor(Format::F32, shape, &values), values)
 }
 
-/// Rounds as Q8_0 does, which most kernels do to the activations of Q8_0 weights.
-pub fn round_to_blocks(values: &mut [f32]) {
-    for block in values.chunks_mut(32) {
-        let step = block.iter().fold(0.0, |largest, value| value.abs().max(largest)) / 127.0;
-        block.iter_mut().for_each(|value| *value = (*value / step).round() * step);
-    }
-}
-
 impl Builder<'_> {
     /// Random weights, perhaps with a scale and a bias, and their product with the input.
     fn lane(&mut self) -> (Tensor, Affine, Vec<Expected>) {
         let [depth, rows, matrices, _] = self.weights_shape.map(|size| size as usize);
-        let bytes = random::weights(&HOST, self.format, depth * rows * matrices, self.rng.u64(..));
+        let (count, seed) = (depth * rows * matrices, self.rng.u64(..));
+        let bytes = random::weights_of_size(&HOST, self.format, count, seed, self.weight_rms);
         let weights = HOST.to_float(self.format, &bytes);
         let owners = if self.routes.is_some() { matrices as u64 } else { 1 };
         let mut optional = |rows| {
@@ -157,6 +151,17 @@ pub fn random_case(
     tokens: u64,
     is_routed: bool,
 ) -> Case {
+    case_with_weights_of(gpu, rng, (format, random::WEIGHT_RMS), tokens, is_routed)
+}
+
+/// As [`random_case`], with weights of some size, and activations that make up for it.
+pub fn case_with_weights_of(
+    gpu: &mut Gpu,
+    rng: &mut Rng,
+    (format, weight_rms): (Format, f32),
+    tokens: u64,
+    is_routed: bool,
+) -> Case {
     // Floating-point rows reach the tensor cores only when they are multiples of 16 bytes.
     // Hopper's copy engine, and so `matvec_mma`, also needs rows in aligned pairs.
     let is_padded = (3..=8).contains(&tokens) || rng.u8(..3) == 0;
@@ -181,15 +186,14 @@ pub fn random_case(
         routes = None;
     }
     let mut input = floats(gpu, rng, input_shape);
-    if format == Format::Q8_0 {
-        round_to_blocks(&mut input.1);
-        gpu.write(input.0.address, &input.1);
-    }
+    input.1.iter_mut().for_each(|value| *value *= random::WEIGHT_RMS / weight_rms);
+    gpu.write(input.0.address, &input.1);
     let weights_shape = [depth, rows, matrices, 1];
     Builder {
         gpu,
         rng,
         format,
+        weight_rms,
         input,
         weights_shape,
         output_shape,
@@ -215,6 +219,7 @@ pub fn projection_case(
         gpu,
         rng,
         format,
+        weight_rms: random::WEIGHT_RMS,
         input,
         weights_shape,
         output_shape,

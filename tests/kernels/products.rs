@@ -7,7 +7,7 @@ use ggml_rs_dispatch::mul_mat::{Choice, FLOATS, MulMatPlan, QUANTIZED, candidate
 use ggml_rs_dispatch::{Caps, Format, MulMat, Op, Plan, catalogue};
 
 use crate::gpu::Gpu;
-use crate::product_cases::{Case, random_case};
+use crate::product_cases::{Case, case_with_weights_of, random_case};
 use crate::projections::is_for_projections;
 
 /// Runs a plan over a poisoned output.
@@ -73,6 +73,25 @@ fn every_kernel_of_the_formats_with_long_blocks_is_right() {
     QUANTIZED.iter().copied().filter(|f| f.block_elements() == 256).for_each(every_kernel_is_right);
 }
 
+fn a_batch_keeps_weights_at_both_ends_of_the_range_of_fp16() {
+    use Format::*;
+    let small = [F16, Q8_0, Q4_K, IQ1_S, IQ2_XXS, IQ3_XXS, MXFP4].map(|format| (format, 3e-5));
+    let large = [Q8_0, Q4_0, Q4_K, Q6_K, IQ2_XS, MXFP4].map(|format| (format, 1e5));
+    let mut rng = Rng::with_seed(2);
+    for weights in small.into_iter().chain(large).chain([(MXFP4, 1e-12), (F16, 1e3)]) {
+        for (tokens, is_routed) in [(5, false), (rng.u64(9..=40), rng.bool())] {
+            let mut gpu = Gpu::new();
+            let case = case_with_weights_of(&mut gpu, &mut rng, weights, tokens, is_routed);
+            for plans in plans_by_kernels(&case.op, &gpu.caps).into_values() {
+                let plan = rng.choice(&plans).unwrap();
+                if plan.choice != Choice::Tiled {
+                    check(&mut gpu, &case, plan);
+                }
+            }
+        }
+    }
+}
+
 fn tile_shapes_of_one_instruction_give_the_same_bits() {
     let (mut gpu, mut rng) = (Gpu::new(), Rng::with_seed(1));
     let case = random_case(&mut gpu, &mut rng, Format::Q4_K, 70, false);
@@ -97,5 +116,6 @@ crate::on_cards!(
     every_kernel_of_the_floating_point_formats_is_right,
     every_kernel_of_the_formats_with_short_blocks_is_right,
     every_kernel_of_the_formats_with_long_blocks_is_right,
+    a_batch_keeps_weights_at_both_ends_of_the_range_of_fp16,
     tile_shapes_of_one_instruction_give_the_same_bits,
 );

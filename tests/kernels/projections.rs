@@ -9,7 +9,7 @@ use ggml_rs_dispatch::policy::Policy;
 use ggml_rs_dispatch::{Format, InputNorm, Kernel, Op, Plan, Projections, Weight, catalogue};
 
 use crate::gpu::Gpu;
-use crate::product_cases::{Case, floats, projection_case, round_to_blocks};
+use crate::product_cases::{Case, floats, projection_case};
 
 pub fn is_for_projections(kernel: &Kernel) -> bool {
     kernel.function == "matvec_joint" || is_tiled(kernel)
@@ -50,11 +50,8 @@ impl Layer {
             InputNorm { weight: Weight { tensor, is_constant: rng.bool() }, epsilon: EPSILON }
         });
         let mut case = |&format: &Format| {
-            let (rows, mut values) = (rng.u64(1..=70), values.clone());
-            if format == Format::Q8_0 {
-                round_to_blocks(&mut values);
-            }
-            projection_case(&mut gpu, rng, format, (input, values), rows)
+            let rows = rng.u64(1..=70);
+            projection_case(&mut gpu, rng, format, (input, values.clone()), rows)
         };
         let cases = formats.iter().map(&mut case).collect();
         Self { gpu, norm, cases }

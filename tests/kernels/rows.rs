@@ -66,6 +66,19 @@ fn one_element_rows_are_scattered_and_bad_indices_move_nothing() {
     assert_eq!(cache.collect::<Vec<_>>(), [3.0, 9.0, 5.0, 1.0]);
 }
 
+fn a_row_outside_the_table_is_zero() {
+    for format in [F32, F16, Q8_0] {
+        let mut gpu = Gpu::new();
+        let plain = gpu.tensor(F32, [64, 2, 1, 1], &[127f32; 128]);
+        let table = gpu.empty(format, plain.shape);
+        gpu.run(&Op::Convert(Convert { input: plain, output: table }));
+        let indices = gpu.tensor(I32, [4, 1, 1, 1], &[-1, 1, 2, i32::MAX]);
+        let output = gpu.tensor(F32, [64, 4, 1, 1], &[5f32; 256]);
+        gpu.run(&Op::GetRows(GetRows { table, indices, output }));
+        assert_eq!(gpu.read::<f32>(&output), [0.0, 127.0, 0.0, 0.0].map(|x| [x; 64]).concat());
+    }
+}
+
 fn a_quantized_cache_takes_heads_that_straddle_its_blocks() {
     let mut gpu = Gpu::new();
     // Each block has a peak of 127, so its values are stored exactly.
@@ -104,6 +117,7 @@ crate::on_cards!(
     the_right_side_repeats_along_every_dimension,
     fill_and_scale_touch_only_their_view,
     one_element_rows_are_scattered_and_bad_indices_move_nothing,
+    a_row_outside_the_table_is_zero,
     a_quantized_cache_takes_heads_that_straddle_its_blocks,
     rope_in_place_stays_accurate_for_long_shifts_in_both_directions,
 );

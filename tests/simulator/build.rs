@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture::{Cuda, Hip};
-use ggml_rs_dispatch::{Kernel, catalogue};
-use ggml_rs_kernels_common::build::{Compiler, in_parallel, modules};
+use ggml_rs_dispatch::{Architecture, Kernel, MatrixUnit, catalogue};
+use ggml_rs_kernels_common::build::{Compiler, Module, in_parallel, modules};
 
-use self::AmdFamily::*;
+#[path = "src/names.rs"]
+mod names;
+
+use self::names::name;
 
 /// The same in every profile: unoptimised kernels are too slow to test.
 const FLAGS: &[&str] = &[
@@ -39,29 +41,6 @@ const CUDA_RUNTIME: &[&str] = &[
     "cuda/wgmma.cpp",
 ];
 
-/// One architecture of each of AMD's families.
-const AMD: [(u32, AmdFamily); 7] = [
-    (0x906, Gcn5),
-    (0x908, Cdna1),
-    (0x90a, Cdna2),
-    (0x942, Cdna3),
-    (0x1030, Rdna2),
-    (0x1100, Rdna3),
-    (0x1200, Rdna4),
-];
-
-/// The AMD GPUs that run the same source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum AmdFamily {
-    Gcn5,
-    Cdna1,
-    Cdna2,
-    Cdna3,
-    Rdna2,
-    Rdna3,
-    Rdna4,
-}
-
 /// A translation unit.
 struct Job<'a> {
     compiler: &'a Compiler,
@@ -89,7 +68,7 @@ fn main() -> Result<()> {
 
     let mut work = Work::default();
     work.add_cuda(&cuda);
-    work.add_hip(&hip);
+    work.add_hip(&hip)?;
     let runtime = CUDA_RUNTIME.iter().map(|&file| (&cuda, file));
     for (compiler, file) in runtime.chain([(&hip, "hip/matrix_units.cpp")]) {
         let (name, source) = (file.replace('/', "_"), fs::read_to_string(root.join(file))?);
@@ -106,71 +85,71 @@ fn fixture(header: &'static str, function: &'static str) -> Kernel {
     Kernel::new(header, function, 256)
 }
 
-/// The family whose build of a kernel serves `family` too, since the source is the same for both.
-fn twin(family: AmdFamily, kernel: &Kernel) -> AmdFamily {
-    match (family, kernel.function) {
-        (Cdna1, "matmul_matrix") if kernel.template[0] != "BF16" => Cdna3,
-        (_, "matmul_matrix" | "matrix_product") => family,
-        (Gcn5 | Cdna1 | Cdna2 | Cdna3, _) => Gcn5,
-        // These have another dot product.
-        (Rdna3 | Rdna4, "matvec") => Rdna3,
-        (Rdna2 | Rdna3 | Rdna4, _) => Rdna2,
-    }
+fn rows_of(vendor: &str) -> impl Iterator<Item = Architecture> {
+    Architecture::all().filter(move |it| it.vendor() == vendor)
 }
 
-/// Those of clang's macros for a family that the source tests.
-fn macros(family: AmdFamily) -> &'static [&'static str] {
-    match family {
-        Gcn5 | Cdna3 => &["__GFX9__"],
-        Cdna1 => &["__GFX9__", "__gfx908__"],
-        Cdna2 => &["__GFX9__", "__gfx90a__"],
-        Rdna2 => &["__GFX10__"],
-        Rdna3 => &["__GFX11__"],
-        Rdna4 => &["__GFX12__"],
+/// The start of a source for `architecture`, with only those of its macros that `text` mentions.
+/// Architectures with the same prelude can share a build.
+fn prelude(architecture: Architecture, text: &str) -> String {
+    let spec = architecture.spec();
+    let mut macros = spec.macros();
+    macros.retain(|name| text.contains(name));
+    if text.contains("MATRIX_SUMS") {
+        macros.push(format!("SIMULATED_MATRIX \"{:?}\"", spec.matrix));
     }
+    macros.iter().map(|name| format!("#define {name}\n")).collect()
 }
 
 impl<'a> Work<'a> {
     fn add_cuda(&mut self, compiler: &'a Compiler) {
         let fixtures = vec![fixture("reverse.h", "reverse"), fixture("wgmma_product.h", "product")];
-        let mut kernels = [catalogue(Cuda(90)), catalogue(Cuda(75)), fixtures].concat();
-        kernels.retain(|kernel| self.table.insert(kernel.symbol(), kernel.symbol()).is_none());
+        let mut kernels: Vec<_> = rows_of("cuda").flat_map(catalogue).chain(fixtures).collect();
+        kernels.retain(|kernel| {
+            self.table
+                .insert(name(Architecture::Cuda(0), &kernel.symbol()), kernel.symbol())
+                .is_none()
+        });
         for module in modules(&kernels) {
             let name = format!("{}.cpp", module.name);
             self.jobs.push(Job { compiler, name, source: module.source, flags: KERNEL_FLAGS });
         }
     }
 
-    fn add_hip(&mut self, compiler: &'a Compiler) {
-        let mut twins: BTreeMap<AmdFamily, Vec<Kernel>> = BTreeMap::new();
-        for (digits, family) in AMD {
-            let (spec, mut kernels) = (Hip(digits).spec(), catalogue(Hip(digits)));
+    fn add_hip(&mut self, compiler: &'a Compiler) -> Result<()> {
+        let mut texts = BTreeMap::new();
+        // The kernels with each prelude, in a namespace named after the first architecture with it.
+        let mut twins: BTreeMap<String, (Architecture, Vec<Kernel>)> = BTreeMap::new();
+        for architecture in rows_of("hip") {
+            let mut kernels = catalogue(architecture);
             kernels.push(fixture("reverse.h", "reverse"));
-            if !matches!(family, Gcn5 | Rdna2) {
+            if architecture.spec().matrix != MatrixUnit::None {
                 kernels.push(fixture("matrix_product.h", "matrix_product"));
             }
             for kernel in kernels {
-                let (twin, symbol) = (twin(family, &kernel), kernel.symbol());
-                let name = format!("{:?}{}/{symbol}", spec.matrix, spec.warp_size);
-                self.table.insert(name, format!("{twin:?}_{symbol}"));
-                let built = twins.entry(twin).or_default();
+                if !texts.contains_key(kernel.header) {
+                    let source = format!("#include \"{}\"", kernel.header);
+                    texts.insert(kernel.header, compiler.with_headers(&source)?);
+                }
+                let prelude = prelude(architecture, &texts[kernel.header]);
+                let (twin, built) = twins.entry(prelude).or_insert((architecture, Vec::new()));
+                let symbol = kernel.symbol();
+                self.table.insert(name(architecture, &symbol), format!("{twin}_{symbol}"));
                 if !built.contains(&kernel) {
                     built.push(kernel);
                 }
             }
         }
-        for (twin, kernels) in twins {
-            let defines: String =
-                macros(twin).iter().map(|name| format!("#define {name}\n")).collect();
-            for module in modules(&kernels) {
+        for (prelude, (twin, kernels)) in twins {
+            for Module { name, source, .. } in modules(&kernels) {
                 let source = format!(
-                    "{defines}#define TWIN {twin:?}\n#include <amdgcn.h>\nnamespace TWIN {{\n{}}}\n",
-                    module.source
+                    "{prelude}#define TWIN {twin}\n#include <amdgcn.h>\nnamespace TWIN {{\n{source}}}\n"
                 );
-                let name = format!("{}.{twin:?}.cpp", module.name);
+                let name = format!("{name}.{twin}.cpp");
                 self.jobs.push(Job { compiler, name, source, flags: KERNEL_FLAGS });
             }
         }
+        Ok(())
     }
 
     /// A Rust expression for the pairs of name and kernel.

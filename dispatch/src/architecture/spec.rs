@@ -1,5 +1,7 @@
 //! What a row of the table says about an architecture.
 
+use heck::ToShoutySnakeCase;
+
 use super::Architecture;
 
 /// The limits and features of one architecture.
@@ -26,6 +28,15 @@ pub struct Spec {
     pub matrix: MatrixUnit,
     /// What else it can do.
     pub features: &'static [Feature],
+}
+
+impl Spec {
+    /// The macros by which kernels learn of it, such as `HAS_PDL` and `MATRIX_WMMA_RDNA3`.
+    pub fn macros(&self) -> Vec<String> {
+        let features = self.features.iter().map(|feature| format!("Has{feature:?}"));
+        let others = [format!("Wave_{}", self.warp_size), format!("Matrix{:?}", self.matrix)];
+        others.into_iter().chain(features).map(|name| name.to_shouty_snake_case()).collect()
+    }
 }
 
 /// How much the project does for an architecture. Each level includes those before it.

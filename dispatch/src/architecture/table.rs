@@ -17,7 +17,7 @@ pub(super) const TABLE: &[Spec] = &[
     AMPERE.row(Cuda(86), Released).sms(82),                       // RTX 3090
     AMPERE_100.row(Cuda(87), OnRequest).sms(16).integrated(),     // Jetson AGX Orin
     AMPERE.row(Cuda(88), OnRequest),
-    AMPERE.row(Cuda(89), Released).sms(128),                      // RTX 4090
+    AMPERE.row(Cuda(89), Tested).sms(128),                        // RTX 4090
     HOPPER.row(Cuda(90), Default).sms(132).measured(),            // H100 SXM
     BLACKWELL_100.row(Cuda(100), Released).sms(148),              // B200
     BLACKWELL_100.row(Cuda(103), OnRequest).sms(148),             // B300
@@ -110,7 +110,9 @@ const RDNA3: Spec = Spec { matrix: MatrixUnit::WmmaRdna3, features: &[MixedSignD
 const RDNA4: Spec = Spec { matrix: MatrixUnit::WmmaRdna4, ..RDNA3 };
 
 /// All of Intel's GPUs run the same code, so these count on no more shared memory than a block's.
-const XE_32: Spec = Spec { features: &[MixedSignDot], ..BASELINE };
+/// A device's largest work-group is only for kernels with 128 registers. The driver may give a
+/// kernel 256, as it does on Xe3, and an Xe core then holds only 32 threads of 16 lanes.
+const XE_32: Spec = Spec { max_threads: 512, features: &[MixedSignDot], ..BASELINE };
 const XE_16: Spec = Spec { warp_size: 16, matrix: MatrixUnit::Xmx, ..XE_32 };
 
 impl Spec {

@@ -102,8 +102,10 @@ fn has_layout(op: &Attention, shape: &Shape) -> bool {
         && op.mask.map_or(op.key_rows.is_none(), |mask| {
             mask.rows_aligned_to(16) && shape.length.is_multiple_of(8)
         })
-        // They find the highest score before scaling it.
+        // They find the highest score before scaling it, and a larger scale would magnify what a
+        // small query loses in FP16.
         && op.scale > 0.0
+        && op.scale <= 1.0
 }
 
 /// Whether to take `op` from the stock backend, and on what grounds. docs/performance.md has

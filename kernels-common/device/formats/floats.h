@@ -47,10 +47,10 @@ struct BF16 {
 };
 
 // Reads an element whose format is known only at run time.
-DEVICE float load_float(FloatFormat format, u64 address) {
-    if (format == FloatFormat::Single) {
+DEVICE float load_float(ElementFormat format, u64 address) {
+    if (format == ElementFormat::F32) {
         return *global<const float>(address);
     }
     const u16 stored = *global<const u16>(address);
-    return format == FloatFormat::Half ? F16::widen(stored) : BF16::widen(stored);
+    return format == ElementFormat::F16 ? F16::widen(stored) : BF16::widen(stored);
 }

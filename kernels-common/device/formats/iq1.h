@@ -14,6 +14,7 @@
 template <int Bytes>
 struct Iq1Blocks : Blocks<256, Bytes> {
     static constexpr int zero_point = 9;
+    static constexpr int unit_divisor = 8;
 
     static DEVICE void decode_entry(u32 low, u32 top, bool shifts_down, u32* quants) {
         const u32 entry = IQ1_GRID[low | (top & 7) << 8];
@@ -23,8 +24,8 @@ struct Iq1Blocks : Blocks<256, Bytes> {
     }
 
     // From the low three bits.
-    static DEVICE float scale(float d, u32 bits) {
-        return d * fmaf(bits & 7, 0.25f, 0.125f);
+    static DEVICE Scale scale(float d, u32 bits) {
+        return {d * 0.125f, 2 * i32(bits & 7) + 1};
     }
 };
 
@@ -67,7 +68,7 @@ struct IQ1_M : Iq1Blocks<56> {
                                       (tail.at[1] >> 4 & 0xf00) | (tail.at[1] >> 16 & 0xf000));
 #pragma unroll
         for (int group = 0; group < SPAN_GROUPS; ++group) {
-            span.scale[group] = scale(d, load_u16(block + 48 + 2 * quarter) >> 3 * group);
+            span.scales[group] = scale(d, load_u16(block + 48 + 2 * quarter) >> 3 * group);
         }
         return span;
     }

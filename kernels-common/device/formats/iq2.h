@@ -18,19 +18,20 @@ DEVICE void decode_iq2_entry(u32 entry, u32 signs, u32* quants) {
 }
 
 // From the low four bits.
-DEVICE float iq2_scale(const u8* block, u32 bits) {
-    return load_half(block) * fmaf(bits & 0xf, 0.25f, 0.125f);
+DEVICE Scale iq2_scale(const u8* block, u32 bits) {
+    return {load_half(block) * 0.125f, 2 * i32(bits & 0xf) + 1};
 }
 
 DEVICE void decode_iq2_scales(const u8* block, const u8* scales, Span& span) {
 #pragma unroll
     for (int group = 0; group < SPAN_GROUPS; ++group) {
-        span.scale[group] = iq2_scale(block, load_u16(scales) >> 4 * group);
+        span.scales[group] = iq2_scale(block, load_u16(scales) >> 4 * group);
     }
 }
 
 struct IQ2_XXS : Blocks<256, 66> {
     static constexpr bool has_signs = true;
+    static constexpr int unit_divisor = 8;
 
     static DEVICE Span decode(const u8* row, u32 index) {
         const u8* block = row + index / 4 * block_bytes;
@@ -50,6 +51,7 @@ struct IQ2_XXS : Blocks<256, 66> {
 
 struct IQ2_XS : Blocks<256, 74> {
     static constexpr bool has_signs = true;
+    static constexpr int unit_divisor = 8;
     static constexpr bool scales_by_group = true;
 
     static DEVICE Span decode(const u8* row, u32 index) {
@@ -68,6 +70,7 @@ struct IQ2_XS : Blocks<256, 74> {
 
 struct IQ2_S : Blocks<256, 82> {
     static constexpr bool has_signs = true;
+    static constexpr int unit_divisor = 8;
     static constexpr bool scales_by_group = true;
 
     static DEVICE Span decode(const u8* row, u32 index) {

@@ -12,6 +12,7 @@
 
 struct IQ3_XXS : Blocks<256, 98> {
     static constexpr bool has_signs = true;
+    static constexpr int unit_divisor = 4;
 
     static DEVICE Span decode(const u8* row, u32 index) {
         constexpr ByteTable levels = {{4, 12, 20, 28, 36, 44, 52, 62}};
@@ -27,7 +28,7 @@ struct IQ3_XXS : Blocks<256, 98> {
         }
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-            span.set_half(half, load_half(block) * fmaf(extras.at[half] >> 28, 0.5f, 0.25f));
+            span.set_half(half, {load_half(block) * 0.25f, 2 * i32(extras.at[half] >> 28) + 1});
         }
         return span;
     }
@@ -43,7 +44,7 @@ struct IQ3_S : Blocks<256, 110> {
         const auto lows = load_words<4, alignment>(block + 2 + 16 * quarter);
         const u32 tops = load_u16(block + 66 + 2 * quarter);
         const auto signs = load_words<2, alignment>(block + 74 + 8 * quarter);
-        const u32 scales = block[106 + quarter];
+        const i32 scales = block[106 + quarter];
         Span span;
 #pragma unroll
         for (int i = 0; i < 16; ++i) {
@@ -51,8 +52,8 @@ struct IQ3_S : Blocks<256, 110> {
             span.quants[i] =
                 signed_levels(levels, IQ3_S_GRID[entry], signs.at[i / 8] >> 4 * (i % 8));
         }
-        span.set_half(0, load_half(block) * (2 * (scales & 0xf) + 1));
-        span.set_half(1, load_half(block) * (2 * (scales >> 4) + 1));
+        span.set_half(0, {load_half(block), 2 * (scales & 0xf) + 1});
+        span.set_half(1, {load_half(block), 2 * (scales >> 4) + 1});
         return span;
     }
 };

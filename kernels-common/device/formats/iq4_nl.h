@@ -15,6 +15,6 @@ struct IQ4_NL : HalfSpanBlocks<IQ4_NL, 18> {
 
     static DEVICE void decode_block(const u8* block, int half, Span& span) {
         look_up_iq4(load_words<4, alignment>(block + 2), span, 8 * half);
-        span.set_half(half, load_half(block));
+        span.set_half(half, {load_half(block)});
     }
 };

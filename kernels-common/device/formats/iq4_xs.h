@@ -25,7 +25,7 @@ struct IQ4_XS : Blocks<256, 136> {
             const auto packed = load_words<4, alignment>(block + 8 + 32 * quarter + 16 * half);
             look_up_iq4(packed, span, 8 * half);
             const int scale = (lows >> 4 * half & 0xf) | (tops >> 2 * half & 3) << 4;
-            span.set_half(half, d * (scale - 32));
+            span.set_half(half, {d, scale - 32});
         }
         return span;
     }

@@ -14,12 +14,13 @@ DEVICE void look_up_e2m1(const Words<N>& packed, Span& span, int first_word) {
 struct MXFP4 : HalfSpanBlocks<MXFP4, 17> {
     static constexpr int zero_point = 128;
     static constexpr bool is_interleaved = true;
+    static constexpr int unit_divisor = 0;
 
     static DEVICE void decode_block(const u8* block, int half, Span& span) {
         look_up_e2m1(load_words<4, alignment>(block + 1), span, 8 * half);
         // 2^(e - 128), of which the two least are subnormal.
         const u32 exponent = block[0];
         span.set_half(half,
-                      bits_float(exponent >= 2 ? (exponent - 1) << 23 : (exponent + 1) << 21));
+                      {bits_float(exponent >= 2 ? (exponent - 1) << 23 : (exponent + 1) << 21)});
     }
 };

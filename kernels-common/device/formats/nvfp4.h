@@ -18,7 +18,8 @@ struct NVFP4 : Blocks<64, 36> {
             look_up_e2m1(load_words<2, alignment>(block + 4 + 8 * group), span, 4 * group);
             // Laid in an FP16 the scale is 256 times too small. ggml reads its NaN as zero.
             const u32 scale = byte_of(scales, group);
-            span.scale[group] = scale == 0x7f ? 0.0f : 128.0f * half_to_float((scale & 0x7f) << 7);
+            span.scales[group] = {scale == 0x7f ? 0.0f
+                                                : 128.0f * half_to_float((scale & 0x7f) << 7)};
         }
         return span;
     }

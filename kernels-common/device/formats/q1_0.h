@@ -14,8 +14,8 @@ struct Q1_0 : Blocks<128, 18> {
         for (int i = 0; i < 16; ++i) {
             span.quants[i] = 2 * spread_bits(bits.at[i / 8] >> 4 * (i % 8));
         }
-        span.set_half(0, load_half(block));
-        span.set_half(1, load_half(block));
+        span.set_half(0, {load_half(block)});
+        span.set_half(1, {load_half(block)});
         return span;
     }
 };

@@ -16,8 +16,8 @@ struct Q2_0 : Blocks<64, 18> {
             const u32 nibbles = byte_of(packed.at[i / 4], i % 4) * 0x1001 & 0x000f000f;
             span.quants[i] = nibbles * 0x41 & 0x03030303;
         }
-        span.set_half(0, load_half(block));
-        span.set_half(1, load_half(block));
+        span.set_half(0, {load_half(block)});
+        span.set_half(1, {load_half(block)});
         return span;
     }
 };

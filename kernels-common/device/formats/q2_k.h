@@ -29,8 +29,9 @@ struct Q2_K : Blocks<256, 84> {
         decode_bit_pairs<alignment>(block + 16, index % 4, span);
 #pragma unroll
         for (int group = 0; group < SPAN_GROUPS; ++group) {
-            span.scale[group] = half_to_float(factors) * (byte_of(scales, group) & 0xf);
-            span.minimum[group] = half_to_float(factors >> 16) * (byte_of(scales, group) >> 4);
+            const i32 both = byte_of(scales, group);
+            span.scales[group] = {half_to_float(factors), both & 0xf};
+            span.minimums[group] = {half_to_float(factors >> 16), both >> 4};
         }
         return span;
     }

@@ -31,7 +31,7 @@ struct Q3_K : Blocks<256, 110> {
         const u32 scales = (lows.at[0] & LOW_NIBBLES) | (tops.at[0] << 4 & 0x30303030);
 #pragma unroll
         for (int group = 0; group < SPAN_GROUPS; ++group) {
-            span.scale[group] = load_half(block + 108) * (byte_of(scales, group) - 32.0f);
+            span.scales[group] = {load_half(block + 108), i32(byte_of(scales, group)) - 32};
         }
         return span;
     }

@@ -8,6 +8,6 @@ struct Q4_0 : HalfSpanBlocks<Q4_0, 18> {
 
     static DEVICE void decode_block(const u8* block, int half, Span& span) {
         split_nibbles(load_words<4, alignment>(block + 2), span.quants + 8 * half);
-        span.set_half(half, load_half(block));
+        span.set_half(half, {load_half(block)});
     }
 };

@@ -24,8 +24,8 @@ DEVICE void decode_k_header(const u8* block, u32 quarter, Span& span) {
     const u32 minimums = six_bits(header.at[2], header.at[3] >> 4);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-        span.set_half(half, half_to_float(header.at[0]) * byte_of(scales, half),
-                      half_to_float(header.at[0] >> 16) * byte_of(minimums, half));
+        span.set_half(half, {half_to_float(header.at[0]), i32(byte_of(scales, half))},
+                      {half_to_float(header.at[0] >> 16), i32(byte_of(minimums, half))});
     }
 }
 

@@ -12,6 +12,6 @@ struct Q5_1 : HalfSpanBlocks<Q5_1, 24> {
         const auto header = load_words<2, alignment>(block);
         split_nibbles(load_words<4, alignment>(block + 8), span.quants + 8 * half);
         add_fifth_bits(header.at[1], span.quants + 8 * half);
-        span.set_half(half, half_to_float(header.at[0]), -half_to_float(header.at[0] >> 16));
+        span.set_half(half, {half_to_float(header.at[0])}, {-half_to_float(header.at[0] >> 16)});
     }
 };

@@ -29,7 +29,7 @@ struct Q6_K : Blocks<256, 210> {
         }
 #pragma unroll
         for (int group = 0; group < SPAN_GROUPS; ++group) {
-            span.scale[group] = d * static_cast<i8>(byte_of(scales, group));
+            span.scales[group] = {d, static_cast<i8>(byte_of(scales, group))};
         }
         return span;
     }

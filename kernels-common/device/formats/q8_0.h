@@ -12,6 +12,6 @@ struct Q8_0 : HalfSpanBlocks<Q8_0, 34> {
         for (int i = 0; i < 8; ++i) {
             span.quants[8 * half + i] = quants.at[i];
         }
-        span.set_half(half, load_half(block));
+        span.set_half(half, {load_half(block)});
     }
 };

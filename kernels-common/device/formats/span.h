@@ -2,7 +2,7 @@
 //
 // A span is 64 consecutive weights of a row, in four groups of 16:
 //
-//     weight[16 * g + i] = scale[g] * (quant[16 * g + i] - Format::zero_point) - minimum[g]
+//     weight[16 * g + i] = scales[g] * (quant[16 * g + i] - Format::zero_point) - minimums[g]
 //
 // with each quant a byte, unsigned unless the format has_signs. Integer kernels multiply the quants
 // as they are; tensor-core kernels widen them in registers. One lane decodes a whole span, so it
@@ -24,18 +24,29 @@ constexpr int SPAN_WEIGHTS = 64;
 constexpr int GROUP_WEIGHTS = 16;
 constexpr int SPAN_GROUPS = SPAN_WEIGHTS / GROUP_WEIGHTS;
 
+// A scale or minimum, as the block's float times the group's integer. The integer is 1 in formats
+// that have none. A kernel may apply it to integer sums, and the float once for a whole block.
+struct Scale {
+    float unit = 0.0f;
+    i32 multiple = 1;
+
+    DEVICE float value() const {
+        return unit * multiple;
+    }
+};
+
 struct Span {
     u32 quants[SPAN_WEIGHTS / 4];
     // If the format is_interleaved, the same quants as look_up_nibbles first has them. Widening
     // takes them from here, and the work of ordering them is then compiled away.
     u32 interleaved[SPAN_WEIGHTS / 4];
-    float scale[SPAN_GROUPS];
-    float minimum[SPAN_GROUPS];
+    Scale scales[SPAN_GROUPS];
+    Scale minimums[SPAN_GROUPS];
 
     // Sets the scale and minimum of the 32 weights of half 0 or 1.
-    DEVICE void set_half(int half, float half_scale, float half_minimum = 0.0f) {
-        scale[2 * half] = scale[2 * half + 1] = half_scale;
-        minimum[2 * half] = minimum[2 * half + 1] = half_minimum;
+    DEVICE void set_half(int half, Scale scale, Scale minimum = {}) {
+        scales[2 * half] = scales[2 * half + 1] = scale;
+        minimums[2 * half] = minimums[2 * half + 1] = minimum;
     }
 };
 
@@ -102,6 +113,8 @@ struct Blocks {
     // Whether the two groups of each 32 weights differ in scale or minimum.
     static constexpr bool scales_by_group = false;
     static constexpr bool is_interleaved = false;
+    // A scale's unit is an FP16 number divided by this, or if it is 0, any F32 number.
+    static constexpr int unit_divisor = 1;
 };
 
 // A format with blocks of 32 defines decode_block(block, half, span), for one half of a span.
@@ -120,6 +133,25 @@ template <typename Format>
 DEVICE float span_weight(const Span& span, int index) {
     const u8 byte = span.quants[index / 4] >> 8 * (index % 4);
     const int quant = Format::has_signs ? static_cast<i8>(byte) : byte;
-    const float scaled = span.scale[index / GROUP_WEIGHTS] * (quant - Format::zero_point);
-    return Format::has_minimum ? scaled - span.minimum[index / GROUP_WEIGHTS] : scaled;
+    const int group = index / GROUP_WEIGHTS;
+    const float scaled = span.scales[group].value() * (quant - Format::zero_point);
+    return Format::has_minimum ? scaled - span.minimums[group].value() : scaled;
+}
+
+// Decodes a span of a row of `depth` weights in global memory. Past the end of the row its last
+// block repeats.
+template <typename Format>
+DEVICE Span load_span(u64 row, u32 index, u32 depth) {
+    const u8* const blocks = global<const u8>(row);
+    if constexpr (Format::block_elements == SPAN_WEIGHTS / 2) {
+        Span span;
+#pragma unroll
+        for (u32 half = 0; half < 2; ++half) {
+            const u32 block = lesser(2 * index + half, depth / Format::block_elements - 1);
+            Format::decode_block(blocks + block * Format::block_bytes, half, span);
+        }
+        return span;
+    } else {
+        return Format::decode(blocks, lesser(index, depth / SPAN_WEIGHTS - 1));
+    }
 }

@@ -3,6 +3,7 @@
 
 #include "formats/span.h"
 #include "ops/product.h"
+#include <dot.h>
 
 // A group of 16 activations in 8 bits. Lanes 2i and 2i + 1 hold the two groups of one scale.
 struct QuantizedGroup {
@@ -65,9 +66,9 @@ DEVICE float add_span_product(const Span& weights, const ActivationSpan& activat
                 dot = Format::has_signs ? dot4(weights.quants[i], four, dot)
                                         : dot4_unsigned(weights.quants[i], four, dot);
             }
-            scaled = fmaf(weights.scale[first], dot, scaled);
+            scaled = fmaf(weights.scales[first].value(), dot, scaled);
             if constexpr (Format::has_minimum) {
-                scaled = fmaf(-weights.minimum[first], sum, scaled);
+                scaled = fmaf(-weights.minimums[first].value(), sum, scaled);
             }
         }
         total = fmaf(scaled, activations.scale[half], total);

@@ -68,25 +68,25 @@ DEVICE float apply_unary(const UnaryArgs& args, float x) {
     case UnaryKind::Square:
         return x * x;
     case UnaryKind::Sqrt:
-        return square_root(x);
+        return sqrtf(x);
     case UnaryKind::Exp:
         return fast_exp(x);
     case UnaryKind::ExpMinusOne:
         return exp_minus_one(x);
     case UnaryKind::Log:
-        return logarithm(x);
+        return logf(x);
     case UnaryKind::Sin:
         return rotation_by(x).sine;
     case UnaryKind::Cos:
         return rotation_by(x).cosine;
     case UnaryKind::Floor:
-        return round_down(x);
+        return floorf(x);
     case UnaryKind::Ceil:
-        return -round_down(-x);
+        return -floorf(-x);
     case UnaryKind::Round:
         return round_to_nearest(x);
     default:
-        return with_sign_of(round_down(fabsf(x)), x);
+        return with_sign_of(floorf(fabsf(x)), x);
     }
 }
 

@@ -17,11 +17,15 @@ struct PortableAttention {
     static constexpr u32 row_lanes = Threads / Rows;
     static_assert(row_lanes <= WARP_SIZE && Threads % WARP_SIZE == 0);
 
+    // Marks on the index of a key's row in the cache, which is below 2^30.
+    static constexpr u32 PARTLY_HIDDEN = 1u << 30;
+    static constexpr u32 NOT_SEEN = ~0u;
+
     // `shared_bytes` in dispatch/src/attention/portable.rs has the size of this and of `fours`.
     struct alignas(16) Shared {
         // Scores, and then the weights that they become.
         float scores[Threads][Rows];
-        // Past the cache's end for a hidden key.
+        // Each with its marks.
         u32 cache_rows[Threads];
         u32 warp_sees_keys[Threads / 16];
         u64 mask_rows[Rows];
@@ -90,16 +94,16 @@ struct PortableAttention {
         if (is_seen) {
             multiply_key(cache_row, dots);
         }
+        u32 marks = 0;
 #pragma unroll
         for (int row = 0; row < Rows; ++row) {
-            const float score =
-                args.cap == 0 ? dots[row] * args.scale : capped_score(args, dots[row]);
+            const bool is_shown = is_seen && words[row] != HIDDEN;
             shared.scores[thread_index()][row] =
-                is_seen && words[row] != HIDDEN
-                    ? fmaf(shared.slopes[row], half_to_float(words[row]), score)
-                    : half_to_float(HIDDEN);
+                is_shown ? masked_score(args, dots[row], shared.slopes[row], words[row])
+                         : half_to_float(HIDDEN);
+            marks |= is_shown ? 0 : PARTLY_HIDDEN;
         }
-        shared.cache_rows[thread_index()] = is_seen ? cache_row : ~0u;
+        shared.cache_rows[thread_index()] = is_seen ? cache_row | marks : NOT_SEEN;
         const bool warp_sees_keys = warp_ballot(is_seen) != 0;
         if (lane_index() == 0) {
             shared.warp_sees_keys[warp_index()] = warp_sees_keys;
@@ -147,16 +151,25 @@ struct PortableAttention {
         }
 #pragma unroll 2
         for (u32 key = part < parts ? part : Threads; key < Threads; key += parts) {
-            const u32 cache_row = shared.cache_rows[key];
-            if (cache_row >= args.cache_rows) {
+            const u32 marked = shared.cache_rows[key];
+            if (marked == NOT_SEEN) {
                 continue;
             }
-            const u64 address = plane + cache_row * args.values.view.strides[1];
+            const u64 address = plane + marked % PARTLY_HIDDEN * args.values.view.strides[1];
             const Four value = read_cache<Format>(args.values, address, piece);
+            const auto add = [&](auto is_added) {
 #pragma unroll
-            for (int i = 0; i < 4 * Rows; ++i) {
-                float& sum = sums[i / 4].at[i % 4];
-                sum = fmaf(shared.scores[key][i / 4], value.at[i % 4], sum);
+                for (int i = 0; i < 4 * Rows; ++i) {
+                    const float weight = shared.scores[key][i / 4];
+                    float& sum = sums[i / 4].at[i % 4];
+                    sum = is_added(weight) ? fmaf(weight, value.at[i % 4], sum) : sum;
+                }
+            };
+            if (marked < PARTLY_HIDDEN) {
+                add([](float) { return true; });
+            } else {
+                // A hidden value may be infinite, and zero times that is NaN.
+                add([](float weight) { return weight != 0; });
             }
         }
     }

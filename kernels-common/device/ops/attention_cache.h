@@ -81,7 +81,7 @@ DEVICE Four read_four(Q8_0, u64 row, u32 piece) {
     const u8* const quants = block + 2 + piece % 8 * 4;
     Span span;
     span.quants[0] = load_u16(quants) | load_u16(quants + 2) << 16;
-    span.set_half(0, load_half(block));
+    span.set_half(0, {load_half(block)});
     return {{span_weight<Q8_0>(span, 0), span_weight<Q8_0>(span, 1), span_weight<Q8_0>(span, 2),
              span_weight<Q8_0>(span, 3)}};
 }

@@ -18,7 +18,7 @@
 constexpr float LOG2_E = 1.44269504f;
 constexpr float LN_2 = 0.693147181f;
 // The highest score before any key is seen. Infinity would give NaN when subtracted from itself.
-constexpr float NO_SCORE = -1e30f;
+constexpr float NO_SCORE = -0x1.fffffep127f;
 // Minus infinity in FP16: the mask's word for a hidden key.
 constexpr u32 HIDDEN = 0xfc00;
 
@@ -35,13 +35,13 @@ struct RowTile {
           rows(lesser(args.tile_rows, args.tokens * args.group - first_row)) {}
 
     // Counts the tiles of rows of all sequences.
-    static DEVICE u32 own_index(const AttentionArgs& args) {
-        return block_index() / args.cache_heads / args.splits;
+    static DEVICE u32 own_index(const AttentionArgs& args, u32 block = block_index()) {
+        return block / args.cache_heads / args.splits;
     }
 
-    static DEVICE RowTile own(const AttentionArgs& args) {
-        return {args, block_index() % args.cache_heads,
-                block_index() / args.cache_heads % args.splits, own_index(args)};
+    static DEVICE RowTile own(const AttentionArgs& args, u32 block = block_index()) {
+        return {args, block % args.cache_heads, block / args.cache_heads % args.splits,
+                own_index(args, block)};
     }
 
     // The address of row 0 of its head of a cache.
@@ -95,6 +95,12 @@ struct Query {
 // The score for a dot product, when there is a cap. tanh(x) is 1 - 2 / (exp(2x) + 1).
 DEVICE float capped_score(const AttentionArgs& args, float dot) {
     return args.cap - fast_divide(2 * args.cap, fast_exp(dot * args.scale) + 1);
+}
+
+// The score of a key that is not hidden, from the mask's word for it.
+DEVICE float masked_score(const AttentionArgs& args, float dot, float slope, u16 word) {
+    const float score = args.cap == 0 ? dot * args.scale : capped_score(args, dot);
+    return fmaf(slope, half_to_float(word), score);
 }
 
 // The softmax's denominator over some of the keys, relative to the highest of their scores.

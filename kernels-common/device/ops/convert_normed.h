@@ -5,11 +5,11 @@
 #include "ops/narrow.h"
 #include "ops/quantize.h"
 
-template <int Groups, int ChunkGroups, typename Element, bool ViaBlocks>
+template <int Groups, int ChunkGroups, typename Element>
 DEVICE void narrow_normed(const NormedTilesArgs& args) {
     with_token_source(args.tiles, [&](const TokenSource& token) {
-        narrow_token<Groups, ChunkGroups, OPERANDS<Element>, ViaBlocks>(args.tiles, token,
-                                                                        NormedReader{args.norm});
+        narrow_token<Groups, ChunkGroups, OPERANDS<Element>>(args.tiles, token,
+                                                             NormedReader{args.norm});
     });
 }
 

@@ -13,49 +13,22 @@
 //     line_bytes         one span of one token, narrowed
 //     padding_bytes      left free after each sharer's span
 //     pair(), sharer()   this lane's place in its warp
-//     Weights            a span of one row, made from (row, span, depth)
+//     gain(row, depth)   what it multiplies a row's weights by
+//     may_overflow       whether a weight may then be too large for it
+//     Weights            a span of one row, made from (row, span, depth, gain). Past the end of the
+//                        row it meets activations that are zero
 //     add(weights, spans)   one step; sharer s has its span at spans + s * span_stride<Tile>()
 //     drain(store)       calls store(line, sums) so that each sum of the warp is passed once
 #pragma once
 
 #include "formats/all.h"
-#include "ops/epilogue.h"
-#include "ops/staging.h"
-#include "ops/token_tiles.h"
+#include "ops/exact_sums.h"
 
 using Piece = Vector<u32, 4>;
 
 template <typename Tile>
 DEVICE constexpr u32 span_stride() {
     return Tile::tokens * Tile::line_bytes + Tile::padding_bytes;
-}
-
-// Decodes a span in global memory. Past the end of the row its last block repeats, and meets
-// activations that are zero.
-template <typename Format>
-DEVICE Span load_span(u64 row, u32 index, u32 depth) {
-    const u8* const blocks = global<const u8>(row);
-    if constexpr (Format::block_elements == SPAN_WEIGHTS / 2) {
-        Span span;
-#pragma unroll
-        for (u32 half = 0; half < 2; ++half) {
-            const u32 block = lesser(2 * index + half, depth / Format::block_elements - 1);
-            Format::decode_block(blocks + block * Format::block_bytes, half, span);
-        }
-        return span;
-    } else {
-        return Format::decode(blocks, lesser(index, depth / SPAN_WEIGHTS - 1));
-    }
-}
-
-// Drops an array's first `Count` values. A loop that takes values from the front this way needs one
-// copy of its body, and no indexing of registers.
-template <int Count, typename T, int N>
-DEVICE void shift_down(T (&values)[N]) {
-#pragma unroll
-    for (int i = 0; i + Count < N; ++i) {
-        values[i] = values[i + Count];
-    }
 }
 
 // Copies a step's activations, of which only `spans` exist, to shared memory.
@@ -89,28 +62,6 @@ DEVICE void stage_activations(u64 source, u32 spans) {
     }
 }
 
-// Finishes one line of one pair, unless either is past the end.
-DEVICE void store_line(const TensorCoreArgs& args, const WorkItem& item, const TokenTile& tile,
-                       u32 pair, u32 line, Pair sums) {
-    const ProductArgs& product = args.product;
-    if (line >= tile.lines || pair >= product.pairs) {
-        return;
-    }
-    const u32 index = item.token_tile * args.tile_tokens + line;
-    const Line record = global<const Line>(args.lines)[index];
-    sums = {sums.at[0] * record.scale, sums.at[1] * record.scale};
-    if (args.splits > 1) {
-        *global<Pair>(partial_sum(args, item.split, index, pair)) = sums;
-        return;
-    }
-    Plane plane = tile.plane;
-    if (has_routes(product)) {
-        plane = Plane::at(product, record.row);
-        plane.expert = tile.plane.expert;
-    }
-    store_pair(product, plane, pair, has_routes(product) ? 0 : record.row, sums);
-}
-
 // One block computes one tile, or one split of it.
 template <typename Tile>
 DEVICE void direct_product(const TensorCoreArgs& args) {
@@ -132,16 +83,30 @@ DEVICE void direct_product(const TensorCoreArgs& args) {
     const u64 narrowed =
         args.narrowed + u64{item.token_tile} * args.chunks * chunk_spans * span_bytes;
 
+    const Pair gains = {Tile::gain(rows[0], product.depth), Tile::gain(rows[1], product.depth)};
+
     Tile sums;
     const u32 end = (item.first_chunk + item.chunks) * chunk_spans;
 #pragma unroll 1
     for (u32 span = item.first_chunk * chunk_spans; span < end; span += Tile::sharers) {
-        const typename Tile::Weights weights[2] = {{rows[0], span + Tile::sharer(), product.depth},
-                                                   {rows[1], span + Tile::sharer(), product.depth}};
+        const u32 own = span + Tile::sharer();
+        const typename Tile::Weights weights[2] = {{rows[0], own, product.depth, gains.at[0]},
+                                                   {rows[1], own, product.depth, gains.at[1]}};
         block_barrier();
         stage_activations<Tile>(narrowed + u64{span} * span_bytes, end - span);
         block_barrier();
         sums.add(weights, shared_memory());
     }
-    sums.drain([&](u32 line, Pair total) { store_line(args, item, tile, pair, line, total); });
+    sums.drain([&](u32 line, Pair total) {
+        if (line >= tile.lines || pair >= product.pairs) {
+            return;
+        }
+        total = {total.at[0] * inverse_gain(gains.at[0]), total.at[1] * inverse_gain(gains.at[1])};
+        if constexpr (Tile::may_overflow) {
+            if (!are_finite(total)) {
+                total = exact_sums<typename Tile::Format, 1>(args, item, tile, pair, line);
+            }
+        }
+        store_line(args, item, tile, pair, line, total);
+    });
 }

@@ -1,7 +1,7 @@
 // Functions of one number, from the few that every vendor has. Each is good to about 1e-6.
 #pragma once
 
-#include "elementary.h"
+#include "common.h"
 
 DEVICE float infinity() {
     return bits_float(0x7f800000);
@@ -31,7 +31,7 @@ DEVICE float hyperbolic_tangent(float x) {
 DEVICE float softplus(float x) {
     const float power = fast_exp(x);
     const float sum = 1.0f + power;
-    return x > 20.0f ? x : sum == 1.0f ? power : logarithm(sum) * fast_divide(power, sum - 1.0f);
+    return x > 20.0f ? x : sum == 1.0f ? power : logf(sum) * fast_divide(power, sum - 1.0f);
 }
 
 // The normal distribution's integral up to `x` (Abramowitz and Stegun, 7.1.26).
@@ -51,7 +51,7 @@ DEVICE float clamped(float x, float least, float greatest) {
 
 // Halves go away from zero.
 DEVICE float round_to_nearest(float x) {
-    const float whole = round_down(fabsf(x));
+    const float whole = floorf(fabsf(x));
     return with_sign_of(fabsf(x) - whole >= 0.5f ? whole + 1.0f : whole, x);
 }
 

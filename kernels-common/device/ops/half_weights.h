@@ -6,18 +6,18 @@
 #include "formats/halves.h"
 #include "ops/direct_product.h"
 
-constexpr u32 SPAN_PIECES = GROUP_LINE_BYTES / sizeof(Piece);
-
 // One span of a quantized row.
 template <typename Format, bool = Chunk<Format>::is_quantized>
 struct HalfWeights {
     Span span;
+    float gain;
 
-    DEVICE HalfWeights(u64 row, u32 index, u32 depth)
-        : span(load_span<Format>(row, index, depth)) {}
+    DEVICE HalfWeights(u64 row, u32 index, u32 depth, float gain)
+        : span(load_span<Format>(row, index, depth)), gain(gain) {}
 
     DEVICE u32 two(int group, int piece) const {
-        return HalfScale<Format>(span, group).widen_pair(span, 4 * group + piece / 2, piece % 2);
+        return HalfScale<Format>(span, group, gain)
+            .widen_pair(span, 4 * group + piece / 2, piece % 2);
     }
 };
 
@@ -27,7 +27,7 @@ struct HalfWeights<Format, false> {
     static constexpr u32 pieces = SPAN_WEIGHTS * Format::block_bytes / sizeof(Piece);
     u32 words[4 * pieces];
 
-    DEVICE HalfWeights(u64 row, u32 index, u32 depth) {
+    DEVICE HalfWeights(u64 row, u32 index, u32 depth, float gain) {
         const u32 row_pieces = depth * Format::block_bytes / sizeof(Piece);
 #pragma unroll
         for (u32 i = 0; i < pieces; ++i) {
@@ -36,7 +36,9 @@ struct HalfWeights<Format, false> {
                 global<const Piece>(row)[lesser(index * pieces + i, row_pieces - 1)];
 #pragma unroll
             for (u32 j = 0; j < 4; ++j) {
-                words[4 * i + j] = piece.at[j];
+                words[4 * i + j] =
+                    gain == 1.0f ? piece.at[j]
+                                 : multiply_add_halves(piece.at[j], pack_halves(gain, gain), 0);
             }
         }
     }

@@ -62,11 +62,11 @@ DEVICE typename Format::Storage& stored_at(u64 address) {
 DEVICE float load_element(const Elements& tensor, const Position& at, u32 step = 0) {
     const u64 address = address_at(tensor.view, at) + step * tensor.view.strides[0];
     switch (tensor.format) {
-    case ElementFormat::Single:
+    case ElementFormat::F32:
         return stored_at<F32>(address);
-    case ElementFormat::Half:
+    case ElementFormat::F16:
         return F16::widen(stored_at<F16>(address));
-    case ElementFormat::Brain:
+    case ElementFormat::BF16:
         return BF16::widen(stored_at<BF16>(address));
     default:
         return F8_E4M3::widen(stored_at<F8_E4M3>(address));
@@ -76,13 +76,13 @@ DEVICE float load_element(const Elements& tensor, const Position& at, u32 step =
 DEVICE void store_element(const Elements& tensor, const Position& at, float value) {
     const u64 address = address_at(tensor.view, at);
     switch (tensor.format) {
-    case ElementFormat::Single:
+    case ElementFormat::F32:
         stored_at<F32>(address) = value;
         break;
-    case ElementFormat::Half:
+    case ElementFormat::F16:
         stored_at<F16>(address) = F16::narrow(value);
         break;
-    case ElementFormat::Brain:
+    case ElementFormat::BF16:
         stored_at<BF16>(address) = BF16::narrow(value);
         break;
     default:

@@ -26,9 +26,15 @@ struct Dot4Tile {
     static constexpr u32 line_bytes = sizeof(ActivationSpan);
     // Puts the sharers' spans in different banks.
     static constexpr u32 padding_bytes = 16;
+    static constexpr bool may_overflow = false;
+
+    static DEVICE float gain(u64, u32) {
+        return 1.0f;
+    }
 
     struct Weights : Span {
-        DEVICE Weights(u64 row, u32 span, u32 depth) : Span(load_span<Format>(row, span, depth)) {
+        DEVICE Weights(u64 row, u32 span, u32 depth, float)
+            : Span(load_span<Format>(row, span, depth)) {
 #pragma unroll
             for (u32& four : quants) {
                 four ^= Signed<Format>::flip;

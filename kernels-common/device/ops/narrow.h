@@ -51,45 +51,23 @@ struct Scaling {
     }
 };
 
-// Multiplies by `factor`, and rounds each 32 values to 127 steps either side of zero, as Q8_0 does.
-// A thread's runs are `Lanes` runs apart, with its neighbours' between them.
-template <u32 Lanes>
-DEVICE void round_to_blocks(ActivationRuns& values, float factor) {
-    constexpr u32 lanes = lesser(Lanes, 8u), own_values = 32 / lanes;
-#pragma unroll
-    for (u32 first = 0; first < 16; first += own_values) {
-        float largest = 0.0f;
-#pragma unroll
-        for (u32 i = first; i < first + own_values; ++i) {
-            largest = fmaxf(largest, fabsf(values.runs[i / 4].at[i % 4] *= factor));
-        }
-        largest = reduce_lanes(largest, lanes, [](float a, float b) { return fmaxf(a, b); });
-        const float steps = fast_divide(127.0f, fmaxf(largest, 0x1p-100f));
-#pragma unroll
-        for (u32 i = first; i < first + own_values; ++i) {
-            float& value = values.runs[i / 4].at[i % 4];
-            value = (fmaf(value, steps, 0x1.8p23f) - 0x1.8p23f) * (largest * (1.0f / 127.0f));
-        }
-    }
-}
-
 // Word `index` of a run of four values.
-template <FloatFormat Operands>
+template <ElementFormat Operands>
 DEVICE u32 narrow_word(const Vector<float, 4>& run, u32 index, float factor) {
-    if constexpr (Operands == FloatFormat::Single) {
+    if constexpr (Operands == ElementFormat::F32) {
         return round_to_tf32(run.at[index]);
     } else {
         const float first = run.at[2 * index] * factor, second = run.at[2 * index + 1] * factor;
-        return Operands == FloatFormat::Brain
+        return Operands == ElementFormat::BF16
                    ? BF16::narrow(first) | u32{BF16::narrow(second)} << 16
                    : pack_halves(first, second);
     }
 }
 
 // A thread's step is a run of four values for each of the four lanes.
-template <int Groups, int ChunkGroups, FloatFormat Operands, bool ViaBlocks, typename Reader>
+template <int Groups, int ChunkGroups, ElementFormat Operands, typename Reader>
 DEVICE void narrow_token(const TensorCoreArgs& args, const TokenSource& token, Reader reader) {
-    constexpr u32 step_pieces = Operands == FloatFormat::Single ? 4 : 2;
+    constexpr u32 step_pieces = Operands == ElementFormat::F32 ? 4 : 2;
     constexpr u32 line_steps = 8 / step_pieces;
     constexpr u32 lane_steps = line_steps * Groups;
     const u32 steps = args.chunks * ChunkGroups * line_steps;
@@ -105,26 +83,23 @@ DEVICE void narrow_token(const TensorCoreArgs& args, const TokenSource& token, R
     // Most tokens fit the block's registers, and are read once.
     ActivationRuns values = load(thread_index());
     Scaling scaling = {1.0f, 1.0f};
-    if constexpr (Operands != FloatFormat::Single || Reader::needs_barrier) {
+    if constexpr (Operands != ElementFormat::F32 || Reader::needs_barrier) {
         u32 largest = values.largest_bits();
         for (u32 step = thread_index() + thread_count(); step < steps; step += thread_count()) {
             largest = greater(largest, load(step).largest_bits());
         }
         reader.finish_reading();
         largest = block_max(largest);
-        if constexpr (Operands != FloatFormat::Single) {
-            scaling = Operands == FloatFormat::Brain ? Scaling::for_brain(largest)
-                                                     : Scaling::for_half(largest);
+        if constexpr (Operands != ElementFormat::F32) {
+            scaling = Operands == ElementFormat::BF16 ? Scaling::for_brain(largest)
+                                                      : Scaling::for_half(largest);
         }
     }
 
     const u32 odd = lane_index() % 2;
     for (u32 step = thread_index(); step - lane_index() < steps;
          values = load(step += thread_count())) {
-        if constexpr (ViaBlocks) {
-            round_to_blocks<lane_steps>(values, scaling.factor);
-        }
-        const float factor = ViaBlocks ? 1.0f : scaling.factor;
+        const float factor = scaling.factor;
         // Neighbours trade every other piece, so that together they store 32 bytes at a time. The
         // cache takes twice as long over halves.
         Vector<u32, 4> narrowed[step_pieces];
@@ -155,10 +130,10 @@ DEVICE void narrow_token(const TensorCoreArgs& args, const TokenSource& token, R
     token.write_records(scaling.inverse * reader.factor());
 }
 
-// `Element` is the format of the operands. With `ViaBlocks`, values are first rounded to 8 bits.
-template <int Groups, int ChunkGroups, typename Element, bool ViaBlocks>
+// `Element` is the format of the operands.
+template <int Groups, int ChunkGroups, typename Element>
 DEVICE void narrow_activations(const TensorCoreArgs& args) {
     with_token_source(args, [&](const TokenSource& token) {
-        narrow_token<Groups, ChunkGroups, OPERANDS<Element>, ViaBlocks>(args, token, PlainReader{});
+        narrow_token<Groups, ChunkGroups, OPERANDS<Element>>(args, token, PlainReader{});
     });
 }

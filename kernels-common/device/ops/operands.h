@@ -3,17 +3,17 @@
 
 #include "formats/floats.h"
 
-// What a product's operands become, by the format of its weights. Single stands for TF32, which has
+// What a product's operands become, by the format of its weights. F32 stands for TF32, which has
 // the range of F32 and the digits of FP16.
 template <typename Format>
-constexpr FloatFormat OPERANDS = FloatFormat::Half;
+constexpr ElementFormat OPERANDS = ElementFormat::F16;
 template <>
-inline constexpr FloatFormat OPERANDS<BF16> = FloatFormat::Brain;
+inline constexpr ElementFormat OPERANDS<BF16> = ElementFormat::BF16;
 template <>
-inline constexpr FloatFormat OPERANDS<F32> = FloatFormat::Single;
+inline constexpr ElementFormat OPERANDS<F32> = ElementFormat::F32;
 
 template <bool Brain>
-constexpr FloatFormat SIXTEEN_BITS = Brain ? FloatFormat::Brain : FloatFormat::Half;
+constexpr ElementFormat SIXTEEN_BITS = Brain ? ElementFormat::BF16 : ElementFormat::F16;
 
 // Tensor cores drop an F32's last 13 bits, so adding half of the last place that they keep rounds.
 DEVICE u32 round_to_tf32(float value) {

@@ -35,7 +35,7 @@ DEVICE void norm(const NormArgs& args) {
     }
     float squares = 0.0f;
     row.for_each_value(team, [&](float value) { squares += (value - mean) * (value - mean); });
-    const float size = square_root(team.sum(squares) * args.share + args.epsilon);
+    const float size = sqrtf(team.sum(squares) * args.share + args.epsilon);
     const float scale = 1.0f / (size < args.least_size ? args.least_size : size);
 
     team.for_each_item([&](int slot, u32 item) {
@@ -82,7 +82,7 @@ DEVICE void norm_plain(const NormArgs& args) {
 // Unlike other operands, a mask in F16 may be read by vectors.
 template <int Width>
 DEVICE Item<Width> load_mask(const Elements& mask, const Position& at) {
-    if (Width == 1 || mask.format != ElementFormat::Half) {
+    if (Width == 1 || mask.format != ElementFormat::F16) {
         return load_item_or<Width>(0.0f, mask, at);
     }
     const auto halves = *global<const Vector<u16, Width>>(address_at(mask.view, at));

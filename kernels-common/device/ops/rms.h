@@ -1,7 +1,7 @@
 // The steps of an RMS norm over vectors, for the kernels that have one inside them.
 #pragma once
 
-#include "elementary.h"
+#include "common.h"
 #include "team.h"
 
 DEVICE float sum_of_squares(const Item<4>& item) {
@@ -11,7 +11,7 @@ DEVICE float sum_of_squares(const Item<4>& item) {
 
 // What a row with this sum of squares is multiplied by. `share` is one over its length.
 DEVICE float rms_scale(float squares, float share, float epsilon) {
-    return fast_divide(1.0f, square_root(squares * share + epsilon));
+    return fast_divide(1.0f, sqrtf(squares * share + epsilon));
 }
 
 DEVICE Item<4> scaled(Item<4> item, float scale, const Item<4>& weight) {

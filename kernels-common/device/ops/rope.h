@@ -113,10 +113,10 @@ struct ShareAddress {
     }
 
     DEVICE void store(ElementFormat format, u64 offset, const HeadShare& share) const {
-        if (format == ElementFormat::Single) {
+        if (format == ElementFormat::F32) {
             *global<Item<4>>(runs[0] + offset) = share.runs[0];
             *global<Item<4>>(runs[1] + offset) = share.runs[1];
-        } else if (format == ElementFormat::Half) {
+        } else if (format == ElementFormat::F16) {
             store_narrowed<F16>(offset, share);
         } else {
             store_narrowed<BF16>(offset, share);

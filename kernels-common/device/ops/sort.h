@@ -129,7 +129,7 @@ DEVICE void route(const RouteArgs& args) {
     } else if (args.gating == GatingKind::Sigmoid) {
         score = sigmoid(score);
     } else if (args.gating == GatingKind::RootSoftplus) {
-        score = square_root(softplus(score));
+        score = sqrtf(softplus(score));
     }
     float merit = score + bias;
     if (args.groups > 1 && !is_in_best_group(args, team, merit)) {

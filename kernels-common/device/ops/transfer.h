@@ -19,10 +19,22 @@ DEVICE bool locate_end(const TransferEnd& end, Position& at) {
     return at.i1 < end.rows;
 }
 
-// Starts a kernel, and says whether this thread has an item to move.
+// Starts a kernel, and says whether this thread has an item to move. If the source has no such row,
+// it clears the item instead.
 DEVICE bool begin_transfer(const TransferArgs& args, Position& from, Position& to) {
-    return begin_item(args.source.shape) && locate_end(args.source, from) &&
-           locate_end(args.destination, to);
+    if (!begin_item(args.source.shape) || !locate_end(args.destination, to)) {
+        return false;
+    }
+    if (locate_end(args.source, from)) {
+        return true;
+    }
+    const Elements& elements = args.destination.elements;
+#pragma unroll 1
+    for (u32 i = 0; i < args.destination.shape.blocks * elements.block_bytes; ++i) {
+        const u64 offset = i / elements.block_bytes * elements.view.strides[0];
+        global<u8>(address_at(elements.view, to) + offset)[i % elements.block_bytes] = 0;
+    }
+    return false;
 }
 
 template <typename Piece>

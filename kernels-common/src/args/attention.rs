@@ -43,6 +43,10 @@ pub struct AttentionArgs {
     pub keys: AttentionCache,
     /// V.
     pub values: AttentionCache,
+    /// K as the model keeps it, where `keys` is a copy in FP16.
+    pub stored_keys: AttentionCache,
+    /// The same for V.
+    pub stored_values: AttentionCache,
     /// F16, or absent.
     pub mask: View,
     /// An F32 score for each head, or 0.

@@ -48,26 +48,27 @@ impl From<&Tensor> for View {
     }
 }
 
-/// A floating-point format that a kernel learns at run time.
+/// A format that a kernel learns at run time.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(u32)]
-pub enum FloatFormat {
-    /// F32
-    Single,
-    /// F16
-    Half,
-    /// BF16
-    Brain,
+#[allow(missing_docs, non_camel_case_types)]
+pub enum ElementFormat {
+    F32,
+    F16,
+    BF16,
+    F8_E4M3,
+    /// One that the kernel knows already, or only copies.
+    Other,
 }
 
-impl FloatFormat {
-    /// The format of a tensor that a plan has found to be [`Format::is_float`].
-    pub(crate) fn of(tensor: &Tensor) -> Self {
-        match tensor.format {
-            Format::F32 => Self::Single,
-            Format::F16 => Self::Half,
-            Format::BF16 => Self::Brain,
-            other => panic!("{other} was planned as a floating-point format"),
+impl From<Format> for ElementFormat {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::F32 => Self::F32,
+            Format::F16 => Self::F16,
+            Format::BF16 => Self::BF16,
+            Format::F8_E4M3 => Self::F8_E4M3,
+            _ => Self::Other,
         }
     }
 }

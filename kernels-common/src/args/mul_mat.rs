@@ -2,7 +2,7 @@
 
 use bytemuck::NoUninit;
 
-use super::{FloatFormat, GluArgs, View};
+use super::{ElementFormat, GluArgs, View};
 
 /// The operands of a product, whichever kernel computes it.
 #[derive(Clone, Copy, Debug, NoUninit)]
@@ -28,7 +28,7 @@ pub struct ProductArgs {
     /// How gate and up combine.
     pub glu: GluArgs,
     /// The format of the activations.
-    pub input_format: FloatFormat,
+    pub input_format: ElementFormat,
     /// K, the length of the sums.
     pub depth: u32,
     /// N, the rows of the weights.

@@ -4,7 +4,7 @@
 use bytemuck::{NoUninit, Pod, Zeroable};
 use ggml_rs_dispatch::{Format, Tensor};
 
-use super::{GluArgs, View};
+use super::{ElementFormat, GluArgs, View};
 
 /// The length of a dimension, prepared for dividing numbers below 2^31 by multiplication
 /// (Granlund and Montgomery, 1994).
@@ -54,22 +54,6 @@ impl ItemShape {
     }
 }
 
-/// A format that a kernel learns at run time.
-#[derive(Clone, Copy, Debug, NoUninit)]
-#[repr(u64)]
-pub enum ElementFormat {
-    /// F32
-    Single,
-    /// F16
-    Half,
-    /// BF16
-    Brain,
-    /// F8_E4M3
-    Quarter,
-    /// One that the kernel knows already, or only copies.
-    Other,
-}
-
 /// A tensor and its format.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
@@ -78,25 +62,24 @@ pub struct Elements {
     pub view: View,
     /// How they are stored.
     pub format: ElementFormat,
+    /// The size of a block, which is one element unless the format is quantized.
+    pub block_bytes: u32,
 }
 
 impl From<&Tensor> for Elements {
     fn from(tensor: &Tensor) -> Self {
-        let format = match tensor.format {
-            Format::F32 => ElementFormat::Single,
-            Format::F16 => ElementFormat::Half,
-            Format::BF16 => ElementFormat::Brain,
-            Format::F8_E4M3 => ElementFormat::Quarter,
-            _ => ElementFormat::Other,
-        };
-        Self { view: tensor.into(), format }
+        let block_bytes = tensor.format.block_bytes() as u32;
+        Self { view: tensor.into(), format: tensor.format.into(), block_bytes }
     }
 }
 
 impl Elements {
     /// An absent tensor has the address 0.
     pub(crate) fn optional(tensor: Option<&Tensor>) -> Self {
-        tensor.map_or(Self { view: View::default(), format: ElementFormat::Other }, Self::from)
+        tensor.map_or(
+            Self { view: View::default(), format: ElementFormat::Other, block_bytes: 0 },
+            Self::from,
+        )
     }
 }
 
@@ -162,7 +145,7 @@ pub struct TransferEnd {
     pub index_shape: ItemShape,
     /// 4 or 8.
     pub index_bytes: u64,
-    /// The rows in a plane of the tensor. An index outside them moves nothing.
+    /// The rows in a plane of the tensor. Outside them a source is zero, and nothing is stored.
     pub rows: u64,
 }
 

@@ -72,7 +72,7 @@ impl Compiler {
     ) -> Result<Compiled> {
         let mut key = Key::default();
         [&*self.version].iter().chain(flags).for_each(|word| key.add(word));
-        self.hash_source(source, &self.out, &mut BTreeSet::new(), &mut key)?;
+        key.add(&self.with_headers(source)?);
         let cached = self.cache.join(format!("{name}.{:016x}.{extension}", key.0.digest()));
         let log = cached.with_extension("log");
 
@@ -96,17 +96,26 @@ impl Compiler {
         Ok(Compiled { path, remarks: fs::read_to_string(log)? })
     }
 
-    /// Hashes a source and the headers of ours that it may include, less their comment lines.
+    /// A source and the headers of ours that it may include, less their comment lines.
     /// Preprocessing would be exact, but takes half a minute over all modules.
-    fn hash_source(
+    ///
+    /// # Errors
+    /// If a header cannot be read.
+    pub fn with_headers(&self, source: &str) -> Result<String> {
+        let mut whole = String::new();
+        self.expand(source, &self.out, &mut BTreeSet::new(), &mut whole)?;
+        Ok(whole)
+    }
+
+    fn expand(
         &self,
         text: &str,
         folder: &Path,
         seen: &mut BTreeSet<PathBuf>,
-        key: &mut Key,
+        whole: &mut String,
     ) -> Result<()> {
         for line in text.lines().map(str::trim).filter(|line| !line.starts_with("//")) {
-            key.add(line);
+            whole.extend([line, "\n"]);
             let Some(named) = line.strip_prefix("#include ") else { continue };
             let name = named.split(['"', '<', '>']).nth(1).unwrap_or_default();
             let own_folder = named.starts_with('"').then_some(folder);
@@ -114,7 +123,7 @@ impl Compiler {
             let found = folders.map(|folder| folder.join(name)).find(|path| path.is_file());
             if let Some(header) = found.filter(|header| seen.insert(header.clone())) {
                 let folder = header.parent().context("a header has no folder")?;
-                self.hash_source(&fs::read_to_string(&header)?, folder, seen, key)?;
+                self.expand(&fs::read_to_string(&header)?, folder, seen, whole)?;
             }
         }
         Ok(())

@@ -22,7 +22,11 @@ pub(super) fn lower(
             commands.push(Command::launch(&kernel, geometry, &widening(&cache, &wide)));
         }
     }
-    let args = arguments(&attended, plan, scratch);
+    let args = AttentionArgs {
+        keys: cache(&attended.keys),
+        values: cache(&attended.values),
+        ..arguments(op, plan, scratch)
+    };
     commands.extend(launches.map(|(kernel, geometry)| Command::launch(&kernel, geometry, &args)));
 }
 
@@ -47,6 +51,8 @@ fn arguments(op: &Attention, plan: &AttentionPlan, scratch: u64) -> AttentionArg
         queries: View::from(&op.queries),
         keys: cache(&op.keys),
         values: cache(&op.values),
+        stored_keys: cache(&op.keys),
+        stored_values: cache(&op.values),
         mask: op.mask.as_ref().map(View::from).unwrap_or_default(),
         sinks: address(op.sinks),
         key_rows: address(op.key_rows),

@@ -5,8 +5,7 @@ use ggml_rs_dispatch::mul_mat::{Method, MulMatPlan, Shape};
 use ggml_rs_dispatch::{Activation, Affine, Format, MulMat, Tensor};
 
 use crate::args::{
-    FloatFormat, InputNormArgs, MatVecArgs, NormedTilesArgs, ProductArgs, TensorCoreArgs,
-    TiledArgs, View,
+    InputNormArgs, MatVecArgs, NormedTilesArgs, ProductArgs, TensorCoreArgs, TiledArgs, View,
 };
 use crate::{Command, RowMap, Transfer};
 
@@ -149,7 +148,7 @@ pub(super) fn product_args(op: &MulMat, input: &Tensor, shape: &Shape) -> Produc
         scales: affines.map(|affine| optional(&affine.scale)),
         biases: affines.map(|affine| optional(&affine.bias)),
         glu: op.gate.as_ref().map_or(Activation::SwiGlu, |gate| gate.activation).into(),
-        input_format: FloatFormat::of(input),
+        input_format: input.format.into(),
         depth: shape.depth,
         rows: rows as u32,
         pairs: shape.pairs,

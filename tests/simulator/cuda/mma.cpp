@@ -1,4 +1,5 @@
 // ldmatrix and mma.sync, with the hardware's layouts.
+#include "dot.h"
 #include "operands.h"
 #include "sm75.h"
 #include "sm80.h"
@@ -59,9 +60,9 @@ void evaluate_product(void* const* operands, u32 lanes, Dot dot) {
     }
 }
 
-using FloatProduct = Product<float, FloatFormat>;
+using FloatProduct = Product<float, ElementFormat>;
 void evaluate_floats(void* const* operands, u32 lanes) {
-    evaluate_product<FloatProduct>(operands, lanes, [](u32* a, u32* b, FloatFormat format) {
+    evaluate_product<FloatProduct>(operands, lanes, [](u32* a, u32* b, ElementFormat format) {
         const __m256 terms = sim::widen(a, format) * sim::widen(b, format) +
                              sim::widen(a + 4, format) * sim::widen(b + 4, format);
         float sum = 0.0f;
@@ -99,7 +100,7 @@ void load_transposed(u32 (&words)[4], const u8* row) {
     sim::join_warp(collective, &load);
 }
 
-void mma_issue(float* d, const u32* a, const u32* b, FloatFormat format) {
+void mma_issue(float* d, const u32* a, const u32* b, ElementFormat format) {
     static constexpr sim::Collective collective = {"mma.sync", evaluate_floats};
     FloatProduct product = {d, a, b, format};
     sim::join_warp(collective, &product);

@@ -25,10 +25,6 @@ DEVICE u32 block_count() {
     return sim::launch.blocks;
 }
 
-// ---- Order between kernels ----
-
-DEVICE void admit_next_kernel() {}
-
 // ---- Order within a kernel ----
 
 DEVICE void block_barrier() {
@@ -42,15 +38,9 @@ template <typename T>
 DEVICE T shuffle(T value, int lane) {
     return sim::read_lane(value, static_cast<u32>(lane) % WARP_SIZE);
 }
-template <typename T>
-DEVICE T shuffle_xor(T value, int mask) {
-    return shuffle(value, thread_index() ^ mask);
-}
-template <typename T>
-DEVICE T shuffle_up(T value, int distance) {
-    const int lane = thread_index() % WARP_SIZE;
-    return shuffle(value, lane < distance ? lane : lane - distance);
-}
+
+#include "generic/basics.h"
+
 DEVICE LaneMask warp_ballot(bool condition) {
     return sim::reduce<u32, sim::sum>(u32{condition} << thread_index() % WARP_SIZE);
 }
@@ -88,11 +78,6 @@ DEVICE void prefetch(u64 address) {
     static_cast<void>(+*global<const volatile u8>(address));
 }
 
-template <int N>
-DEVICE Vector<u32, N> load_once(const Vector<u32, N>* source) {
-    return *source;
-}
-
 // ---- Bits and bytes ----
 
 DEVICE int count_ones(u32 bits) {
@@ -100,12 +85,6 @@ DEVICE int count_ones(u32 bits) {
 }
 DEVICE int leading_zeros(u32 bits) {
     return bits == 0 ? 32 : __builtin_clz(bits);
-}
-DEVICE u32 float_bits(float value) {
-    return __builtin_bit_cast(u32, value);
-}
-DEVICE float bits_float(u32 bits) {
-    return __builtin_bit_cast(float, bits);
 }
 DEVICE u32 multiply_high(u32 a, u32 b) {
     return u64{a} * b >> 32;
@@ -130,26 +109,8 @@ DEVICE u32 select_or_zero(u32 low, u32 high, u32 selector) {
     return select_bytes(low, high, selector & 0x7777) & ~(zeroed * 0xff);
 }
 
-DEVICE u32 in_register(u32 constant) {
-    return constant;
-}
-
-DEVICE u32 settled(u32 value) {
-    return value;
-}
-
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     return (u64{high} << 32 | low) >> bits % 32;
-}
-
-DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
-    const auto product = [&](int shift) { return i8(a >> shift) * i8(b >> shift); };
-    return sum + product(0) + product(8) + product(16) + product(24);
-}
-
-DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
-    const auto product = [&](int shift) { return u8(a >> shift) * i8(b >> shift); };
-    return sum + product(0) + product(8) + product(16) + product(24);
 }
 
 // ---- Floating point ----

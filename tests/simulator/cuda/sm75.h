@@ -4,9 +4,9 @@
 #include "ops/operands.h"
 
 void load_matrices(u32 (&words)[4], const u8* row);
-void mma_issue(float* d, const u32* a, const u32* b, FloatFormat format);
+void mma_issue(float* d, const u32* a, const u32* b, ElementFormat format);
 
-template <FloatFormat Operands>
+template <ElementFormat Operands>
 DEVICE void mma(float* d, const u32* a, const u32* b) {
     mma_issue(d, a, b, Operands);
 }

@@ -33,7 +33,7 @@ u64 wgmma_descriptor(const u8* tile, u32 step);
 void wgmma_fence();
 void wgmma_commit();
 void wgmma_wait(int pending);
-void wgmma_issue(float* d, const u32* a, u64 b, u32 n, FloatFormat format);
+void wgmma_issue(float* d, const u32* a, u64 b, u32 n, ElementFormat format);
 
 template <int Pending>
 DEVICE void wgmma_wait() {
@@ -43,7 +43,7 @@ DEVICE void wgmma_wait() {
 template <typename T, int Count>
 DEVICE void pin_registers(T (&)[Count]) {}
 
-template <int N, FloatFormat Operands>
+template <int N, ElementFormat Operands>
 DEVICE void wgmma(float (&d)[N / 2], const u32* a, u64 b) {
     static_assert(N >= 8 && N <= 256 && N % 8 == 0);
     wgmma_issue(d, a, b, N, Operands);

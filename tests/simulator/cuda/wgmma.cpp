@@ -15,7 +15,7 @@ struct Product {
     u32 a[4];
     u64 b;
     u32 n;
-    FloatFormat format;
+    ElementFormat format;
 };
 
 struct Lane {
@@ -58,7 +58,7 @@ Lane& own_lane() {
 }
 
 // The 16 values of k in line `n`. The swizzle is a function of the address, as on the hardware.
-void load_line(float* values, u32 start, u32 n, FloatFormat format) {
+void load_line(float* values, u32 start, u32 n, ElementFormat format) {
     for (u32 piece = 0; piece < 2; ++piece) {
         const u32 address = start + n * LINE_BYTES + 16 * piece;
         const u8* stored = shared_memory() + (address ^ (address >> 3 & 0x70));
@@ -67,7 +67,7 @@ void load_line(float* values, u32 start, u32 n, FloatFormat format) {
 }
 
 // The same from a transposed tile, where they are a column of 16 lines.
-void load_column(float* values, u32 start, u32 panel_bytes, u32 n, FloatFormat format) {
+void load_column(float* values, u32 start, u32 panel_bytes, u32 n, ElementFormat format) {
     alignas(16) u16 bits[16];
     for (u32 k = 0; k < 16; ++k) {
         const u32 address = start + n / 64 * panel_bytes + k * LINE_BYTES + n % 64 * 2;
@@ -166,7 +166,7 @@ void wgmma_fence() {
     own_lane().fenced = true;
 }
 
-void wgmma_issue(float* d, const u32* a, u64 b, u32 n, FloatFormat format) {
+void wgmma_issue(float* d, const u32* a, u64 b, u32 n, ElementFormat format) {
     Lane& lane = own_lane();
     if (!lane.fenced) {
         sim::fail("wgmma before any wgmma_fence");

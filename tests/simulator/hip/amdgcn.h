@@ -117,20 +117,16 @@ inline float __builtin_amdgcn_rcpf(float value) {
 
 // ---- Matrices ----
 
-// Static, since it differs between twins.
-template <sim::MatrixUnit Unit, bool Brain, typename Operand, typename Sums>
-static Sums matrix_builtin(Operand a, Operand b, Sums sums, int = 0, int = 0, int = 0) {
-#if defined(__gfx90a__)
-    constexpr bool drops_subnormals = true;
-#else
-    constexpr bool drops_subnormals = false;
-#endif
-    sim::multiply_matrices(
-        {Unit, Brain, drops_subnormals, &a, &b, reinterpret_cast<float*>(&sums)});
+template <sim::MatrixUnit Unit, bool Brain, bool DropsSubnormals, typename Operand, typename Sums>
+Sums matrix_builtin(Operand a, Operand b, Sums sums, int = 0, int = 0, int = 0) {
+    sim::multiply_matrices({Unit, Brain, DropsSubnormals, &a, &b, reinterpret_cast<float*>(&sums)});
     return sums;
 }
 
-#define MATRIX(unit, brain) matrix_builtin<sim::MatrixUnit::unit, brain>
+// The build defines SIMULATED_MATRIX as the table's name for the card's instructions.
+#define MATRIX(unit, brain)                                                                        \
+    matrix_builtin<sim::MatrixUnit::unit, brain,                                                   \
+                   __builtin_strcmp(SIMULATED_MATRIX, "MfmaCdna2") == 0>
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 MATRIX(Rdna3, false)
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 MATRIX(Rdna3, true)
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12 MATRIX(Rdna4, false)

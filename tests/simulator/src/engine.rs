@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Mutex, PoisonError};
 
-use ggml_rs_dispatch::Geometry;
+use ggml_rs_dispatch::{Architecture, Geometry};
 
 use crate::memory::Guarded;
 
@@ -45,9 +45,10 @@ static KERNELS: &[(&str, &Kernel)] = include!(concat!(env!("OUT_DIR"), "/kernels
 static ENGINE: Mutex<()> = Mutex::new(());
 
 impl Kernel {
-    /// The kernel with this entry point. AMD's are named after their family: `None64/rs_rope`.
-    pub fn find(symbol: &str) -> Option<&'static Self> {
-        KERNELS.iter().find(|(name, _)| *name == symbol).map(|&(_, kernel)| kernel)
+    /// The kernel with this entry point, as it is built for `architecture`.
+    pub fn find(architecture: Architecture, symbol: &str) -> Option<&'static Self> {
+        let wanted = crate::names::name(architecture, symbol);
+        KERNELS.iter().find(|(name, _)| *name == wanted).map(|&(_, kernel)| kernel)
     }
 
     /// Runs a launch to its end. `seed` picks the order of blocks, warps and lanes.

@@ -11,3 +11,4 @@ mod cuda;
 pub mod engine;
 mod hip;
 pub mod memory;
+mod names;

@@ -1,5 +1,6 @@
 //! The simulator finds the mistakes that it is meant to, in the kernels of `fixtures/`.
 
+use ggml_rs_dispatch::Architecture::{self, Hip};
 use ggml_rs_dispatch::Geometry;
 use ggml_rs_simulator::engine::Kernel;
 use ggml_rs_simulator::memory::Guarded;
@@ -20,13 +21,11 @@ enum Mistake {
     OwnPartOnly,
 }
 
-fn wave_of(symbol: &str) -> u32 {
-    if symbol.contains("64") { 64 } else { 32 }
-}
+const HOPPER: Architecture = Architecture::Cuda(90);
 
 /// Runs one block and returns the first `words` of its output.
 fn run(
-    symbol: &str,
+    (card, symbol): (Architecture, &str),
     (threads, shared_bytes): (u32, u32),
     input: &[u8],
     words: usize,
@@ -37,24 +36,30 @@ fn run(
     let [source, output] = buffers.each_ref().map(|buffer| buffer.range().start);
     let arguments = [source as u64, output as u64, mistake as u64];
     let geometry = Geometry { blocks: 1, threads, shared_bytes };
-    let kernel = Kernel::find(symbol).unwrap();
+    let kernel = Kernel::find(card, symbol).unwrap();
     // SAFETY: both buffers are guarded, of these sizes, and used by nothing else.
     unsafe {
         input.as_ptr().copy_to(source as *mut u8, input.len());
-        kernel.run(geometry, wave_of(symbol), bytemuck::bytes_of(&arguments), seed)?;
+        kernel.run(geometry, card.warp_size(), bytemuck::bytes_of(&arguments), seed)?;
         Ok(std::slice::from_raw_parts(output as *const u32, words).to_vec())
     }
 }
 
 /// Whether the result is right.
 fn reverse(threads: u32, mistake: Mistake, seed: u64) -> Result<bool, String> {
-    reverse_by("rs_reverse", threads, mistake, seed)
+    reverse_by(HOPPER, threads, mistake, seed)
 }
 
-fn reverse_by(symbol: &str, threads: u32, mistake: Mistake, seed: u64) -> Result<bool, String> {
+fn reverse_by(
+    card: Architecture,
+    threads: u32,
+    mistake: Mistake,
+    seed: u64,
+) -> Result<bool, String> {
     let input: Vec<u32> = (0..4 * threads).collect();
     let bytes = bytemuck::cast_slice(&input);
-    let output = run(symbol, (threads, 16 * threads), bytes, input.len(), mistake, seed)?;
+    let output =
+        run((card, "rs_reverse"), (threads, 16 * threads), bytes, input.len(), mistake, seed)?;
     Ok(output.iter().eq(input.iter().rev()))
 }
 
@@ -67,13 +72,13 @@ fn b(n: usize, k: usize) -> f32 {
 }
 
 /// Whether the result of one WMMA or MFMA is right.
-fn matrix_product(family: &str, mistake: Mistake) -> Result<bool, String> {
-    let (symbol, wave) = (format!("{family}/rs_matrix_product"), wave_of(family));
+fn matrix_product(family: Architecture, mistake: Mistake) -> Result<bool, String> {
+    let (symbol, wave) = ((family, "rs_matrix_product"), family.warp_size());
     let depth = wave as usize / 2;
     let matrix =
         |of: fn(usize, usize) -> f32| (0..16 * depth).map(move |i| of(i / depth, i % depth));
     let input: Vec<u16> = matrix(a).chain(matrix(b)).map(|x| f16::from_f32(x).to_bits()).collect();
-    let output = run(&symbol, (wave, 0), bytemuck::cast_slice(&input), 256, mistake, 0)?;
+    let output = run(symbol, (wave, 0), bytemuck::cast_slice(&input), 256, mistake, 0)?;
     let expected = (0..256).map(|i| (0..depth).map(|k| a(i / 16, k) * b(i % 16, k)).sum::<f32>());
     Ok(output.into_iter().map(f32::from_bits).eq(expected))
 }
@@ -86,7 +91,8 @@ fn product(mistake: Mistake, swizzle: bool) -> Result<bool, String> {
         .chain((0..16 * 64).map(|i| stored_b(i / 64, i % 64)))
         .map(|value| f16::from_f32(value).to_bits())
         .collect();
-    let output = run("rs_product", (128, 2056), bytemuck::cast_slice(&input), 1024, mistake, 0)?;
+    let output =
+        run((HOPPER, "rs_product"), (128, 2056), bytemuck::cast_slice(&input), 1024, mistake, 0)?;
     let expected = (0..1024).map(|i| (0..64).map(|k| a(i / 16, k) * b(i % 16, k)).sum::<f32>());
     Ok(output.into_iter().map(f32::from_bits).eq(expected))
 }
@@ -156,23 +162,20 @@ fn a_deadlock_names_who_waits_for_what() {
 
 #[test]
 fn on_amd_a_removed_barrier_spoils_the_result_in_both_wave_sizes() {
-    for symbol in ["None64/rs_reverse", "WmmaRdna332/rs_reverse"] {
+    for card in [Hip(0x906), Hip(0x1100)] {
         for seed in 0..20 {
-            assert_eq!(reverse_by(symbol, 256, Mistake::None, seed), Ok(true));
-            assert_eq!(reverse_by(symbol, 256, Mistake::NoBarrier, seed), Ok(false));
+            assert_eq!(reverse_by(card, 256, Mistake::None, seed), Ok(true));
+            assert_eq!(reverse_by(card, 256, Mistake::NoBarrier, seed), Ok(false));
         }
-        assert_fault(reverse_by(symbol, 256, Mistake::ReadPastInput, 0), "out-of-bounds access");
+        assert_fault(reverse_by(card, 256, Mistake::ReadPastInput, 0), "out-of-bounds access");
     }
 }
 
 #[test]
 fn on_amd_another_familys_layout_spoils_the_result() {
-    for family in ["MfmaCdna164", "MfmaCdna264", "MfmaCdna364", "WmmaRdna332", "WmmaRdna432"] {
+    for family in [0x908, 0x90a, 0x942, 0x1100, 0x1200].map(Hip) {
         assert_eq!(matrix_product(family, Mistake::None), Ok(true), "{family}");
         assert_eq!(matrix_product(family, Mistake::OtherLayout), Ok(false), "{family}");
     }
-    assert_fault(
-        matrix_product("WmmaRdna332", Mistake::OwnPartOnly),
-        "give WMMA different operands",
-    );
+    assert_fault(matrix_product(Hip(0x1100), Mistake::OwnPartOnly), "give WMMA different operands");
 }

@@ -48,7 +48,7 @@ mod tests {
     #[test]
     fn xmx_is_a_candidate_only_on_cards_that_have_it() {
         let offers =
-            |caps| candidates(&layer(512), caps).iter().any(|it| function(it) == "matmul_xmx");
+            |caps| candidates(&layer(512), caps).iter().any(|it| function(it) == "matmul_matrix");
         assert!(offers(&BATTLEMAGE) && !offers(&ALCHEMIST));
     }
 }

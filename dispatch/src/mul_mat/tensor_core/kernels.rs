@@ -2,7 +2,7 @@
 
 use super::Instruction;
 use crate::mul_mat::{FLOATS, QUANTIZED};
-use crate::{Architecture, Format, Kernel, Precision};
+use crate::{Architecture, Format, Kernel};
 
 pub(super) const NARROW_THREADS: u32 = 1024;
 pub(super) const SORT_THREADS: u32 = 1024;
@@ -17,9 +17,7 @@ pub(super) fn sort_routes() -> Kernel {
     Kernel::new("ops/sort_routes.h", "sort_routes", SORT_THREADS)
 }
 
-/// For Q8_0 weights, ggml's CPU backend and our kernels for few tokens round the activations to
-/// Q8_0. That is most of a product's error, so a batch agrees with them only if it rounds alike.
-pub(super) fn narrow(instruction: Instruction, format: Format, precision: Precision) -> Kernel {
+pub(super) fn narrow(instruction: Instruction, format: Format) -> Kernel {
     if instruction == Instruction::Dot4 {
         return Kernel::new("ops/quantize.h", "quantize_activations", NARROW_THREADS);
     }
@@ -28,7 +26,6 @@ pub(super) fn narrow(instruction: Instruction, format: Format, precision: Precis
         .with(if is_interleaved { chunk_groups(format) } else { 1 })
         .with(chunk_groups(format))
         .with(if format.is_float() { format } else { Format::F16 }.decoder())
-        .with(format == Format::Q8_0 && precision == Precision::Any)
 }
 
 /// The form of a [`narrow`] kernel that applies a norm.
@@ -47,8 +44,9 @@ pub(super) fn multiply(
         Instruction::Mma => ("matmul_sm75.h", "matmul_mma"),
         Instruction::Wgmma => ("matmul_sm90.h", "matmul_wgmma"),
         Instruction::Dot4 => ("ops/matmul_dot4.h", "matmul_dot4"),
-        Instruction::Wmma | Instruction::Mfma => ("matmul_matrix.h", "matmul_matrix"),
-        Instruction::Xmx => ("matmul_xmx.h", "matmul_xmx"),
+        Instruction::Wmma | Instruction::Mfma | Instruction::Xmx => {
+            ("ops/matrix_tile.h", "matmul_matrix")
+        }
     };
     let threads = architecture.warp_size() * instruction.max_warps(tokens);
     let kernel = Kernel::new(header, function, threads).with(format.decoder()).with(tokens);
@@ -71,11 +69,9 @@ pub(in crate::mul_mat) fn all(architecture: Architecture) -> Vec<Kernel> {
     for &instruction in Instruction::ALL {
         for &format in QUANTIZED.iter().chain(FLOATS) {
             for &tokens in instruction.widths(format, architecture) {
-                for precision in [Precision::Any, Precision::F16] {
-                    let narrow = narrow(instruction, format, precision);
-                    if !kernels.contains(&narrow) {
-                        kernels.extend([narrow.clone(), normed(narrow)]);
-                    }
+                let narrow = narrow(instruction, format);
+                if !kernels.contains(&narrow) {
+                    kernels.extend([narrow.clone(), normed(narrow)]);
                 }
                 kernels.push(multiply(instruction, format, tokens, architecture));
             }

@@ -96,7 +96,7 @@ impl TensorCore {
         Ok(TensorCorePlan {
             choice,
             sort_routes: shape.experts.map(|n| sort_routes(n, shape, caps)).transpose()?,
-            narrow: Some(kernels::narrow(self.instruction, shape.format, op.precision)),
+            narrow: Some(kernels::narrow(self.instruction, shape.format)),
             multiply: kernels::multiply(
                 self.instruction,
                 shape.format,

@@ -23,7 +23,8 @@ exports! {
     fn cuModuleGetFunction(driver, out: Out<CUfunction>, _module: CUmodule, name: *const c_char) {
         // SAFETY: the caller passes a C string.
         let symbol = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-        put(out, driver.functions.insert(Function::new(&symbol, DEFAULT_SHARED_BYTES)?))
+        let function = Function::new(driver.card.caps.architecture, &symbol, DEFAULT_SHARED_BYTES)?;
+        put(out, driver.functions.insert(function))
     }
 
     fn cuFuncSetAttribute(driver, function: CUfunction, which: CUfunction_attribute, value: u32) {

@@ -4,7 +4,7 @@ use std::slice;
 
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{CUdevice, CUfunction, CUstream};
-use ggml_rs_dispatch::Geometry;
+use ggml_rs_dispatch::{Architecture, Geometry};
 
 use super::context::{check_owner, current};
 use super::memory::Allocations;
@@ -20,8 +20,8 @@ pub(crate) struct Function {
 
 impl Function {
     /// The engine's kernel `name`, on the current card.
-    pub(crate) fn new(name: &str, shared_limit: u32) -> Outcome<Self> {
-        let Some(kernel) = Kernel::find(name) else {
+    pub(crate) fn new(architecture: Architecture, name: &str, shared_limit: u32) -> Outcome<Self> {
+        let Some(kernel) = Kernel::find(architecture, name) else {
             return fail(CUDA_ERROR_NOT_FOUND, format!("the simulator was built without {name}"));
         };
         Ok(Self { kernel, card: current()?, shared_limit })

@@ -52,8 +52,7 @@ exports! {
         if !holds(code, &format!("{symbol}.kd\0")) {
             return fail(CUDA_ERROR_NOT_FOUND, format!("the code object has no {symbol}"));
         }
-        let name = format!("{:?}{}/{symbol}", caps.architecture.spec().matrix, caps.warp_size);
-        let function = Function::new(&name, caps.shared_bytes)?;
+        let function = Function::new(caps.architecture, &symbol, caps.shared_bytes)?;
         put(out, driver.functions.insert(function))
     }
 

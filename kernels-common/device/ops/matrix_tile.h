@@ -1,4 +1,4 @@
-// Weights of any format times many tokens, with WMMA or MFMA.
+// Weights of any format times many tokens, with the instructions of the vendor's matrix.h.
 //
 // A warp takes 16 pairs of rows. Tokens are the instruction's rows and pairs its columns, one
 // instruction for each side, so both sums of a pair end in one lane and neighbouring lanes store
@@ -20,34 +20,42 @@ struct MatrixTile {
     static constexpr u32 line_bytes = GROUP_LINE_BYTES;
     // narrow.h has spread the pieces over the banks.
     static constexpr u32 padding_bytes = 0;
-    static constexpr u32 matrices = Tokens / MATRIX_SIDE;
+    static constexpr bool may_overflow =
+        Chunk<Format>::is_quantized || (IS_HALF<Format> && MATRIX_DROPS_SUBNORMALS);
+    static constexpr u32 matrices = Tokens / MATRIX_ROWS;
 
     // By matrix, then side.
     MatrixSums sums[2 * matrices] = {};
 
     static DEVICE u32 pair() {
-        return lane_index() % MATRIX_SIDE;
+        return lane_index() % MATRIX_COLUMNS;
     }
     static DEVICE u32 sharer() {
         return matrix_part();
     }
+    static DEVICE float gain(u64 row, u32 depth) {
+        return half_gain<Format, MATRIX_DROPS_SUBNORMALS>(row, depth);
+    }
 
     DEVICE void add(const Weights (&weights)[2], const u8* spans) {
-        const u32 line = lane_index() % MATRIX_SIDE;
 #pragma unroll
-        for (u32 piece = 0; piece < SPAN_PIECES; ++piece) {
+        for (u32 first = 0; first < line_bytes / sizeof(Piece); first += MATRIX_PIECES) {
             const auto widen = [&](const Weights& side) {
-                return make_fragment({side.two(0, piece), side.two(1, piece), side.two(2, piece),
-                                      side.two(3, piece)});
+                Vector<u32, 4 * MATRIX_PIECES> own;
+#pragma unroll
+                for (u32 i = 0; i < 4 * MATRIX_PIECES; ++i) {
+                    own.at[i] = side.two(i % 4, first + i / 4);
+                }
+                return make_columns(own);
             };
-            const Fragment columns[2] = {widen(weights[0]), widen(weights[1])};
-            const u8* const first = spans + line * line_bytes + (piece ^ line % 8) * sizeof(Piece);
+            const MatrixColumns columns[2] = {widen(weights[0]), widen(weights[1])};
 #pragma unroll
             for (u32 matrix = 0; matrix < matrices; ++matrix) {
-                const Fragment rows = load_fragment([&](u32 part) {
-                    return *reinterpret_cast<const Piece*>(first +
-                                                           part * span_stride<MatrixTile>() +
-                                                           matrix * MATRIX_SIDE * line_bytes);
+                const MatrixRows rows = load_rows([&](u32 line, u32 part, u32 piece) {
+                    const u8* const own =
+                        spans + line * line_bytes + ((first + piece) ^ line % 8) * sizeof(Piece);
+                    return own + part * span_stride<MatrixTile>() +
+                           matrix * MATRIX_ROWS * line_bytes;
                 });
 #pragma unroll
                 for (u32 side = 0; side < 2; ++side) {
@@ -61,7 +69,7 @@ struct MatrixTile {
     template <typename Store>
     DEVICE void drain(Store store) {
 #pragma unroll 1
-        for (u32 first = 0; first < Tokens; first += MATRIX_SIDE) {
+        for (u32 first = 0; first < Tokens; first += MATRIX_ROWS) {
             Pair pairs[MATRIX_SUMS];
 #pragma unroll
             for (u32 i = 0; i < MATRIX_SUMS; ++i) {
