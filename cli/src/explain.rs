@@ -12,7 +12,7 @@ use ggml_rs_tuning::case::{self, Case, Product};
 use ggml_rs_tuning::door::Request;
 use ggml_rs_tuning::explain::{Explanation, Instance, Outcome, Report, Usage};
 
-use crate::{model, target};
+use crate::{cpu_ops, model, target};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -49,7 +49,15 @@ pub fn run(options: &Options) -> Result<()> {
         None => {
             let device = options.target.locate().and_then(|target| target.open());
             let device = device.context("no card to explain (--arch NAME needs none)")?;
-            device.plugin().ask(&Request::ExplainDevice { device: device.name(), cases })?
+            let request = Request::ExplainDevice { device: device.name(), cases };
+            let cpu_ops = options.model.as_ref().and_then(|model| {
+                let ops = options.target.locate().and_then(|at| cpu_ops::find(&at, &device, model));
+                ops.inspect_err(|cause| {
+                    eprintln!("note: cannot tell what runs on the CPU: {cause:#}")
+                })
+                .ok()
+            });
+            Report { cpu_ops, ..device.plugin().ask(&request)? }
         }
     };
     if let Some(file) = &options.json {
@@ -102,7 +110,14 @@ fn heading(report: &Report) -> String {
         (None, None) => String::new(),
     };
     let card = report.device.as_deref().unwrap_or("a typical one");
-    format!("card:    {card}, {}\nprofile: {profile}\n{stock}", report.architecture.0)
+    let advice =
+        report.profile_advice.as_ref().map_or(String::new(), |it| format!("\n         {it}"));
+    let cpu = match report.cpu_ops.as_deref() {
+        None => String::new(),
+        Some([]) => "on CPU:  no op is refused\n".into(),
+        Some(ops) => format!("on CPU:  {}\n", ops.join(", ")),
+    };
+    format!("card:    {card}, {}\nprofile: {profile}{advice}\n{stock}{cpu}", report.architecture.0)
 }
 
 fn paragraph(Explanation { case, outcome }: &Explanation) -> Result<String, std::fmt::Error> {
@@ -110,9 +125,10 @@ fn paragraph(Explanation { case, outcome }: &Explanation) -> Result<String, std:
     let mut line = |label: &str, value: &str| writeln!(text, "  {label:<14}{value}");
     match outcome {
         Outcome::Refused { reason } => line("refused", reason)?,
-        Outcome::Planned { kernel, source, run, reason, launches, passed_over } => {
+        Outcome::Planned { kernel, source, run, reason, unmet_rule, launches, passed_over } => {
             line("kernel", kernel)?;
             line("from", source)?;
+            unmet_rule.iter().try_for_each(|rule| line("rule", rule))?;
             line("beside stock", &format!("{}: {reason}", run.0))?;
             launches.iter().try_for_each(|kernel| line("launches", &instance(kernel)))?;
             passed_over.iter().try_for_each(|kernel| line("passed over", &instance(kernel)))?;

@@ -1,6 +1,7 @@
 //! The `ggml-rs` command-line tool.
 
 mod bench;
+mod cpu_ops;
 mod doctor;
 mod explain;
 mod locate;

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use ggml_rs_dispatch::mul_mat::{Choice, FLOATS, QUANTIZED, candidates, plan_choice};
-use ggml_rs_dispatch::policy::{Key, Matrix, Policy, Routing};
+use ggml_rs_dispatch::policy::{Key, Matrix, Policy, Routing, Rules};
 use ggml_rs_dispatch::{
     Architecture, Caps, Format, InputNorm, Kernel, MulMat, Op, Plan, Precision, Projections,
     SCRATCH_LIMIT, Tensor, TopK, Weight, catalogue, plan, uncovered,
@@ -194,7 +194,7 @@ fn a_spilling_tile_gives_way_to_another_even_if_it_is_forced() {
         assert_ne!(other.choice, Choice::Tiled, "on {}", card.caps.architecture);
         card.check(&Plan::MulMat(other));
 
-        let rules = usual.choice.to_string().parse().unwrap();
+        let rules = usual.choice.to_string().parse::<Rules>().unwrap().strict();
         assert!(Policy { rules, ..Policy::new(card.caps) }.decide(&op).is_err());
     }
 }

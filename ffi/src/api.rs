@@ -57,7 +57,6 @@ api! {
     fn nbytes(*const Tensor) -> usize;
     fn op_name(u32) -> *const c_char;
     fn op_desc(*const Tensor) -> *const c_char;
-    fn glu_op_name(u32) -> *const c_char;
     fn type_size(u32) -> usize;
     fn blck_size(u32) -> i64;
     fn is_quantized(u32) -> bool;
@@ -65,6 +64,7 @@ api! {
 
     fn backend_buft_get_device(*mut BufferType) -> *mut Device;
     fn backend_buft_get_alloc_size(*mut BufferType, *const Tensor) -> usize;
+    fn backend_buft_is_host(*mut BufferType) -> bool;
     fn backend_buft_alloc_buffer(*mut BufferType, usize) -> *mut Buffer;
     fn backend_cpu_buffer_type() -> *mut BufferType;
     fn backend_cpu_buffer_from_ptr(*mut c_void, usize) -> *mut Buffer;
@@ -72,10 +72,13 @@ api! {
     fn backend_buffer_get_type(*mut Buffer) -> *mut BufferType;
     fn backend_buffer_get_usage(*mut Buffer) -> c_int;
 
+    fn backend_reg_name(*mut Registry) -> *const c_char;
     fn backend_reg_dev_count(*mut Registry) -> usize;
     fn backend_reg_dev_get(*mut Registry, usize) -> *mut Device;
+    fn backend_reg_get_proc_address(*mut Registry, *const c_char) -> *mut c_void;
     fn backend_dev_backend_reg(*mut Device) -> *mut Registry;
     fn backend_dev_name(*mut Device) -> *const c_char;
+    fn backend_dev_type(*mut Device) -> c_int;
     fn backend_dev_get_props(*mut Device, *mut DeviceProps);
     fn backend_dev_buffer_type(*mut Device) -> *mut BufferType;
     fn backend_dev_supports_op(*mut Device, *const Tensor) -> bool;
@@ -85,15 +88,17 @@ api! {
     fn backend_get_device(*mut Backend) -> *mut Device;
     fn backend_free(*mut Backend);
     fn backend_graph_compute_async(*mut Backend, *mut Graph) -> Status;
+    fn backend_synchronize(*mut Backend);
     fn backend_event_record(*mut Event, *mut Backend);
     fn backend_event_wait(*mut Backend, *mut Event);
 }
 
-/// One of the host's constant strings.
+/// One of the host's constant strings. Forks return null for those that they leave out.
 ///
 /// # Safety
-/// `text` is a C string that lasts as long as the host.
+/// `text` is null, or a C string that lasts as long as the host.
 pub(crate) unsafe fn constant(text: *const c_char) -> &'static str {
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(text) }.to_str().unwrap_or("?")
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+    text.and_then(|text| text.to_str().ok()).unwrap_or("?")
 }

@@ -1,12 +1,16 @@
 //! The devices and backends of another ggml registry, driven as the host would drive them.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
 use std::ops::Range;
-use std::{mem, ptr};
+use std::path::PathBuf;
+use std::{array, iter, mem, ptr};
 
 use crate::api::constant;
-use crate::library::REGISTRY;
-use crate::{AllocationDeps, Graph, Handle, Host, Node, raw};
+use crate::library::path_of;
+use crate::{AllocationDeps, ForeignRegistry, Graph, Handle, Host, Node, raw};
+
+/// How many nodes past the end of a graph a fusion of ggml's may look at, with room to spare.
+const OVERRUN: usize = 32;
 
 /// Another registry's device. Registries are never unloaded while their devices are in use.
 pub struct ForeignDevice {
@@ -15,24 +19,15 @@ pub struct ForeignDevice {
     index: usize,
 }
 
-impl Host {
-    /// The devices of the registry called `name`, if the host has one.
-    pub fn foreign_devices(&'static self, name: &CStr) -> Vec<ForeignDevice> {
-        type ByName = unsafe extern "C" fn(*const c_char) -> *mut raw::Registry;
-        // A program that uses libggml-base alone has no list of registries.
-        let Some(by_name) = self.library.symbol(REGISTRY) else { return Vec::new() };
-        // SAFETY: that is the function's signature, and the indices are in range.
+impl ForeignRegistry {
+    /// Its devices.
+    pub fn devices(&self) -> Vec<ForeignDevice> {
+        let (host, api) = (self.host, &self.host.api);
+        // SAFETY: the registry is live, and the indices are in range.
         unsafe {
-            let registry = mem::transmute::<*mut c_void, ByName>(by_name.as_ptr())(name.as_ptr());
-            if registry.is_null() {
-                return Vec::new();
-            }
-            (0..(self.api.backend_reg_dev_count)(registry))
-                .map(|index| {
-                    let device = Handle((self.api.backend_reg_dev_get)(registry, index));
-                    ForeignDevice { host: self, device, index }
-                })
-                .collect()
+            let device = |index| Handle((api.backend_reg_dev_get)(self.raw, index));
+            let indices = 0..(api.backend_reg_dev_count)(self.raw);
+            indices.map(|index| ForeignDevice { host, device: device(index), index }).collect()
         }
     }
 }
@@ -49,6 +44,19 @@ impl ForeignDevice {
         unsafe { constant((self.host.api.backend_dev_name)(self.device.0)) }
     }
 
+    /// Whether it is a GPU, integrated or not.
+    pub fn is_gpu(&self) -> bool {
+        // SAFETY: the device is live.
+        let kind = unsafe { (self.host.api.backend_dev_type)(self.device.0) };
+        [raw::DEVICE_TYPE_GPU, raw::DEVICE_TYPE_IGPU].contains(&kind)
+    }
+
+    /// The type of the buffers in the device's own memory.
+    pub fn buffer_type(&self) -> *mut raw::BufferType {
+        // SAFETY: the device is live.
+        unsafe { (self.host.api.backend_dev_buffer_type)(self.device.0) }
+    }
+
     /// The device's PCI address. Asking may create a context on the card.
     pub fn id(&self) -> Option<&str> {
         // SAFETY: zero is a valid value of every field. The device is live, and owns its id.
@@ -56,6 +64,31 @@ impl ForeignDevice {
             let mut props: raw::DeviceProps = mem::zeroed();
             (self.host.api.backend_dev_get_props)(self.device.0, &mut props);
             (!props.device_id.is_null()).then(|| constant(props.device_id))
+        }
+    }
+
+    fn registry(&self) -> *mut raw::Registry {
+        // SAFETY: the device is live.
+        unsafe { (self.host.api.backend_dev_backend_reg)(self.device.0) }
+    }
+
+    /// The file that the device's backend was loaded from, in which its registry is a static.
+    pub fn library_path(&self) -> Option<PathBuf> {
+        path_of(self.registry().addr())
+    }
+
+    /// Whether the backend lists `name` among the options that it was built with.
+    pub fn has_feature(&self, name: &str) -> bool {
+        type List = unsafe extern "C" fn(*mut raw::Registry) -> *const [*const c_char; 2];
+        let (registry, find) = (self.registry(), self.host.api.backend_reg_get_proc_address);
+        // SAFETY: that is the function's signature. Its pairs of name and value end with nulls.
+        unsafe {
+            let list = find(registry, c"ggml_backend_get_features".as_ptr());
+            mem::transmute::<*mut c_void, Option<List>>(list).is_some_and(|list| {
+                let features = list(registry);
+                let names = (0..).map(|index| (*features.add(index))[0]);
+                names.take_while(|name| !name.is_null()).any(|found| constant(found) == name)
+            })
         }
     }
 
@@ -73,14 +106,8 @@ impl ForeignDevice {
 
     /// The bytes that the device's kernels may touch from the start of `node`.
     pub fn allocation_bytes(&self, node: Node<'_>) -> usize {
-        let api = &self.host.api;
         // SAFETY: the device and the node are live.
-        unsafe {
-            (api.backend_buft_get_alloc_size)(
-                (api.backend_dev_buffer_type)(self.device.0),
-                node.as_ptr(),
-            )
-        }
+        unsafe { (self.host.api.backend_buft_get_alloc_size)(self.buffer_type(), node.as_ptr()) }
     }
 
     /// Creates a backend, with a stream of its own.
@@ -126,10 +153,12 @@ impl ForeignBackend {
         self.nodes.clear();
         self.nodes.push(&raw mut *self.marker);
         self.nodes.extend(range.map(|index| graph.node(index).as_ptr()));
+        let count = self.nodes.len();
+        self.nodes.extend(iter::repeat_n(&raw mut *self.marker, OVERRUN));
         // The use counts and their hash set stay, since the backend's fusions consult them.
         let mut slice = raw::Graph {
             size: 0,
-            n_nodes: self.nodes.len() as i32,
+            n_nodes: count as i32,
             n_leafs: 0,
             nodes: self.nodes.as_mut_ptr(),
             grads: ptr::null_mut(),
@@ -140,6 +169,39 @@ impl ForeignBackend {
         };
         // SAFETY: the caller vouches for the nodes, and a backend keeps no pointer to the slice.
         unsafe { (self.host.api.backend_graph_compute_async)(self.backend, &mut slice) }
+    }
+
+    /// Queues `graph` as the host would have, so that the backend may replay it by its own means.
+    ///
+    /// # Safety
+    /// As for [`compute`](Self::compute), and no recording of ours is open.
+    pub unsafe fn compute_whole(&mut self, graph: &Graph<'_>) -> raw::Status {
+        // SAFETY: the caller vouches for the nodes, and a backend keeps no pointer to the graph.
+        unsafe { (self.host.api.backend_graph_compute_async)(self.backend, &mut { graph.raw }) }
+    }
+
+    /// Computes `node` on copies of it and its sources, whose addresses `copy` gives, and waits.
+    ///
+    /// # Safety
+    /// The backend supports the node, and can reach the copies, which are as long as the tensors.
+    pub unsafe fn compute_on_copies(
+        &mut self,
+        node: Node<'_>,
+        copy: impl Fn(Node<'_>) -> *mut u8,
+    ) -> raw::Status {
+        let moved = |tensor: Node<'_>| tensor.moved_to(copy(tensor));
+        let mut sources: [_; raw::MAX_SOURCES] = array::from_fn(|i| node.source(i).map(moved));
+        let src = sources.each_mut().map(|it| it.as_mut().map_or(ptr::null_mut(), ptr::from_mut));
+        let mut result = raw::Tensor { src, ..moved(node) };
+        let mut nodes = [&raw mut result];
+        // SAFETY: zero is a valid value of every field. The caller vouches for the copies, and the
+        // headers outlive the wait.
+        unsafe {
+            let mut graph = raw::Graph { n_nodes: 1, nodes: nodes.as_mut_ptr(), ..mem::zeroed() };
+            let status = (self.host.api.backend_graph_compute_async)(self.backend, &mut graph);
+            (self.host.api.backend_synchronize)(self.backend);
+            status
+        }
     }
 
     /// Makes `event` stand for the work queued so far.

@@ -55,7 +55,9 @@ impl<'a> Graph<'a> {
     /// Whether the nodes at `indices` may be computed as one that writes only those of them at
     /// `outputs`. This ignores where their memory lies.
     pub fn can_fuse(&self, indices: &[usize], outputs: &[usize]) -> bool {
-        if outputs.is_empty() || !self.counts_uses() {
+        let mut skipped = indices.iter().filter(|index| !outputs.contains(index));
+        let is_watched = skipped.any(|&index| self.is_watched(self.node(index)));
+        if outputs.is_empty() || !self.counts_uses() || is_watched {
             return false;
         }
         let ops: Vec<u32> = indices.iter().map(|&index| self.node(index).op_number()).collect();
@@ -68,6 +70,19 @@ impl<'a> Graph<'a> {
         unsafe {
             check(&self.raw, indices.as_ptr(), count, ops.as_ptr(), outputs.as_ptr(), written)
         }
+    }
+
+    /// Whether the scheduler may have ended the graph here to call the program back. It gives no uid
+    /// to such a part; older hosts give none to any.
+    fn may_end_in_callback(&self) -> bool {
+        self.raw.size == 0 && self.uid().is_none() && !self.is_empty()
+    }
+
+    /// Whether a callback may read `node`. It gets the last node, and `llama-imatrix` and others go
+    /// on to read that node's sources.
+    fn is_watched(&self, node: Node<'_>) -> bool {
+        self.may_end_in_callback()
+            && self.node(self.len() - 1).sources().any(|source| source.root() == node.root())
     }
 
     fn counts_uses(&self) -> bool {
@@ -95,6 +110,7 @@ impl<'a> Graph<'a> {
     /// Replaces `signature` with one that only graphs that do the same work share.
     pub fn sign(&self, signature: &mut Vec<u64>) {
         signature.clear();
+        signature.push(self.may_end_in_callback().into());
         for node in (0..self.len()).map(|index| self.node(index)) {
             // Uses outside this part of the graph decide what may be fused.
             signature.push(self.uses(node) as u64);

@@ -1,13 +1,12 @@
 //! The ggml that loaded us.
 
 use std::ffi::CStr;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use ggml_rs_dispatch::Format;
 
 use crate::api::{Api, constant};
-use crate::ops::number_ops;
-use crate::{Fingerprint, LAYOUTS, Layout, Library, OpKind};
+use crate::{Fingerprint, Handle, LAYOUTS, Layout, Library, raw};
 
 /// Why the plugin cannot serve this process.
 #[derive(Debug, thiserror::Error)]
@@ -19,8 +18,6 @@ pub enum HostError {
     Ambiguous,
     #[error("this ggml is not supported: it lacks {0:?}; use {known}", known = known_hosts())]
     MissingSymbol(&'static CStr),
-    #[error("this ggml is not supported: it lacks the op {0}; use {known}", known = known_hosts())]
-    MissingOp(&'static str),
     #[error("ggml {version} is not supported: it has {found}; use {known}", known = known_hosts())]
     UnknownLayout { version: String, found: Fingerprint },
 }
@@ -33,8 +30,10 @@ fn known_hosts() -> String {
 pub struct Host {
     pub(crate) library: Library,
     pub(crate) api: Api,
+    /// The backends that we have taken off the host's list.
+    pub(crate) removed: Mutex<Vec<Handle<raw::Registry>>>,
     layout: &'static Layout,
-    ops: Vec<OpKind>,
+    ops: [OnceLock<&'static str>; 256],
     formats: [OnceLock<Option<Format>>; 64],
 }
 
@@ -56,8 +55,8 @@ impl Host {
         if let Some(marker) = layout.missing_marker(&library) {
             return Err(HostError::MissingSymbol(marker));
         }
-        let ops = number_ops(&api)?;
-        Ok(Self { library, api, layout, ops, formats: [const { OnceLock::new() }; _] })
+        let (ops, formats) = ([const { OnceLock::new() }; _], [const { OnceLock::new() }; _]);
+        Ok(Self { library, api, removed: Mutex::default(), layout, ops, formats })
     }
 
     /// How the host orders its function tables.
@@ -70,9 +69,14 @@ impl Host {
         &self.library
     }
 
-    /// What the host's op `number` means.
-    pub fn op_kind(&self, number: u32) -> OpKind {
-        self.ops.get(number as usize).copied().unwrap_or(OpKind::Other)
+    /// The name of the host's op `number`. Each host numbers its ops anew.
+    ///
+    /// # Safety
+    /// The host has such an op: it does not check.
+    pub(crate) unsafe fn op(&self, number: u32) -> &'static str {
+        // SAFETY: the caller's promise, and the names are constants.
+        let ask = || unsafe { constant((self.api.op_name)(number)) };
+        self.ops.get(number as usize).map_or_else(ask, |name| name.get_or_init(ask))
     }
 
     /// The format of the host's type `id`, unless a fork has given that id other blocks.

@@ -6,6 +6,7 @@
 //! its tensors into checked descriptions.
 
 mod api;
+mod fields;
 mod foreign;
 mod graph;
 mod host;
@@ -14,9 +15,10 @@ mod layout;
 mod library;
 mod node;
 mod object;
-mod ops;
 pub mod raw;
+mod registries;
 
+pub use fields::Fields;
 pub use foreign::{ForeignBackend, ForeignDevice};
 pub use graph::{AllocationDeps, Graph};
 pub use host::{Host, HostError};
@@ -24,7 +26,7 @@ pub use interface::{
     BackendInterface, BufferInterface, BufferTypeInterface, DeviceInterface, RegistryInterface,
 };
 pub use layout::{Fingerprint, LAYOUTS, Layout};
-pub use library::Library;
+pub use library::{Library, path_of};
 pub use node::Node;
 pub use object::{Handle, Object};
-pub use ops::OpKind;
+pub use registries::{ForeignRegistry, Registries};

@@ -1,6 +1,9 @@
 //! Finding ggml among the objects that this process has loaded.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
+use std::mem;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 
 use crate::HostError;
@@ -8,7 +11,7 @@ use crate::HostError;
 /// A symbol of the core library, libggml-base.
 const CORE: &CStr = c"ggml_backend_buffer_init";
 /// A symbol of the list of backends, libggml.
-pub(crate) const REGISTRY: &CStr = c"ggml_backend_reg_by_name";
+const REGISTRY: &CStr = c"ggml_backend_reg_by_name";
 
 /// A loaded object, whose symbols include those of its dependencies.
 pub struct Library(NonNull<c_void>);
@@ -27,6 +30,11 @@ impl Library {
         // SAFETY: the caller vouches for the library.
         NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_NODELETE) })
             .map(Self)
+    }
+
+    /// Whether the program was linked with a ggml that it exports.
+    pub fn is_ggml_linked() -> bool {
+        Self::reopen(c"").is_some_and(|program| program.symbol(REGISTRY).is_some())
     }
 
     /// The object that holds this process's ggml. The global scope is not enough, since Python's
@@ -63,6 +71,23 @@ impl Drop for Library {
         // SAFETY: the handle is open, and is closed once.
         unsafe { libc::dlclose(self.0.as_ptr()) };
     }
+}
+
+/// The file of the loaded object that holds `address`.
+pub fn path_of(address: usize) -> Option<PathBuf> {
+    // SAFETY: zero is a valid value of every field, and the loader owns the name that it returns.
+    unsafe {
+        let mut info: libc::Dl_info = mem::zeroed();
+        let is_found =
+            libc::dladdr(address as *const c_void, &mut info) != 0 && !info.dli_fname.is_null();
+        is_found.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+    }
+}
+
+/// Keeps the object that holds `address` loaded for good, whoever closes it.
+pub(crate) fn keep_loaded(address: usize) {
+    let path = path_of(address).and_then(|path| CString::new(path.as_os_str().as_bytes()).ok());
+    mem::forget(path.and_then(|path| Library::reopen(&path)));
 }
 
 fn loaded_paths() -> Vec<CString> {

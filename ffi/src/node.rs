@@ -6,7 +6,7 @@ use std::ptr;
 use ggml_rs_dispatch::{Refusal, Tensor};
 
 use crate::api::constant;
-use crate::{Host, OpKind, raw};
+use crate::{Host, raw};
 
 /// One of the host's tensors. Nodes are equal when they are the same tensor.
 #[derive(Clone, Copy)]
@@ -42,9 +42,10 @@ impl<'a> Node<'a> {
         ptr::from_ref(self.raw).cast_mut()
     }
 
-    /// The op that computes the tensor.
-    pub fn kind(self) -> OpKind {
-        self.host.op_kind(self.raw.op)
+    /// The op that computes the tensor, named as in `GGML_OP_MUL_MAT` less the prefix.
+    pub fn op(self) -> &'static str {
+        // SAFETY: the op is that of one of the host's tensors.
+        unsafe { self.host.op(self.raw.op) }
     }
 
     pub(crate) fn op_number(self) -> u32 {
@@ -55,14 +56,6 @@ impl<'a> Node<'a> {
     pub fn op_name(self) -> &'static str {
         // SAFETY: the tensor is the host's, and op names are constants.
         unsafe { constant((self.host.api.op_desc)(self.raw)) }
-    }
-
-    /// The host's name for the variant of a GLU node.
-    pub fn glu_variant(self) -> Option<&'static str> {
-        // SAFETY: the host wrote the variant's number, and its name is a constant.
-        (self.kind() == OpKind::Glu).then(|| unsafe {
-            constant((self.host.api.glu_op_name)(self.raw.op_params[0].cast_unsigned()))
-        })
     }
 
     /// The tensor's own name.
@@ -78,6 +71,23 @@ impl<'a> Node<'a> {
     /// A parameter that holds a float.
     pub fn float_parameter(self, index: usize) -> f32 {
         f32::from_bits(self.raw.op_params[index].cast_unsigned())
+    }
+
+    pub(crate) fn flags(self) -> i32 {
+        self.raw.flags
+    }
+
+    /// A copy of the tensor's header for the same values at `data`, with no sources or buffer.
+    pub(crate) fn moved_to(self, data: *mut u8) -> raw::Tensor {
+        raw::Tensor {
+            data: data.cast(),
+            buffer: ptr::null_mut(),
+            src: [ptr::null_mut(); _],
+            view_src: ptr::null_mut(),
+            view_offs: 0,
+            extra: ptr::null_mut(),
+            ..*self.raw
+        }
     }
 
     /// The operand at `index`.
@@ -107,13 +117,17 @@ impl<'a> Node<'a> {
 
     /// Whether the node only names memory: a leaf or a view.
     pub fn is_passive(self) -> bool {
-        use OpKind::{None, Permute, Reshape, Transpose, View};
-        matches!(self.kind(), None | Reshape | View | Permute | Transpose)
+        matches!(self.op(), "NONE" | "RESHAPE" | "VIEW" | "PERMUTE" | "TRANSPOSE")
     }
 
     /// Whether the graph wants the node computed, as it does unless another branch was selected.
     pub fn is_wanted(self) -> bool {
         self.raw.flags & raw::FLAG_COMPUTE != 0
+    }
+
+    /// Whether the program fills the tensor. The scheduler places such a one in host memory.
+    pub fn is_input(self) -> bool {
+        self.raw.flags & raw::FLAG_INPUT != 0
     }
 
     /// Whether the elements share scales in blocks, in any format that the host knows.
@@ -141,6 +155,12 @@ impl<'a> Node<'a> {
     pub fn buffer_type(self) -> Option<*mut raw::BufferType> {
         // SAFETY: the promise made to `new` covers the buffer.
         self.buffer().map(|buffer| unsafe { (self.host.api.backend_buffer_get_type)(buffer) })
+    }
+
+    /// Whether the tensor has been allocated, where the CPU cannot reach it.
+    pub fn is_on_a_card(self) -> bool {
+        // SAFETY: a buffer's type outlives it.
+        self.buffer_type().is_some_and(|it| unsafe { !(self.host.api.backend_buft_is_host)(it) })
     }
 
     /// The `USAGE_` constant of the buffer that holds the tensor.

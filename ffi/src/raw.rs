@@ -26,8 +26,14 @@ pub const DEVICE_TYPE_IGPU: c_int = 2;
 pub const USAGE_WEIGHTS: c_int = 1;
 pub const USAGE_COMPUTE: c_int = 2;
 
+pub const FLAG_INPUT: i32 = 1;
+pub const FLAG_OUTPUT: i32 = 2;
 pub const FLAG_PARAM: i32 = 4;
+pub const FLAG_LOSS: i32 = 8;
 pub const FLAG_COMPUTE: i32 = 16;
+pub const KNOWN_FLAGS: i32 = FLAG_INPUT | FLAG_OUTPUT | FLAG_PARAM | FLAG_LOSS | FLAG_COMPUTE;
+
+pub const MAX_SOURCES: usize = 10;
 
 pub const PREC_F32: i32 = 10;
 pub const PREC_BF16: i32 = 15;
@@ -45,7 +51,7 @@ pub struct Tensor {
     pub op: u32,
     pub op_params: [i32; 16],
     pub flags: i32,
-    pub src: [*mut Tensor; 10],
+    pub src: [*mut Tensor; MAX_SOURCES],
     pub view_src: *mut Tensor,
     pub view_offs: usize,
     pub data: *mut c_void,

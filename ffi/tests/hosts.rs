@@ -6,9 +6,7 @@ use std::ffi::{CStr, c_void};
 use std::{mem, ptr};
 
 use ggml_rs_dispatch::{Format, Refusal, Tensor};
-use ggml_rs_ffi::{
-    BufferInterface, BufferTypeInterface, Graph, Host, HostError, Node, OpKind, raw,
-};
+use ggml_rs_ffi::{BufferInterface, BufferTypeInterface, Graph, Host, HostError, Node, raw};
 
 fn hosts() -> [Host; 3] {
     [common::pinned_host(), common::conda_host(), common::old_conda_host()]
@@ -18,14 +16,18 @@ fn hosts() -> [Host; 3] {
 #[test]
 fn each_host_gets_its_own_row_and_op_numbers() {
     let [pinned, conda, old_conda] = hosts();
-    let kinds = [OpKind::MulMat, OpKind::MulMatId, OpKind::TopK, OpKind::Glu, OpKind::Other];
+    let names = ["MUL_MAT", "MUL_MAT_ID", "TOP_K", "GLU"];
+    let op = |host: &Host, op| {
+        // SAFETY: zero is a valid value of every field, and the host has these ops.
+        unsafe { Node::new(host, &raw::Tensor { op, ..std::mem::zeroed() }).op() }
+    };
     assert_eq!(pinned.layout().name, "ggml 1.0.0");
-    assert_eq!([28, 29, 67, 98, 100].map(|number| pinned.op_kind(number)), kinds);
+    assert_eq!([28, 29, 67, 98].map(|number| op(&pinned, number)), names);
     assert_eq!(conda.layout().name, "ggml 0.12.0 to 0.25.3");
     assert_eq!(old_conda.layout().name, "llama.cpp b8646");
     for host in [conda, old_conda] {
-        assert_eq!([29, 30, 69, 95, 94].map(|number| host.op_kind(number)), kinds);
-        assert_eq!(host.op_kind(28), OpKind::L2Norm);
+        assert_eq!([29, 30, 69, 95].map(|number| op(&host, number)), names);
+        assert_eq!(op(&host, 28), "L2_NORM");
     }
 }
 
@@ -143,9 +145,16 @@ fn a_longer_graph_is_refused() {
 }
 
 #[test]
-fn a_missing_op_is_refused() {
-    let source = r#"const char * ggml_op_name(int op) { return op ? "GLU" : "NONE"; }"#;
-    assert!(matches!(altered(source), Err(HostError::MissingOp("RESHAPE"))));
+fn a_host_is_served_whatever_ops_it_lacks() {
+    assert!(altered(r#"const char * ggml_op_name(int op) { return "NONE"; }"#).is_ok());
+}
+
+/// As Ollama's does.
+#[test]
+fn a_host_with_no_version_is_refused_in_words() {
+    let source = "char * ggml_version(void) { return 0; }
+                  char * ggml_graph_nodes(char * graph) { return graph + 104; }";
+    assert!(altered(source).err().unwrap().to_string().starts_with("ggml ? is not supported"));
 }
 
 #[test]

@@ -1,13 +1,15 @@
 //! What all the buffers and backends of one GPU share.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Once, OnceLock};
-use std::{fmt, mem, thread};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{fmt, mem};
 
-use ggml_rs_dispatch::OFFLOAD_TOKENS;
-use ggml_rs_ffi::{ForeignBackend, ForeignDevice, Host, Node};
-use ggml_rs_kernels_common::{Command, Device, Stream, Vendor};
+use ggml_rs_ffi::{Host, Node};
+use ggml_rs_kernels_common::{
+    Command, Device, Memory, MemoryUsage, Stream, Vendor, available_host_memory,
+};
 
 use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
@@ -16,7 +18,8 @@ use crate::graph::partition::Planner;
 use crate::graph::translate::product_tokens;
 use crate::profile::{self, Tuning};
 use crate::settings::Settings;
-use crate::{lock, stock};
+use crate::stock::{self, Idle, StockDevice};
+use crate::{lock, logging};
 
 pub struct Card {
     pub host: &'static Host,
@@ -26,15 +29,18 @@ pub struct Card {
     pub counters: Mutex<Counters>,
     pub failures: Failures,
     /// The stock backends that freed backends of ours have left.
-    pub idle_stock: Mutex<Vec<ForeignBackend>>,
+    pub idle_stock: Mutex<Idle>,
     name: CString,
     index: usize,
     stock_name: Option<&'static str>,
-    stock: OnceLock<Option<ForeignDevice>>,
+    twin: OnceLock<Option<StockDevice>>,
+    delegates: OnceLock<bool>,
     /// Idle streams for synchronous transfers, so that threads do not wait for each other's.
     streams: Mutex<Vec<Box<dyn Stream>>>,
-    first_refusal: Once,
+    /// The ops refused with no stock backend to take them; `None` once the user has been told.
+    refused: Mutex<Option<BTreeSet<&'static str>>>,
     freed_buffers: AtomicU64,
+    pub has_computed: AtomicBool,
 }
 
 impl Card {
@@ -56,10 +62,12 @@ impl Card {
             name: c_string(&format!("{}{index}", vendor.name)),
             index,
             stock_name: vendor.stock_name,
-            stock: OnceLock::new(),
+            twin: OnceLock::new(),
+            delegates: OnceLock::new(),
             streams: Mutex::default(),
-            first_refusal: Once::new(),
+            refused: Mutex::new(settings.delegate.then(BTreeSet::new)),
             freed_buffers: AtomicU64::new(0),
+            has_computed: AtomicBool::new(false),
         }
     }
 
@@ -67,60 +75,89 @@ impl Card {
         &self.name
     }
 
-    /// The stock device to delegate to. It is looked up late, since its backend may be loaded after
-    /// us, and only once, since the sizes of tensors depend on the answer.
-    pub fn stock(&self) -> Option<&ForeignDevice> {
-        let find = || {
-            let address =
-                self.device.info().pci_address.as_ref().filter(|_| self.settings.delegate);
-            let stock = self
-                .stock_name
-                .zip(address)
-                .and_then(|(name, at)| stock::find(self.host, name, at, self.index));
-            match &stock {
-                Some(stock) => tracing::info!("{self} delegates to {}", stock.name()),
+    /// The stock backend's device for this card. It is looked up late, since that backend may be
+    /// loaded after us, and only once, since the sizes of tensors depend on the answer.
+    pub fn twin(&self) -> Option<&StockDevice> {
+        let address = self.device.info().pci_address.as_ref();
+        self.twin
+            .get_or_init(|| stock::find(self.host, self.stock_name?, address?, self.index))
+            .as_ref()
+    }
+
+    /// The same, if nodes may be delegated to it.
+    pub fn stock(&self) -> Option<&StockDevice> {
+        let decide = || {
+            let stock = self.settings.delegate.then(|| self.twin()).flatten();
+            let stock = stock.filter(|stock| stock.takes_our_buffers());
+            match stock {
+                Some(stock) => tracing::info!("{self} delegates to {}", stock.foreign.name()),
                 None => tracing::info!("{self} runs its own kernels only"),
             }
-            stock
+            stock.is_some()
         };
-        self.stock.get_or_init(find).as_ref()
+        self.delegates.get_or_init(decide).then(|| self.twin()).flatten()
     }
 
     /// Whether a graph that holds `node` can be computed here.
     pub fn supports(&self, node: Node<'_>) -> bool {
         let stock_supports =
-            |node: Node<'_>| self.stock().is_some_and(|stock| stock.supports(node));
-        let planner = Planner { policy: &self.tuning.policy, stock_supports: &stock_supports };
+            |node: Node<'_>| self.stock().is_some_and(|stock| stock.foreign.supports(node));
+        let planner = Planner::new(&self.tuning.policy, &stock_supports);
         let refusal = planner.admit(node).err();
-        if let Some(refusal) = refusal.filter(|_| counters::wanted()) {
-            lock(&self.counters).count(node, Fate::Refused(refusal));
-        }
-        if refusal.is_some() && self.settings.delegate && self.stock_name.is_none() {
-            self.first_refusal.call_once(|| self.warn_of_the_cpu(node));
+        if let Some(refusal) = refusal {
+            self.note_refusal(node);
+            if counters::wanted() {
+                lock(&self.counters).count(node, Fate::Refused(refusal));
+            }
         }
         refusal.is_none()
     }
 
-    /// The text comes out right, so nothing else would tell the user why it comes slowly.
-    fn warn_of_the_cpu(&self, node: Node<'_>) {
+    /// Notes that the CPU gets `node`.
+    pub fn note_refusal(&self, node: Node<'_>) {
+        if self.stock().is_none() {
+            lock(&self.refused).iter_mut().for_each(|ops| ops.extend([node.op_name()]));
+        }
+    }
+
+    /// The text comes out right, so nothing else would tell the user why it comes slowly. By the
+    /// time that a graph is computed, the host has asked about all of its nodes.
+    pub fn warn_of_the_cpu(&self) {
+        let Some(ops) = lock(&self.refused).take_if(|ops| !ops.is_empty()) else { return };
         tracing::warn!(
-            "{self} cannot delegate to a stock backend, so nodes that it has no kernel for, such \
-             as {}, run on the CPU, which is slow; GGML_RS_LOG=info lists them",
-            node.op_name()
+            "{self} has no stock backend to delegate to, so some nodes run on the CPU, which can \
+             make a model several times slower: {}",
+            Vec::from_iter(ops).join(", ")
         );
     }
 
     /// Whether `node` should run here although its weights are in host memory.
     pub fn offloads(&self, node: Node<'_>) -> bool {
         match self.stock() {
-            Some(stock) => stock.offloads(node),
-            None => product_tokens(node).is_some_and(|tokens| tokens >= OFFLOAD_TOKENS),
+            Some(stock) => stock.foreign.offloads(node),
+            None => product_tokens(node).is_some_and(|n| n >= self.settings.stock.offload_tokens),
         }
     }
 
     /// The bytes to reserve for `node`. Stock's kernels need row padding and attention scratch.
     pub fn allocation_bytes(&self, node: Node<'_>) -> usize {
-        self.stock().map_or_else(|| node.bytes(), |stock| stock.allocation_bytes(node))
+        self.stock().map_or_else(|| node.bytes(), |stock| stock.foreign.allocation_bytes(node))
+    }
+
+    /// Where tensors are allocated.
+    pub fn tensor_memory(&self) -> Memory {
+        if self.settings.stock.is_unified { Memory::Managed } else { Memory::Device }
+    }
+
+    /// The room for tensors. As ggml's CUDA backend does, and its ROCm backend does not, this
+    /// counts the host's free memory where the card shares or can spill into it.
+    pub fn memory_usage(&self) -> Result<MemoryUsage, Error> {
+        let mut usage = self.device.memory_usage()?;
+        let is_shared = self.settings.stock.is_unified || self.device.info().integrated;
+        if is_shared && self.stock_name == Some("CUDA") {
+            usage.free = available_host_memory()?;
+        }
+        Ok(usage)
     }
 
     /// Runs a transfer or a fill, and waits for it.
@@ -172,10 +209,7 @@ impl Card {
             return;
         }
         let line = format!("{self} nodes: {counters}");
-        // At exit this thread's local storage is gone, and the subscriber needs some.
-        if let Ok(thread) = thread::Builder::new().spawn(move || tracing::info!("{line}")) {
-            let _ = thread.join();
-        }
+        logging::at_exit(move || tracing::info!("{line}"));
     }
 }
 

@@ -12,8 +12,8 @@ pub enum Error {
     Device(#[from] DeviceError),
     #[error("cannot compute {op} node \"{name}\": {refusal}")]
     Refused { op: &'static str, name: String, refusal: Refusal },
-    #[error("the stock backend returned status {0}")]
-    Stock(raw::Status),
+    #[error("the {0} backend returned status {1}")]
+    Foreign(&'static str, raw::Status),
     #[error("the stock backend could not be created")]
     NoStockBackend,
     #[error("an earlier operation on this device failed")]
@@ -29,7 +29,7 @@ impl Error {
     pub fn status(&self) -> raw::Status {
         match self {
             Self::Device(DeviceError::OutOfMemory) => raw::STATUS_ALLOC_FAILED,
-            &Self::Stock(status) => status,
+            &Self::Foreign(_, status) => status,
             _ => raw::STATUS_FAILED,
         }
     }

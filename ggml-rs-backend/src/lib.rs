@@ -9,7 +9,10 @@ mod counters;
 mod error;
 mod failures;
 mod graph;
+pub mod invocation;
 mod logging;
+mod peers;
+mod preload;
 mod profile;
 mod settings;
 mod stock;
@@ -37,6 +40,10 @@ macro_rules! export_plugin {
         extern "C" fn ggml_backend_init() -> *mut ::std::ffi::c_void {
             $crate::init($vendor).cast()
         }
+
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static ON_LOAD: extern "C" fn() = $crate::on_load;
     };
 }
 
@@ -64,7 +71,18 @@ pub fn init(vendor: Vendor) -> *mut raw::Registry {
     static REGISTRY: OnceLock<Handle<raw::Registry>> = OnceLock::new();
     let register =
         || Handle(host().map_or(ptr::null_mut(), |host| abi::registry::create(host, vendor)));
-    error::contain(|| REGISTRY.get_or_init(register).0).unwrap_or(ptr::null_mut())
+    let registry = error::contain(|| REGISTRY.get_or_init(register).0).unwrap_or(ptr::null_mut());
+    if let Some(host) = host().filter(|_| !registry.is_null()) {
+        // SAFETY: only a host that is loading us calls this.
+        let _ = error::contain(|| unsafe { abi::precedence::take(host, registry) });
+    }
+    registry
+}
+
+/// Runs as the library is loaded. `ggml-rs run` preloads it, because a program with its backends
+/// linked in never reads `GGML_BACKEND_PATH`.
+pub extern "C" fn on_load() {
+    let _ = error::contain(preload::start);
 }
 
 /// Locks `mutex` even after a panic, which has been reported as a failure by then.

@@ -27,6 +27,14 @@ pub fn start() {
     }
 }
 
+/// Runs `log` where it works even as the process exits: the subscriber needs thread-local storage,
+/// which the exiting thread has lost.
+pub fn at_exit(log: impl FnOnce() + Send + 'static) {
+    if let Ok(thread) = std::thread::Builder::new().spawn(log) {
+        let _ = thread.join();
+    }
+}
+
 fn default_filter() -> Targets {
     Targets::new().with_default(LevelFilter::WARN).with_target(DEVICES, LevelFilter::INFO)
 }

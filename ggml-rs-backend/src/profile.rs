@@ -1,17 +1,17 @@
 //! A card's profile, and the policy that follows from it.
 
 use std::fmt::Display;
-use std::hash::{DefaultHasher, Hasher};
 use std::sync::Once;
 
-use ggml_rs_dispatch::Kernel;
-use ggml_rs_dispatch::policy::Policy;
+use ggml_rs_dispatch::policy::{Decision, Policy, Rules};
+use ggml_rs_dispatch::{Kernel, Op};
 use ggml_rs_ffi::Node;
 use ggml_rs_kernels_common::{DeviceInfo, Target, Vendor};
 use ggml_rs_tuning::Text;
 use ggml_rs_tuning::explain::Usage;
 use ggml_rs_tuning::profile::Identity;
 use ggml_rs_tuning::store::Found;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::counters::Fate;
 use crate::graph::partition::UNMEASURED;
@@ -28,23 +28,24 @@ pub struct Tuning {
     /// The code that runs on the card.
     pub target: Option<&'static Target>,
     notice: Once,
+    unmet_rule: Once,
 }
 
 pub fn find(vendor: Vendor, info: &DeviceInfo, settings: &Settings) -> Tuning {
     let DeviceInfo { description, driver, caps, .. } = info;
     let target = vendor.targets.iter().find(|target| target.architecture == caps.architecture);
-    let mut kernels = DefaultHasher::new();
-    target.iter().flat_map(|target| target.images).for_each(|image| kernels.write(&image.code.0));
+    let mut kernels = Xxh3Default::new();
+    target.iter().flat_map(|target| target.images).for_each(|image| kernels.update(&image.code.0));
     let identity = Identity {
         device: description.clone(),
         architecture: Text(caps.architecture),
         processors: caps.processors,
         driver: driver.clone(),
-        kernels: format!("{:016x}", kernels.finish()),
+        kernels: format!("{:016x}", kernels.digest()),
     };
     let found = Found::at(&settings.profiles, Some(&identity), caps);
     let policy = Policy { rules: settings.rules.clone(), ..found.policy(description, caps) };
-    Tuning { identity, found, policy, target, notice: Once::new() }
+    Tuning { identity, found, policy, target, notice: Once::new(), unmet_rule: Once::new() }
 }
 
 impl Tuning {
@@ -59,6 +60,28 @@ impl Tuning {
                 tracing::info!("{card} has the profile {}", path.display())
             }
             (Ok(_), _) => {}
+        }
+        if let Some(advice) = self.found.advice(Some(&self.identity)) {
+            tracing::warn!("{card}: {advice}");
+        }
+    }
+
+    /// Tells the user, once, if a rule of theirs cannot apply to `node`.
+    pub fn check_rules(&self, card: &dyn Display, node: Node<'_>) {
+        if self.policy.rules == Rules::default() || self.unmet_rule.is_completed() {
+            return;
+        }
+        let Ok(op) = product(node) else { return };
+        if let Ok(Decision { unmet: Some(rule), .. }) = self.policy.decide(&Op::MulMat(op.clone()))
+        {
+            self.unmet_rule.call_once(|| {
+                tracing::warn!(
+                    "{card}: the rule `{rule}` of GGML_RS_FORCE cannot apply to \"{}\", so the \
+                     default runs there; these could: {}",
+                    node.name(),
+                    self.policy.valid_choices(&op)
+                );
+            });
         }
     }
 

@@ -3,15 +3,29 @@
 use std::env;
 
 use ggml_rs_dispatch::policy::Rules;
+use ggml_rs_kernels_common::Vendor;
 use ggml_rs_tuning::force;
 use ggml_rs_tuning::store::Location;
+
+use crate::stock::StockSettings;
 
 const PREFIX: &str = "GGML_RS_";
 /// What follows the prefix in the names of the settings that every plugin has.
 const SETTINGS: [&str; 5] = ["DELEGATE", "FORCE", "LOG", "PROFILE", "REPLAY"];
 /// How the other variables go on: one vendor's, and those of the tool, the build and the tests.
-const OTHERS: [&str; 10] =
-    ["CUDA_", "HIP_", "SYCL_", "SURVEY", "CACHE", "CLANG", "ICPX", "NVCC", "SIMULATOR_", "TEST_"];
+const OTHERS: [&str; 11] = [
+    "CUDA_",
+    "HIP_",
+    "SYCL_",
+    "SURVEY",
+    "RUN",
+    "CACHE",
+    "CLANG",
+    "ICPX",
+    "NVCC",
+    "SIMULATOR_",
+    "TEST_",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -23,11 +37,13 @@ pub struct Settings {
     pub profiles: Location,
     /// The overrides of the policy.
     pub rules: Rules,
+    /// What the user has asked of the stock backend.
+    pub stock: StockSettings,
 }
 
 impl Settings {
     /// Reads the settings. A bad value is an error: guessing could pass stock's results off as ours.
-    pub fn from_env() -> Result<Self, String> {
+    pub fn from_env(vendor: Vendor) -> Result<Self, String> {
         for (name, _) in env::vars_os().filter(|(name, _)| is_unknown(&name.to_string_lossy())) {
             let known = SETTINGS.map(|setting| format!("{PREFIX}{setting}")).join(", ");
             tracing::warn!("ignoring {}, which is not one of {known}", name.display());
@@ -35,11 +51,13 @@ impl Settings {
         let read = |name, on, off| {
             switch(name, &env::var_os(name).unwrap_or_default().to_string_lossy(), on, off)
         };
+        let stock = StockSettings::from_env(vendor.name == "RS-SYCL");
         Ok(Self {
             delegate: read("GGML_RS_DELEGATE", "auto", "never")?,
-            replay: read("GGML_RS_REPLAY", "on", "off")?,
+            replay: read("GGML_RS_REPLAY", "on", "off")? && stock.records,
             profiles: Location::from_env(),
             rules: force::from_env().map_err(|error| format!("{error:#}"))?,
+            stock,
         })
     }
 }

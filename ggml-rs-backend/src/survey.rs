@@ -57,7 +57,7 @@ pub enum Tuning {
 
 pub(crate) fn print(vendor: Vendor) {
     logging::start();
-    let cards = Settings::from_env().and_then(|settings| {
+    let cards = Settings::from_env(vendor).and_then(|settings| {
         let devices = (vendor.enumerate)().map_err(|error| error.to_string())?;
         Ok((0..)
             .zip(devices)

@@ -114,6 +114,8 @@ pub fn available_host_memory() -> Result<u64, Error> {
 pub enum Memory {
     /// On the device.
     Device,
+    /// Wherever the driver moves it, so that there may be more than the device has.
+    Managed,
     /// In page-locked host memory, which the device copies without the CPU's help.
     Pinned,
 }

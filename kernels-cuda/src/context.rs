@@ -1,7 +1,8 @@
 //! A card's primary context and the kernels loaded into it.
 
+use std::env;
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule, CUstream,
@@ -48,7 +49,9 @@ impl Context {
 
     /// Whether a kernel may start before its predecessor ends; see `await_inputs` in `platform.h`.
     pub(crate) fn overlaps_launches(&self) -> bool {
-        self.target.architecture.has(Feature::Pdl)
+        static IS_OFF: LazyLock<bool> =
+            LazyLock::new(|| env::var("GGML_CUDA_PDL").is_ok_and(|value| value.trim() == "0"));
+        self.target.architecture.has(Feature::Pdl) && !*IS_OFF
     }
 
     /// Makes this the calling thread's context.

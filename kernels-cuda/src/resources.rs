@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUevent, CUevent_flags};
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUevent, CUevent_flags, CUmemAttach_flags};
 use ggml_rs_kernels_common::{Allocation, Error, Event, Memory};
 
 use crate::context::{Context, Handle};
@@ -32,6 +32,11 @@ impl CudaAllocation {
         match memory {
             // SAFETY: a context is bound, and `address` outlives the call.
             Memory::Device => unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?,
+            Memory::Managed => {
+                let flags = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
+                // SAFETY: as above.
+                unsafe { call!(cuMemAllocManaged(&mut address, bytes, flags)) }?;
+            }
             Memory::Pinned => {
                 let mut pointer = ptr::null_mut();
                 // SAFETY: as above.
@@ -54,7 +59,7 @@ impl Drop for CudaAllocation {
         // SAFETY: the address came from the matching allocator and is freed once.
         release(&self.context, || unsafe {
             match self.memory {
-                Memory::Device => call!(cuMemFree_v2(self.address)),
+                Memory::Device | Memory::Managed => call!(cuMemFree_v2(self.address)),
                 Memory::Pinned => call!(cuMemFreeHost(self.address as *mut c_void)),
             }
         });

@@ -32,6 +32,8 @@ constants! {
     hipStreamCaptureModeRelaxed: c_int = 2;
     hipStreamNonBlocking: c_uint = 1;
     hipEventDisableTiming: c_uint = 2;
+    hipMemAttachGlobal: c_uint = 1;
+    hipMemAdviseSetCoarseGrain: c_int = 100;
     hipHostMallocPortable: c_uint = 1;
     hipHostMallocCoherent: c_uint = 0x4000_0000;
 }
@@ -91,6 +93,8 @@ api! {
 
     fn hipMemGetInfo(*mut usize, *mut usize) -> Status;
     fn hipMalloc(*mut Handle, usize) -> Status;
+    fn hipMallocManaged(*mut Handle, usize, c_uint) -> Status;
+    fn hipMemAdvise(Handle, usize, c_int, c_int) -> Status;
     fn hipFree(Handle) -> Status;
     fn hipHostMalloc(*mut Handle, usize, c_uint) -> Status;
     fn hipHostFree(Handle) -> Status;
@@ -116,6 +120,8 @@ api! {
 
     fn hipStreamBeginCapture(Handle, c_int) -> Status;
     fn hipStreamEndCapture(Handle, *mut Handle) -> Status;
+    fn hipGraphGetEdges(Handle, *mut Handle, *mut Handle, *mut usize) -> Status;
+    fn hipGraphRemoveDependencies(Handle, *const Handle, *const Handle, usize) -> Status;
     fn hipGraphInstantiateWithFlags(*mut Handle, Handle, u64) -> Status;
     fn hipGraphDestroy(Handle) -> Status;
     fn hipGraphExecDestroy(Handle) -> Status;

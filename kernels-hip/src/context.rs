@@ -9,7 +9,7 @@ use crate::runtime::call;
 
 pub(crate) struct Context {
     api: &'static Api,
-    ordinal: c_int,
+    pub(crate) ordinal: c_int,
     functions: Functions<Handle, Handle>,
 }
 

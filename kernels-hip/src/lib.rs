@@ -6,6 +6,7 @@
 mod api;
 mod context;
 mod device;
+mod edges;
 #[cfg(test)]
 mod headers;
 mod resources;

@@ -7,6 +7,7 @@ use ggml_rs_kernels_common::{Allocation, Error, Event, Memory, Recording};
 
 use crate::api::{self, Api, Handle, Status};
 use crate::context::Context;
+use crate::edges;
 use crate::runtime::call;
 
 type Destroy = unsafe extern "C" fn(Handle) -> Status;
@@ -52,6 +53,13 @@ impl HipAllocation {
         let owned = unsafe {
             Owned::new(context, |api, address| match memory {
                 Memory::Device => call!(api, hipMalloc(address, bytes)).and(Ok(api.hipFree)),
+                Memory::Managed => {
+                    call!(api, hipMallocManaged(address, bytes, api::hipMemAttachGlobal))?;
+                    // It lets the card cache the memory. Some APUs refuse it, and work without.
+                    let advice = api::hipMemAdviseSetCoarseGrain;
+                    let _ = call!(api, hipMemAdvise(*address, bytes, advice, context.ordinal));
+                    Ok(api.hipFree)
+                }
                 Memory::Pinned => {
                     // Otherwise waiting for an event need not make the card's writes visible.
                     let flags = api::hipHostMallocPortable | api::hipHostMallocCoherent;
@@ -107,6 +115,8 @@ pub(crate) struct HipRecording {
 
 impl HipRecording {
     pub(crate) fn new(graph: Owned) -> Result<Self, Error> {
+        // SAFETY: the graph is live.
+        unsafe { edges::prune(graph.context.bind()?, graph.handle) }?;
         // SAFETY: the graph outlives the executable, whose field comes first.
         let executable = unsafe {
             Owned::new(&graph.context, |api, executable| {

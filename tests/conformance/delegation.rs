@@ -23,6 +23,9 @@ pub fn register(suite: &mut Suite) {
     suite.on_cuda_simulator("a_prompt_has_the_cpus_layers_uploaded", uploads_layers);
     suite.on_cuda_simulator("two_cards::layer_split_alone", || layer_split("never"));
     suite.on_cuda_simulator("two_cards::layer_split_beside_stock", || layer_split("auto"));
+    suite.on_cuda_simulator("two_cards::bad_peer_copies_go_through_the_host", bad_peers);
+    suite.on_cuda_simulator("a_wholly_delegated_graph_keeps_its_uid", whole_graphs);
+    suite.on_cuda_simulator("nothing_goes_to_a_stock_backend_with_assertions", assertions);
     suite.on_cuda_simulator("two_cards::tensor_split", tensor_split);
     suite.on_cuda_simulator("two_cards::row_split_is_refused", row_split);
     suite.on_cuda_simulator("layer_split_over_rpc", over_rpc);
@@ -61,7 +64,36 @@ const SHARED: [&str; 4] = ["ours", "fused", "delegated", "replayed"];
 fn one_card() -> Result<()> {
     let printed = generate("auto", "RS-CUDA0", &[])?;
     ensure!(printed.stderr.contains("stand-in: optimized"), "stock prepared no graph: {printed}");
+    ensure!(printed.stderr.contains("stand-in: freed"), "stock's pool outlived us: {printed}");
     expect_counts(&printed, "RS-CUDA0", &SHARED, &["refused"])
+}
+
+/// On a card that nobody has measured, every node is stock's.
+fn whole_graphs() -> Result<()> {
+    let stock = native::stock_backend()?;
+    let mut command = completion(stock.path(), "auto", "RS-CUDA0")?;
+    let printed =
+        succeed(command.env("GGML_RS_SIMULATOR_ARCH", "sm_89").env_remove("GGML_RS_FORCE"))?;
+    tiny::expect_text(&printed)?;
+    ensure!(printed.stderr.contains("stand-in: a whole graph with its uid"), "{printed}");
+    expect_counts(&printed, "RS-CUDA0", &["delegated"], &["ours", "replayed"])
+}
+
+fn assertions() -> Result<()> {
+    let stock = native::asserting_stock_backend()?;
+    let printed = succeed(&mut completion(stock.path(), "auto", "RS-CUDA0")?)?;
+    tiny::expect_text(&printed)?;
+    ensure!(printed.stderr.contains("CUDA0 was built with assertions"), "{printed}");
+    expect_counts(&printed, "RS-CUDA0", &["ours"], &["delegated"])
+}
+
+fn bad_peers() -> Result<()> {
+    let stock = native::stock_backend()?;
+    let mut command = completion(stock.path(), "never", BOTH)?;
+    let printed = succeed(command.env("GGML_RS_SIMULATOR_BAD_PEERS", "true"))?;
+    tiny::expect_text(&printed)?;
+    ensure!(printed.stderr.matches("so copies go through the host").count() == 1, "{printed}");
+    Ok(())
 }
 
 fn never() -> Result<()> {

@@ -22,6 +22,7 @@ fn a_model() -> Result<()> {
     let plain =
         ["576x192", "576x576", "576x49152", "1536x576"].map(|s| format!("mul_mat:q8_0:{s}:1"));
     ensure!(names[..4] == plain && names[4..] == ["swiglu:q8_0:576x1536:1"], "{printed}");
+    ensure!(report["cpu_ops"].as_array().is_some_and(Vec::is_empty), "{printed}");
     for case in cases {
         let usage = &case["launches"][0]["usage"];
         // SYCL's kernels are compiled by the driver.
@@ -66,9 +67,12 @@ fn an_override() -> Result<()> {
     let tool = Tool::new(Card::main())?;
     let explain = || tool.command("explain --case mul_mat:q4_K,f16:256x8:1");
     let (printed, report) = tool.json(explain()?.env("GGML_RS_FORCE", "matvec"))?;
-    let (obeyed, refused) = (&report["cases"][0], &report["cases"][1]);
+    let (obeyed, unmet) = (&report["cases"][0], &report["cases"][1]);
     ensure!(
-        obeyed["source"] == "GGML_RS_FORCE: matvec" && refused["status"] == "refused",
+        obeyed["source"] == "GGML_RS_FORCE: matvec"
+            && unmet["unmet_rule"]
+                .as_str()
+                .is_some_and(|rule| rule.contains("matvec_float tokens=1")),
         "{printed}"
     );
 

@@ -64,7 +64,7 @@ fn variant(symbol: &str) -> String {
 fn is_expected(kernel: &Kernel) -> bool {
     let families = ["top_k", "glu", "mat", "quantize", "sort_routes", "sum_splits"];
     families.iter().any(|name| kernel.function.starts_with(name))
-        && !["matmul_xmx", "matvec_joint", "quantize_normed"].contains(&kernel.function)
+        && !["matmul_matrix", "matvec_joint", "quantize_normed"].contains(&kernel.function)
 }
 
 fn every_variant(architecture: Architecture) -> Result<()> {
@@ -159,7 +159,7 @@ fn warns_of_the_cpu(card: Card) -> Result<()> {
         let mut command = Llama::Pinned.command("test-backend-ops", card)?;
         command.env_remove("GGML_RS_DELEGATE").env_remove("GGML_RS_LOG");
         let printed = succeed(command.args(["support", "-b", &card.device(), "-o", op]))?;
-        let warns = |line: &&str| line.contains(&format!("such as {op}, run on the CPU"));
+        let warns = |line: &&str| line.ends_with(&format!("several times slower: {op}"));
         ensure!(printed.plugin_lines().into_iter().filter(warns).count() == warnings, "{printed}");
     }
     Ok(())

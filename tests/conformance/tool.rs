@@ -20,8 +20,6 @@ use crate::harness::{
 pub fn register(suite: &mut Suite) {
     suite.on_cuda_simulator("the_archive_runs_a_model_wherever_it_is_unpacked", archive);
     suite.on_cuda_simulator("an_installation_runs_a_model_after_a_move", installation);
-    suite.on_cuda_simulator("run::our_device_is_used_beside_stock", beside_stock);
-    suite.on_cuda_simulator("run::llama_bench_gets_both_cards", llama_bench);
     suite.on_cuda_simulator("run::any_program_gets_the_settings", any_program);
     suite.on_cuda_simulator("run::no_gpu_is_an_error", no_gpu);
     suite.on_cuda_simulator("run::tuning_is_offered", offers_tuning);
@@ -39,13 +37,13 @@ fn tool_at(program: impl AsRef<OsStr>, card: Card) -> Result<Command> {
     Ok(command)
 }
 
-fn tool(arguments: &[&str]) -> Result<Command> {
+pub fn tool(arguments: &[&str]) -> Result<Command> {
     let mut command = tool_at(given_path("GGML_RS_TEST_CLI")?, Card::main())?;
     command.args(arguments);
     Ok(command)
 }
 
-fn expect(printed: &Printed, texts: &[&str]) -> Result<()> {
+pub fn expect(printed: &Printed, texts: &[&str]) -> Result<()> {
     let all = printed.to_string();
     let missing = texts.iter().find(|text| !all.contains(*text));
     missing.map_or(Ok(()), |text| Err(anyhow::anyhow!("no `{text}` in: {all}")))
@@ -63,14 +61,14 @@ fn runs_a_model(prefix: &Path) -> Result<()> {
     let printed = succeed(tiny::complete(command.current_dir("/").env("LD_DEBUG", "libs"))?)?;
     tiny::expect_text(&printed)?;
     ensure!(Counters::read(&printed)?.of("ours", "MUL_MAT") > 0, "{printed}");
+    // The folder's name has a space, so the plugin is preloaded through a descriptor.
     let loaded =
         printed.stderr.lines().filter_map(|line| Some(line.split_once("calling init: ")?.1));
-    let ours: Vec<_> = loaded.filter(|file| file.contains("libggml-rs")).collect();
     let prefix = prefix.canonicalize()?;
-    ensure!(
-        !ours.is_empty() && ours.iter().all(|it| Path::new(it).starts_with(&prefix)),
-        "{ours:?}"
-    );
+    let is_stray =
+        |file: &&str| file.contains("libggml-rs") && !Path::new(file).starts_with(&prefix);
+    let strays: Vec<_> = loaded.filter(is_stray).collect();
+    ensure!(strays.is_empty() && printed.stderr.contains(&*prefix.to_string_lossy()), "{strays:?}");
     Ok(())
 }
 
@@ -90,22 +88,6 @@ fn installation() -> Result<()> {
     let prefix = folder.path().join("prefix");
     succeed(Command::new("cp").arg("-r").arg(given_path("GGML_RS_TEST_PREFIX")?).arg(&prefix))?;
     runs_a_model(&prefix)
-}
-
-/// Left alone, llama.cpp would drop our device as a duplicate.
-fn beside_stock() -> Result<()> {
-    let (stock, mut command) = (native::stock_backend()?, tool(&["run", "llama-completion"])?);
-    command.current_dir(&stock).env("PATH", Llama::Pinned.folder()?).env_remove("GGML_RS_DELEGATE");
-    let printed = succeed(tiny::complete(&mut command)?)?;
-    tiny::expect_text(&printed)?;
-    expect(&printed, &["RS-CUDA0 delegates to CUDA0", "RS-CUDA0 nodes: ours="])
-}
-
-fn llama_bench() -> Result<()> {
-    let mut command = tool(&["run", "--"])?;
-    command.arg(Llama::Pinned.folder()?.join("llama-bench")).arg("-m").arg(tiny::model()?);
-    command.args("-p 0 -n 1 -r 1 -t 1".split(' ')).env("GGML_RS_SIMULATOR_CARDS", "2");
-    expect(&succeed(&mut command)?, &["RS-CUDA0/RS-CUDA1", "RS-CUDA1 nodes: ours="])
 }
 
 fn any_program() -> Result<()> {

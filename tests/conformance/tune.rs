@@ -148,8 +148,8 @@ fn bad_profiles() -> Result<()> {
     for (text, fault) in [
         (format!("\u{feff}{}", good.replace('\n', "\r\n").replace("f32", "F32")), None),
         (good.replace("device = \"", "device = \"Other "), Some("3: it was measured with device")),
-        (good.replace("driver = \"", "driver = \"0"), Some("6: it was measured with driver")),
-        (good.replace("kernels = \"", "kernels = \"0"), Some("7: it was measured with kernels")),
+        (good.replace("driver = \"", "driver = \"0"), None),
+        (good.replace("kernels = \"", "kernels = \"0"), None),
         (good.replace("shape", "shaep"), Some("10: unknown field `shaep`, expected one of")),
         (good.replace(",\n]\n", ""), Some("10: ")),
     ] {
@@ -158,6 +158,8 @@ fn bad_profiles() -> Result<()> {
         let warning = format!("ignoring the profile {}:{}", path.display(), fault.unwrap_or(""));
         ensure!(printed.stderr.contains(&warning) == fault.is_some(), "{printed}");
         ensure!(plans[0].ends_with("(tuned)") == fault.is_none(), "{printed}");
+        let advice = printed.stderr.matches("`ggml-rs tune --again` may help").count();
+        ensure!(advice == usize::from(text.len() == good.len() + 1), "{printed}");
         ensure!(fs::read_to_string(&path)? == text, "the file was changed");
         last = text;
     }

@@ -95,9 +95,10 @@ fn memory_is_counted_and_a_launch_is_held_to_the_limits() {
     running_out_of_memory_is_reported_and_survived();
     let mut gpu = Gpu::new();
     let device = Arc::clone(&gpu.device);
-    let free = || device.memory_usage().unwrap().free;
-    let (before, allocation) = (free(), device.allocate(Memory::Device, 64 << 20).unwrap());
-    assert!(free() < before && device.largest_allocation() >= 64 << 20);
+    let allocation = device.allocate(Memory::Device, 64 << 20).unwrap();
+    let usage = device.memory_usage().unwrap();
+    assert!(usage.free > 0 && usage.free <= usage.total - (64 << 20));
+    assert!(device.largest_allocation() >= 64 << 20);
     drop(allocation);
     assert!(device.allocate(Memory::Device, device.largest_allocation() + 1).is_err());
 

@@ -24,8 +24,12 @@ pub struct Report {
     pub profile: Option<String>,
     /// Why the one that was found is not.
     pub profile_fault: Option<String>,
+    /// What is out of date in the one that is in use.
+    pub profile_advice: Option<String>,
     /// The device that nodes are delegated to.
     pub stock: Option<String>,
+    /// The ops of a model of which some nodes run on the CPU, if that was looked into.
+    pub cpu_ops: Option<Vec<String>>,
     /// One for each case.
     pub cases: Vec<Explanation>,
 }
@@ -54,6 +58,9 @@ pub enum Outcome {
         run: Text<Runner>,
         /// Why they do.
         reason: String,
+        /// A rule that cannot apply, and the values that could.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        unmet_rule: Option<String>,
         /// The kernel instances, in the order of their launch.
         launches: Vec<Instance>,
         /// Those that would have been chosen if they did not spill.
@@ -107,7 +114,9 @@ impl Report {
             architecture: Text(policy.caps.architecture),
             profile: used.map(|path| path.display().to_string()),
             profile_fault: found.profile.as_ref().err().map(ToString::to_string),
+            profile_advice: found.advice(None),
             stock: None,
+            cpu_ops: None,
             cases: cases.iter().map(explain).collect(),
         }
     }
@@ -130,6 +139,12 @@ fn outcome(op: &Op, policy: &Policy, manifest: Manifest) -> Outcome {
         source: source(&decision),
         run: Text(Runner(decision.plan.standing())),
         reason: decision.reason.text().into(),
+        unmet_rule: match (decision.unmet, op) {
+            (Some(rule), Op::MulMat(op)) => {
+                Some(format!("`{rule}` cannot apply; these could: {}", policy.valid_choices(op)))
+            }
+            _ => None,
+        },
         launches: kernels.iter().map(instance).collect(),
         passed_over: ideal.iter().filter(|k| policy.caps.spills(k)).map(instance).collect(),
     }

@@ -7,6 +7,7 @@
 
 pub mod case;
 pub mod door;
+pub mod draft;
 pub mod explain;
 pub mod force;
 pub mod profile;

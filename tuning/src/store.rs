@@ -1,13 +1,11 @@
-//! Where profiles lie, and loading and saving them.
+//! Where profiles lie, and loading them.
 
 use std::env;
-use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use ggml_rs_dispatch::Caps;
 use ggml_rs_dispatch::policy::Policy;
 
@@ -52,8 +50,7 @@ impl Location {
     }
 }
 
-/// `sm_90-132-nvidia-h100-80gb-hbm3.toml`. A new driver or build does not change it, so that the
-/// stale file is found and the user is told.
+/// `sm_90-132-nvidia-h100-80gb-hbm3.toml`. A new driver or build does not change it.
 pub fn file_name(Identity { device, architecture, processors, .. }: &Identity) -> String {
     let words = device.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let device = words.collect::<Vec<_>>().join("-").to_lowercase();
@@ -87,6 +84,19 @@ impl Found {
         Self { path: Some(path), profile }
     }
 
+    /// What to tell the user about a profile that is in use but out of date for the card as it is `now`.
+    pub fn advice(&self, now: Option<&Identity>) -> Option<String> {
+        let profile = self.profile.as_ref().ok()?.as_ref()?;
+        let change = now.and_then(|now| profile.identity.change(now));
+        let change = change.map(|change| format!("the profile was measured with {change}"));
+        let lost = profile.lost_kernels.first().map(|first| {
+            let count = profile.lost_kernels.len();
+            format!("the default kernel stands in for {count} of the profile's, as at {first}")
+        });
+        let causes = Vec::from_iter([change, lost].into_iter().flatten()).join(", and ");
+        (!causes.is_empty()).then(|| format!("{causes}; `ggml-rs tune --again` may help"))
+    }
+
     /// The policy of a card that is called `device`: this profile over the shipped ones.
     pub fn policy(&self, device: &str, caps: &Caps) -> Policy {
         let mut policy = default_policy(device, caps);
@@ -103,80 +113,12 @@ pub fn default_policy(device: &str, caps: &Caps) -> Policy {
     Policy { tables, ..Policy::new(caps.clone()) }
 }
 
-fn is_absent(error: &io::Error) -> bool {
+pub(crate) fn is_absent(error: &io::Error) -> bool {
     error.kind() == ErrorKind::NotFound
 }
 
-fn contents(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn contents(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-/// A profile that is being added to.
-pub struct Draft {
-    /// What the next [`save`](Self::save) writes.
-    pub profile: Profile,
-    path: PathBuf,
-    /// The file as we last wrote it, or would have.
-    saved: String,
-}
-
-impl Draft {
-    /// Goes on from `profile`, which was read from `path` or is empty.
-    ///
-    /// # Errors
-    /// If no file can be written there, which is better learnt before measuring.
-    pub fn new(path: &Path, profile: Profile) -> Result<Self> {
-        // A link, as into a repository of settings, stays a link.
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let draft = Self { saved: profile.to_string(), profile, path };
-        draft.temporary().with_context(|| format!("cannot write {}", draft.path.display()))?;
-        Ok(draft)
-    }
-
-    /// The file.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Replaces the file in one step. If it holds anything that would be lost, such as comments or
-    /// a stale profile, it is kept under the name that is returned.
-    ///
-    /// # Errors
-    /// If a file cannot be written. The old one is then as it was.
-    pub fn save(&mut self) -> Result<Option<PathBuf>> {
-        self.try_save().with_context(|| format!("cannot write {}", self.path.display()))
-    }
-
-    fn try_save(&mut self) -> io::Result<Option<PathBuf>> {
-        let text = self.profile.to_string();
-        let mut file = self.temporary()?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        let backup = match contents(&self.path) {
-            Ok(old) if old == self.saved.as_bytes() => None,
-            Err(error) if is_absent(&error) => None,
-            _ => Some(self.back_up()?),
-        };
-        file.persist(&self.path)?;
-        self.saved = text;
-        Ok(backup)
-    }
-
-    fn temporary(&self) -> io::Result<tempfile::NamedTempFile> {
-        if self.path.exists() && !self.path.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let folder = self.path.parent().unwrap_or(Path::new("/"));
-        fs::create_dir_all(folder)?;
-        // The server that reads it may run as another user.
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o644)).tempfile_in(folder)
-    }
-
-    fn back_up(&self) -> io::Result<PathBuf> {
-        let mut names = (1..).map(|number| self.path.with_added_extension(format!("{number}.bak")));
-        let backup = names.find(|name| !name.exists()).expect("the numbers do not end");
-        fs::copy(&self.path, &backup).map(|_| backup)
-    }
 }

@@ -1,13 +1,16 @@
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::thread;
 
 use ggml_rs_dispatch::policy::{Policy, Source};
 use ggml_rs_dispatch::{Architecture, Caps, Standing};
 
 use crate::case::Case;
+use crate::draft::Draft;
 use crate::explain::{Outcome, Report};
 use crate::profile::{Expected, Fault, Identity, Profile};
-use crate::store::{Draft, Found, Location, file_name};
+use crate::store::{Found, Location, file_name};
 use crate::{Text, shipped};
 
 /// A profile of the first release. It must load for ever: add a sample, never edit this one.
@@ -91,19 +94,11 @@ fn a_fault_is_named_with_its_file_and_line() {
         ("Tesla T4", "T40", "3: it was measured with device `T40`, not `Tesla T4`"),
         ("sm_75", "gfx906", "4: it was measured with architecture `gfx906`, not `sm_75`"),
         ("= 40", "= 20", "5: it was measured with processors `20`"),
-        ("13.0", "12.8", "6: it was measured with driver `CUDA 12.8`"),
-        ("00ab", "00ac", "7: it was measured with kernels `00ac`"),
         ("driver", "drivers", "6: unknown field `drivers`, expected one of `version`, `device`"),
         ("run = \"stock\"", "runs = \"stock\"", "11: unknown field `runs`, expected one of `op`"),
         ("\"stock\"", "\"cublas\"", "11: `cublas` is not one of ours, stock"),
         ("\"stock\"", "true", "11: invalid type: boolean `true`, expected text in quotes"),
         ("q8_0", "q8", "12: `q8` is not one of f32, f16"),
-        ("warps=8", "wraps=8", "10: `wraps` is not one of resident, stages"),
-        (
-            "warps=8",
-            "warps=80",
-            "10: `matvec tokens=1 warps=80 team=32 stages=2 resident=1` cannot",
-        ),
         ("5-8", "1-8", "11: tokens 1-8 overlap those of line 10"),
         ("2048x768", "2047x768", "12: K is 2047, but q8_0 needs a multiple of 32"),
         ("2048x768", "2147483616x2147483647", "12: 2147483616x2147483647 is too large"),
@@ -114,6 +109,55 @@ fn a_fault_is_named_with_its_file_and_line() {
         assert!(message.starts_with(&format!("p.toml:{fault}")), "{bad}: {message}");
     }
     assert_eq!(read(b"\xff\xfe#\0").unwrap_err().to_string(), "p.toml:1: it is not UTF-8 text");
+}
+
+#[test]
+fn a_profile_outlasts_its_driver_its_build_and_any_of_its_kernels() {
+    let advice =
+        |profile| Found { path: None, profile: Ok(Some(profile)) }.advice(Some(&identity()));
+    let whole = read(VERSION_1).unwrap();
+    assert_eq!(advice(whole.clone()), None);
+    for (good, other, words) in
+        [("13.0", "12.8", "another driver"), ("00ab", "00ac", "another build")]
+    {
+        let profile = read(VERSION_1.replace(good, other)).unwrap();
+        assert_eq!(profile.records, whole.records);
+        assert!(advice(profile).unwrap().contains(words));
+    }
+    for (other, words) in
+        [("wraps=8", "p.toml:10: `wraps` is not one of"), ("warps=80", "p.toml:10: `matvec")]
+    {
+        let profile = read(VERSION_1.replace("warps=8", other)).unwrap();
+        let entry = profile.records[0].entry;
+        assert_eq!((entry.choice, entry.standing), (None, Some(Standing::Preferred)));
+        assert_eq!(profile.records[1..], whole.records[1..]);
+        assert!(advice(profile).unwrap().contains(words));
+    }
+}
+
+/// The file was written by `tune` on an H100, and is kept as the first release shipped it.
+#[test]
+fn a_profile_of_the_first_release_opens_whole() {
+    let text = include_str!("../fixtures/version-1.toml");
+    let today = Identity {
+        driver: "CUDA 99.0".into(),
+        kernels: "0".into(),
+        ..text.parse::<Profile>().unwrap().identity
+    };
+    let profile = Profile::read("p", text.as_bytes(), Expected::Card(&today), &Caps::H100).unwrap();
+    assert_eq!(profile.to_string(), text);
+}
+
+#[test]
+fn a_record_that_was_not_timed_against_stock_keeps_earlier_verdicts() {
+    let mut profile = read(VERSION_1).unwrap();
+    let mut record = profile.records[0];
+    (record.entry.tokens, record.entry.standing) = ("1-6".parse().unwrap(), None);
+    profile.insert(record);
+    let entries = profile.records[..4].iter().map(|record| record.entry);
+    let found: Vec<_> = entries.map(|e| (e.tokens.last, e.standing, e.choice.is_some())).collect();
+    let [ours, stock] = [Standing::Preferred, Standing::Fallback].map(Some);
+    assert_eq!(found, [(1, ours, true), (4, None, true), (6, stock, true), (8, stock, false)]);
 }
 
 #[test]
@@ -166,21 +210,42 @@ fn saving_keeps_a_copy_only_of_what_it_would_lose() {
     let root = tempfile::tempdir().unwrap();
     let (folder, profile) = (root.path().join("new"), read(VERSION_1).unwrap());
     let path = folder.join("p.toml");
-    let mut draft = Draft::new(&path, profile.clone()).unwrap();
-    assert_eq!(draft.save().unwrap(), None);
-    draft.profile.records.pop();
-    assert_eq!(draft.save().unwrap(), None);
+    let open = |path: &Path| Draft::new(path, identity(), Some(profile.clone()));
+    let mut draft = open(&path).unwrap();
+    assert_eq!(draft.add(&[]).unwrap(), None);
+    assert_eq!(draft.add(&profile.records).unwrap(), None);
     assert_eq!(files_in(&folder), ["p.toml"]);
 
     for old in [format!("{VERSION_1}# mine"), "stale".into()] {
         fs::write(&path, &old).unwrap();
-        let backup = Draft::new(&path, profile.clone()).unwrap().save().unwrap();
+        let backup = open(&path).unwrap().add(&[]).unwrap();
         assert_eq!(fs::read_to_string(backup.unwrap()).unwrap(), old);
         assert_eq!(fs::read_to_string(&path).unwrap(), VERSION_1);
     }
     assert_eq!(files_in(&folder), ["p.toml", "p.toml.1.bak", "p.toml.2.bak"]);
-    assert!(Draft::new(&path.join("below-a-file"), profile.clone()).is_err());
-    assert!(Draft::new(&folder, profile).is_err());
+    assert!(open(&path.join("below-a-file")).is_err() && open(&folder).is_err());
+}
+
+#[test]
+fn runs_at_the_same_time_keep_each_others_entries_and_the_files_mode() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("p.toml");
+    fs::write(&path, Profile::new(identity()).to_string()).unwrap();
+    fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+    let drafts = [1, 2, 3, 4].map(|run| (run, Draft::new(&path, identity(), None).unwrap()));
+    thread::scope(|scope| {
+        for (run, mut draft) in drafts {
+            scope.spawn(move || {
+                let mut record = read(VERSION_1).unwrap().records[1];
+                for tokens in (run..=20).step_by(4) {
+                    record.entry.tokens = tokens.to_string().parse().unwrap();
+                    assert_eq!(draft.add(&[record]).unwrap(), None);
+                }
+            });
+        }
+    });
+    assert_eq!(read(fs::read(&path).unwrap()).unwrap().records.len(), 20);
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
 #[test]
@@ -205,6 +270,6 @@ fn every_shipped_profile_is_well_named_and_fits_the_present_kernels() {
     for (name, text) in shipped::FILES.iter().chain([&("sm_75-40-tesla-t4.toml", VERSION_1)]) {
         let caps = Caps::typical(name.split('-').next().unwrap().parse().expect(name));
         let profile = Profile::read(name, text.as_bytes(), Expected::Architecture, &caps).unwrap();
-        assert_eq!(*name, file_name(&profile.identity));
+        assert_eq!((*name, profile.lost_kernels), (&*file_name(&profile.identity), Vec::new()));
     }
 }

@@ -1,20 +1,21 @@
-//! `ggml-rs run`: starts a program with the plugin loaded and its devices chosen.
+//! `ggml-rs run`: starts a program with the plugin loaded.
 
-mod devices;
 mod offer;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 
 use anyhow::{Result, bail};
+use ggml_rs_backend::invocation::{DEVICES, NAMED_DEVICES, RUN};
 use ggml_rs_backend::survey::CardFacts;
 
 use crate::locate::{self, PluginChoice};
 use crate::probe;
-use devices::Selection;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,20 +34,33 @@ pub fn run(options: &Options) -> Result<()> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
     let (plugin, cards) = choose(options.choice.plugins()?)?;
     let names: Vec<&str> = cards.iter().map(|card| card.name.as_str()).collect();
-    let selection = devices::select(program, arguments, &names, locate::setting)?;
     offer::tuning(&plugin, &cards, (program, arguments), !options.no_prompt);
 
     let mut command = Command::new(program);
-    command.env("GGML_BACKEND_PATH", &plugin);
-    match selection {
-        Selection::Users => &mut command,
-        Selection::Variable(list) => command.env(devices::VARIABLE, list),
-        Selection::Flag(list) => command.args(["--device", &list]),
+    command.env("GGML_BACKEND_PATH", &plugin).env("LD_PRELOAD", preloads(&plugin)?);
+    match locate::setting(DEVICES) {
+        Some(_) => command.env(RUN, "1"),
+        None => command.env(RUN, NAMED_DEVICES).env(DEVICES, names.join(",")),
     };
     let error = command.args(arguments).exec();
     eprintln!("error: cannot run `{}`: {error}", program.display());
     // A shell's statuses for the same failures.
     process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+/// The user's `LD_PRELOAD` with `plugin` added. The loader splits that at spaces and colons, so such
+/// a path is given as a descriptor that the program inherits.
+fn preloads(plugin: &Path) -> Result<OsString> {
+    let mut list = locate::setting("LD_PRELOAD").unwrap_or_default();
+    list.push(if list.is_empty() { "" } else { ":" });
+    if plugin.to_string_lossy().contains([' ', ':']) {
+        let file = File::open(plugin)?;
+        // SAFETY: the descriptor is open. Unlike it, its duplicate stays open across `exec`.
+        list.push(format!("/proc/{}/fd/{}", process::id(), unsafe { libc::dup(file.as_raw_fd()) }));
+    } else {
+        list.push(plugin);
+    }
+    Ok(list)
 }
 
 /// The first plugin that has a card, and its cards. As in llama.cpp, integrated ones are used only

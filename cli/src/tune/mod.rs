@@ -23,8 +23,9 @@ use anyhow::{Context, Result, ensure};
 use ggml_rs_dispatch::policy::Rules;
 use ggml_rs_tuning::case::{Product, product_name};
 use ggml_rs_tuning::door::Description;
+use ggml_rs_tuning::draft::Draft;
 use ggml_rs_tuning::profile::{Profile, Record};
-use ggml_rs_tuning::store::{self, Draft};
+use ggml_rs_tuning::store;
 
 use self::card::Card;
 use self::range::Task;
@@ -72,7 +73,8 @@ pub fn run(options: &Options) -> Result<()> {
     }
     jobs.dedup_by_key(|job| (job.key, job.tokens));
     let mut draft = open_draft(&card.description)?;
-    let failed = tune_all(&mut card, &mut draft, &jobs, options.again)?;
+    let again = options.again || draft.is_outdated();
+    let failed = tune_all(&mut card, &mut draft, &jobs, again)?;
 
     let rows = rows(&mut card, &draft.profile, &jobs)?;
     write!(stdout(), "{}", report::report(&rows))?;
@@ -94,8 +96,7 @@ fn open_draft(Description { identity, path, profile, stock }: &Description) -> R
     let rival =
         stock.as_ref().map_or("with no stock backend".into(), |name| format!("beside {name}"));
     notify(format_args!("Tuning {} {rival}", identity.device));
-    let empty = Profile { identity: identity.clone(), records: Vec::new() };
-    Draft::new(path, profile.as_ref().map_or(empty, |text| text.0.clone()))
+    Draft::new(path, identity.clone(), profile.clone().map(|text| text.0))
 }
 
 /// The records that speak for any of a job's tokens.
@@ -128,8 +129,7 @@ fn tune_all(card: &mut Card, draft: &mut Draft, jobs: &[Job], again: bool) -> Re
         match range::tune(&mut card.rig(key), &Task { key, tokens, has_stock, hint }) {
             Ok(records) => {
                 hint = records.last().and_then(|record| record.entry.choice);
-                records.into_iter().for_each(|record| draft.profile.insert(record));
-                if let Some(backup) = draft.save()? {
+                if let Some(backup) = draft.add(&records)? {
                     notify(format_args!("The earlier file is kept as {}", backup.display()));
                 }
             }

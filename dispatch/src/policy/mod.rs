@@ -9,18 +9,19 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use self::key::{Key, Matrix, ProductOp, Routing, Tokens};
 pub use self::rules::Rules;
 use self::rules::{Action, Rule};
 pub use self::table::{Entry, Table};
-use crate::mul_mat::{self, MulMatPlan, PartialChoice, projections};
+use crate::mul_mat::{self, Choice, MulMatPlan, PartialChoice, projections};
 use crate::{
     Caps, Evidence, Format, MulMat, Op, Plan, Precision, Projections, Refusal, Standing, plan,
 };
 
-/// The refusal of a product for which a rule demands a kernel that cannot compute it.
+/// The refusal of a product for which a strict rule demands a kernel that cannot compute it.
 pub const CANNOT_OBEY: Refusal = Refusal::Unsupported("the forced kernel cannot compute it");
 
 /// Everything that decides how one device computes.
@@ -43,6 +44,8 @@ pub struct Decision<'a> {
     pub source: Source<'a>,
     /// Why it has its [`Standing`].
     pub reason: Reason,
+    /// The first rule that was passed over because its kernel cannot compute the op.
+    pub unmet: Option<&'a str>,
 }
 
 /// What chose a plan.
@@ -108,18 +111,48 @@ impl Policy {
     /// As [`plan`], but obeying the tables and the rules. Fused or not, every op comes through here.
     ///
     /// # Errors
-    /// Also if a rule demands a kernel that cannot compute the op: no other runs in its place.
+    /// Also if a [strict](Rules::strict) rule demands a kernel that cannot compute the op.
     pub fn decide(&self, op: &Op) -> Result<Decision<'_>, Refusal> {
         let plan = match op {
             Op::Projections(op) => self.plan_projections(op)?,
             _ => plan(op, &self.caps)?,
         };
-        let default = Decision { reason: Reason::of(&plan), plan, source: Source::BuiltIn };
+        let default =
+            Decision { reason: Reason::of(&plan), plan, source: Source::BuiltIn, unmet: None };
         let Op::MulMat(op) = op else { return Ok(default) };
         let usual = self.tuned(op, &default).unwrap_or(default);
         let (key, tokens) = Key::of(op);
-        let mut rules = self.rules.0.iter().filter(|rule| rule.scope.contains(&key, tokens));
-        rules.find_map(|rule| self.forced(op, rule, usual.product()?)).unwrap_or(Ok(usual))
+        let mut unmet = None;
+        for rule in self.rules.list.iter().filter(|rule| rule.scope.contains(&key, tokens)) {
+            match usual.product().and_then(|plan| self.forced(op, rule, plan)) {
+                Some(Ok(decision)) => return Ok(Decision { unmet, ..decision }),
+                Some(Err(refusal)) if self.rules.are_strict => return Err(refusal),
+                Some(Err(_)) => unmet = unmet.or(Some(&*rule.text)),
+                None => {}
+            }
+        }
+        Ok(Decision { unmet, ..usual })
+    }
+
+    /// The kernels that can compute `op` and their parameters' values, as in
+    /// `matvec warps=2|4 stages=2; tiled`. Not every combination need work.
+    pub fn valid_choices(&self, op: &MulMat) -> String {
+        let mut choices: Vec<_> =
+            mul_mat::candidates(op, &self.caps).iter().map(|p| p.choice).collect();
+        choices.sort_by_key(Choice::name);
+        let describe = |alike: &[Choice]| {
+            let parameters =
+                alike[0].parameters().into_iter().enumerate().map(|(index, (name, _))| {
+                    let values: BTreeSet<_> =
+                        alike.iter().map(|it| it.parameters()[index].1).collect();
+                    format!(
+                        " {name}={}",
+                        Vec::from_iter(values.iter().map(u32::to_string)).join("|")
+                    )
+                });
+            alike[0].name() + &parameters.collect::<String>()
+        };
+        Vec::from_iter(choices.chunk_by(|a, b| a.name() == b.name()).map(describe)).join("; ")
     }
 
     /// Whether anything that it decides rests on timings of such a card.
@@ -161,7 +194,8 @@ impl Policy {
                 ..mul_mat::plan_choice(op, &self.caps, choice).ok()?
             };
             let reason = standing.map_or(default.reason, Reason::timed);
-            Some(Decision { plan: Plan::MulMat(plan), source: Source::Entry(table, entry), reason })
+            let source = Source::Entry(table, entry);
+            Some(Decision { plan: Plan::MulMat(plan), source, reason, unmet: None })
         })
     }
 
@@ -184,6 +218,7 @@ impl Policy {
             plan: Plan::MulMat(MulMatPlan { evidence: Evidence::Forced, standing, ..plan }),
             source: Source::Rule(&rule.text),
             reason: Reason::Forced,
+            unmet: None,
         }))
     }
 

@@ -15,7 +15,17 @@ use crate::text::{BadText, words};
 
 /// Rules, of which the first that applies to a product decides it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Rules(pub(super) Vec<Rule>);
+pub struct Rules {
+    pub(super) list: Vec<Rule>,
+    pub(super) are_strict: bool,
+}
+
+impl Rules {
+    /// The same for a trial of one kernel: where it cannot run, no other may be timed in its place.
+    pub fn strict(self) -> Self {
+        Self { are_strict: true, ..self }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Rule {
@@ -89,6 +99,6 @@ impl FromStr for Rules {
     fn from_str(text: &str) -> Result<Self, BadText> {
         let rule = |text| Rule::parse(text).map_err(|bad| BadText(format!("in `{text}`: {bad}")));
         let texts = text.split([';', '\n']).map(str::trim).filter(|text| !text.is_empty());
-        texts.map(rule).collect::<Result<_, _>>().map(Self)
+        Ok(Self { list: texts.map(rule).collect::<Result<_, _>>()?, are_strict: false })
     }
 }

@@ -121,11 +121,16 @@ fn a_parameter_alone_changes_only_the_kernels_that_have_it() {
 }
 
 #[test]
-fn a_rule_that_cannot_be_obeyed_refuses() {
+fn a_rule_that_cannot_be_obeyed_is_named_and_passed_over_unless_it_is_strict() {
     let op = key("mul_mat", Format::Q4_K).at(1);
     for rule in ["wgmma", "matvec_float", "warps=99", "team=0", "mma tokens=0", "mma parts=65535"] {
-        assert_eq!(decide(&forcing(Caps::T4, rule), op.clone()), Err(CANNOT_OBEY), "{rule}");
+        let mut policy = forcing(Caps::T4, rule);
+        assert_eq!(decide(&policy, op.clone()), decide(&Policy::new(Caps::T4), op.clone()));
+        assert_eq!(policy.decide(&Op::MulMat(op.clone())).unwrap().unmet, Some(rule));
+        policy.rules = policy.rules.strict();
+        assert_eq!(decide(&policy, op.clone()), Err(CANNOT_OBEY), "{rule}");
     }
+    assert!(Policy::new(Caps::T4).valid_choices(&op).contains("matvec tokens=1 warps="));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
+use std::sync::atomic::Ordering;
 
 use ggml_rs_dispatch::policy::Rules;
 use ggml_rs_ffi::{AllocationDeps, BackendInterface, Graph, Object, raw};
@@ -88,6 +89,7 @@ unsafe extern "C" fn free(backend: *mut raw::Backend) {
     card.attempt_or_defer("freeing a backend", || {
         // SAFETY: ggml frees a backend once.
         unsafe { Object::<Backend>::destroy(backend) };
+        card.warn_of_the_cpu();
         card.report();
         Ok(())
     });
@@ -200,6 +202,7 @@ unsafe extern "C" fn graph_compute(
     // SAFETY: ggml's contract.
     let backend = unsafe { Backend::of(backend) };
     let card = &backend.gpu.card;
+    card.has_computed.store(true, Ordering::Relaxed);
     // SAFETY: ggml's contract, by which the graph is allocated in buffers that we support.
     let compute = || unsafe { lock(&backend.engine).compute(&Graph::new(card.host, graph)) };
     card.attempt("computing a graph", compute).map_or_else(|e| e.status(), |()| raw::STATUS_SUCCESS)

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::{iter, ptr};
 
 use ggml_rs_ffi::{BufferInterface, BufferTypeInterface, raw};
-use ggml_rs_kernels_common::{Allocation, Command, Memory};
+use ggml_rs_kernels_common::{Allocation, Command};
 
 use super::gpu::{Gpu, gpus};
 use super::transfer::{self, Job, Runs};
@@ -81,8 +81,8 @@ unsafe extern "C" fn alloc_buffer(
     let gpu = unsafe { Gpu::of(buffer_type) };
     let card = &gpu.card;
     let allocate = || {
-        let memory = card.device.allocate(Memory::Device, bytes as u64)?;
-        let stock_index = card.stock().map_or(0, |stock| stock.index() as c_int);
+        let memory = card.device.allocate(card.tensor_memory(), bytes as u64)?;
+        let stock_index = card.stock().map_or(0, |stock| stock.foreign.index() as c_int);
         let context = Box::into_raw(Box::new(Context { stock_index, gpu, memory, bytes }));
         // SAFETY: the type lasts as long as the process, and these functions take this context.
         Ok(unsafe { card.host.new_buffer(&BUFFER, buffer_type, context.cast(), bytes) })

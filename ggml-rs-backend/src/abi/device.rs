@@ -8,6 +8,8 @@ use ggml_rs_ffi::{DeviceInterface, Handle, raw};
 use super::gpu::{Gpu, Link};
 use super::{backend, buffer, event, pinned};
 use crate::card::{Card, c_string};
+use crate::invocation;
+use crate::stock::StockDevice;
 
 pub(super) fn create(card: Card, registry: *mut raw::Registry) -> &'static Gpu {
     let link: Link = Box::leak(Box::default());
@@ -53,7 +55,7 @@ unsafe extern "C" fn get_description(device: *mut raw::Device) -> *const c_char 
 unsafe extern "C" fn get_memory(device: *mut raw::Device, free: *mut usize, total: *mut usize) {
     // SAFETY: ggml's contract.
     let card = unsafe { &Gpu::of(device).card };
-    let usage = card.attempt("measuring memory", || Ok(card.device.memory_usage()?));
+    let usage = card.attempt("measuring memory", || card.memory_usage());
     let bytes = usage.map_or((0, 0), |usage| (usage.free as usize, usage.total as usize));
     // SAFETY: ggml's contract.
     unsafe { (*free, *total) = bytes };
@@ -71,16 +73,20 @@ unsafe extern "C" fn get_props(device: *mut raw::Device, props: *mut raw::Device
     unsafe {
         let gpu = Gpu::of(device);
         get_memory(device, &mut memory_free, &mut memory_total);
+        // llama.cpp takes two devices for one card only if they spell its address alike.
+        let twin =
+            gpu.card.attempt("finding stock's device", || Ok(gpu.card.twin())).ok().flatten();
+        let id = twin.map(|twin| &twin.id).or(gpu.pci_address.as_ref());
         props.write(raw::DeviceProps {
             name: get_name(device),
             description: get_description(device),
             memory_free,
             memory_total,
             r#type: get_type(device),
-            device_id: gpu.pci_address.as_ref().map_or(ptr::null(), |address| address.as_ptr()),
+            device_id: id.map_or(ptr::null(), |id| id.as_ptr()),
             caps: raw::DeviceCaps {
                 r#async: true,
-                host_buffer: true,
+                host_buffer: gpu.card.settings.stock.pins,
                 buffer_from_host_ptr: false,
                 events: true,
                 // With shared memory, a mapped file would hold the weights a second time.
@@ -103,7 +109,8 @@ unsafe extern "C" fn get_buffer_type(device: *mut raw::Device) -> *mut raw::Buff
 
 unsafe extern "C" fn get_host_buffer_type(device: *mut raw::Device) -> *mut raw::BufferType {
     // SAFETY: ggml's contract.
-    unsafe { Gpu::of(device) }.pinned_type.0
+    let gpu = unsafe { Gpu::of(device) };
+    if gpu.card.settings.stock.pins { gpu.pinned_type.0 } else { ptr::null_mut() }
 }
 
 unsafe extern "C" fn supports_op(device: *mut raw::Device, tensor: *const raw::Tensor) -> bool {
@@ -114,7 +121,14 @@ unsafe extern "C" fn supports_op(device: *mut raw::Device, tensor: *const raw::T
 
 unsafe extern "C" fn supports_buft(device: *mut raw::Device, other: *mut raw::BufferType) -> bool {
     // SAFETY: ggml's contract.
-    unsafe { Gpu::of(device) }.buffer_type.0 == other
+    let gpu = unsafe { Gpu::of(device) };
+    // `-ot 'ffn=CUDA0'` puts weights in stock's buffers, though its device is left out for ours.
+    let holds_overrides = |twin: &StockDevice| {
+        twin.foreign.buffer_type() == other
+            && invocation::mentions(&format!("={}", twin.foreign.name()))
+    };
+    let is_twins = || Ok(gpu.card.twin().is_some_and(holds_overrides));
+    gpu.buffer_type.0 == other || gpu.card.attempt("checking a buffer", is_twins).unwrap_or(false)
 }
 
 unsafe extern "C" fn offload_op(device: *mut raw::Device, tensor: *const raw::Tensor) -> bool {

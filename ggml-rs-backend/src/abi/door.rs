@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::policy::Policy;
+use ggml_rs_dispatch::policy::{Policy, Rules};
 use ggml_rs_dispatch::{Architecture, Caps};
 use ggml_rs_ffi::raw;
 use ggml_rs_kernels_common::Target;
@@ -62,12 +62,15 @@ unsafe fn answer(backend: *mut raw::Backend, request: &CStr) -> Result<Value> {
         Request::Offer { device, case, rules } => {
             let info = card(&device)?.device.info();
             let defaults = default_policy(&info.description, &info.caps);
-            to_value(Offer::new(case.0, &Policy { rules: rules.parse()?, ..defaults })?)?
+            to_value(Offer::new(
+                case.0,
+                &Policy { rules: rules.parse::<Rules>()?.strict(), ..defaults },
+            )?)?
         }
         Request::Force { rules } => {
             ensure!(!backend.is_null(), "there is no backend to force");
             // SAFETY: the caller's promise.
-            unsafe { backend::force(backend, rules.parse()?) };
+            unsafe { backend::force(backend, rules.parse::<Rules>()?.strict()) };
             Value::Null
         }
     })
@@ -79,7 +82,7 @@ fn card(name: &str) -> Result<&'static Card> {
 }
 
 fn stock_name(card: &Card) -> Option<String> {
-    card.stock().map(|stock| stock.name().to_owned())
+    card.stock().map(|stock| stock.foreign.name().to_owned())
 }
 
 fn describe(card: &Card) -> Description {
@@ -97,6 +100,7 @@ fn explain(card: &Card, cases: &[Text<Case>]) -> Report {
     Report {
         device: Some(format!("{card} ({})", identity.device)),
         stock: stock_name(card),
+        profile_advice: found.advice(Some(identity)),
         ..Report::new(cases, policy, found, &|kernel| usage(*target, kernel))
     }
 }

@@ -11,5 +11,6 @@ mod door;
 mod event;
 mod gpu;
 mod pinned;
+pub mod precedence;
 pub mod registry;
 mod transfer;

@@ -7,7 +7,7 @@ use ggml_rs_ffi::{Host, Object, RegistryInterface, raw};
 use ggml_rs_kernels_common::Vendor;
 
 use super::gpu::{GPUS, gpus};
-use super::{device, door};
+use super::{device, door, precedence};
 use crate::card::{Card, c_string};
 use crate::settings::Settings;
 use crate::{error, logging};
@@ -37,7 +37,7 @@ pub fn create(host: &'static Host, vendor: Vendor) -> *mut raw::Registry {
 }
 
 fn cards(host: &'static Host, vendor: Vendor) -> Result<Vec<Card>, String> {
-    let settings = Settings::from_env()?;
+    let settings = Settings::from_env(vendor)?;
     let devices = (vendor.enumerate)().map_err(|error| error.to_string())?;
     let card = |(index, device)| Card::new(host, vendor, index, device, &settings);
     Ok(devices.into_iter().enumerate().map(card).collect())
@@ -52,6 +52,7 @@ fn announce(card: &Card) {
 /// Many programs exit without freeing their backends.
 extern "C" fn report_at_exit() {
     let _ = error::contain(|| gpus().iter().for_each(|gpu| gpu.card.report()));
+    let _ = error::contain(precedence::warn_if_unused);
 }
 
 unsafe extern "C" fn get_name(registry: *mut raw::Registry) -> *const c_char {

@@ -9,6 +9,7 @@ use ggml_rs_kernels_common::{Command, Transfer};
 use super::gpu::gpus;
 use crate::card::Card;
 use crate::error::{self, Error};
+use crate::peers;
 
 /// A transfer or a fill.
 pub(super) struct Job {
@@ -95,11 +96,12 @@ impl Runs {
     }
 }
 
-/// A copy between tensors of one layout, if both are on our devices.
+/// A copy between tensors of one layout, if both are on our devices and those can do it.
 pub(super) fn copy(source: Node<'_>, destination: Node<'_>) -> Option<Job> {
-    let is_ours =
-        |node: Node<'_>| gpus().iter().any(|gpu| node.buffer_type() == Some(gpu.buffer_type.0));
+    let card = |node: Node<'_>| {
+        gpus().iter().find(|gpu| node.buffer_type() == Some(gpu.buffer_type.0)).map(|gpu| &gpu.card)
+    };
     let transfer = Transfer::flat(source.address(), destination.address(), source.bytes() as u64);
     let job = || Job::new("copying a tensor", Command::Copy(transfer), Some(destination));
-    (is_ours(source) && is_ours(destination)).then(job)
+    peers::can_copy(card(source)?, card(destination)?).then(job)
 }

@@ -2,35 +2,31 @@
 
 use ggml_rs_dispatch::Refusal;
 use ggml_rs_dispatch::attention::Attention;
-use ggml_rs_ffi::{Node, OpKind, raw};
+use ggml_rs_ffi::{Fields, Node, raw};
 
-use super::translate::operand;
+use super::precision::precision;
 
-/// The node's parameter 3, the least accumulator, is always met: sums are F32.
-pub fn attention(node: Node<'_>) -> Result<Attention, Refusal> {
-    let optional = |index| node.source(index).map(Node::describe).transpose();
-    let [mask, sinks, key_rows] = [optional(3)?, optional(4)?, optional(5)?];
-    if node.sources().count() > 3 + [mask, sinks, key_rows].iter().flatten().count() {
-        return Err(Refusal::Unsupported("an unknown operand"));
-    }
+pub fn attention(fields: &Fields<'_>) -> Result<Attention, Refusal> {
+    // The least accumulator is always met: sums are F32.
+    precision(fields, 3)?;
     Ok(Attention {
-        queries: operand(node, 0)?,
-        keys: operand(node, 1)?,
-        values: operand(node, 2)?,
-        mask,
-        sinks,
-        key_rows,
-        output: node.describe()?,
-        scale: node.float_parameter(0),
-        max_bias: node.float_parameter(1),
-        soft_cap: node.float_parameter(2),
-        constant_mask: node.source(3).is_none_or(is_uploaded),
-        sparse: node.parameters()[4] > 0,
+        queries: fields.operand(0)?,
+        keys: fields.operand(1)?,
+        values: fields.operand(2)?,
+        mask: fields.optional(3)?,
+        sinks: fields.optional(4)?,
+        key_rows: fields.optional(5)?,
+        output: fields.output()?,
+        scale: fields.float(0),
+        max_bias: fields.float(1),
+        soft_cap: fields.float(2),
+        constant_mask: fields.source(3).is_none_or(is_uploaded),
+        sparse: fields.integer(4) > 0,
     })
 }
 
 /// Whether `node` is an input of the graph, which arrives by a copy and not from a kernel. A leaf in
 /// any other buffer, such as a KV cache, may be written by a node on which no other depends.
 fn is_uploaded(node: Node<'_>) -> bool {
-    node.kind() == OpKind::None && node.usage() == Some(raw::USAGE_COMPUTE)
+    node.op() == "NONE" && node.usage() == Some(raw::USAGE_COMPUTE)
 }

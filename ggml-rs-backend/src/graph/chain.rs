@@ -1,7 +1,7 @@
 //! Walks along small ops that follow one another, to fuse them.
 
 use ggml_rs_dispatch::{Op, Tensor};
-use ggml_rs_ffi::{Graph, Node, OpKind};
+use ggml_rs_ffi::{Graph, Node};
 
 /// Nodes with only views between them.
 #[derive(Clone)]
@@ -43,15 +43,15 @@ impl<'a> Chain<'a> {
         Some(value)
     }
 
-    /// Adds the next node, if it is a `kind` whose first operand is `input` in any shape.
-    pub fn take_on(&mut self, kind: OpKind, input: Node<'a>) -> Option<Node<'a>> {
-        self.take(|node| (node.kind() == kind && reads(node, 0, input)).then_some(node))
+    /// Adds the next node, if it is an `op` whose first operand is `input` in any shape.
+    pub fn take_on(&mut self, op: &str, input: Node<'a>) -> Option<Node<'a>> {
+        self.take(|node| (node.op() == op && reads(node, 0, input)).then_some(node))
     }
 
-    /// Adds the next node, if it is a `kind` that combines the tip with something else; and gives that.
-    pub fn take_term(&mut self, kind: OpKind) -> Option<Node<'a>> {
+    /// Adds the next node, if it is an `op` that combines the tip with something else; and gives that.
+    pub fn take_term(&mut self, op: &str) -> Option<Node<'a>> {
         let tip = self.tip();
-        self.take(|node| other_side(node, tip).filter(|_| node.kind() == kind))
+        self.take(|node| other_side(node, tip).filter(|_| node.op() == op))
     }
 
     /// Adds all the nodes that `steps` takes, or none if it fails.
@@ -94,7 +94,7 @@ impl<'a> Chain<'a> {
 /// Whether operand `index` of `node` is `tensor`, perhaps reshaped.
 pub fn reads(node: Node<'_>, index: usize, tensor: Node<'_>) -> bool {
     let mut source = node.source(index);
-    while let Some(reshaped) = source.filter(|&s| s != tensor && s.kind() == OpKind::Reshape) {
+    while let Some(reshaped) = source.filter(|&s| s != tensor && s.op() == "RESHAPE") {
         source = reshaped.source(0);
     }
     source.is_some_and(|source| source == tensor)

@@ -5,11 +5,11 @@ use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_kernels_common::{Allocation, Event, Memory, Recording, Stream};
 
 use super::cache::{Cache, Others};
-use super::fusion;
 use super::partition::Planner;
 use super::program::{self, Mode, Program, Step};
+use super::{cpu, fusion};
 use crate::card::Card;
-use crate::counters::{self, Counters};
+use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
 use crate::failures::Seen;
 use crate::lock;
@@ -36,6 +36,8 @@ struct Runner {
     join: Box<dyn Event>,
     scratch: Option<Box<dyn Allocation>>,
     scratch_bytes: u64,
+    /// How often stock's pool may have changed since work of stock's was first recorded.
+    pool_moves: Option<u64>,
 }
 
 impl Engine {
@@ -49,6 +51,7 @@ impl Engine {
             join: card.device.event()?,
             scratch: None,
             scratch_bytes: 0,
+            pool_moves: None,
         };
         let (freed_buffers, failures) = (card.freed_buffers(), card.failures.seen_so_far());
         Ok(Self { programs: Cache::new(), runner, freed_buffers, failures })
@@ -125,21 +128,28 @@ impl Drop for Engine {
 impl Runner {
     fn prepare(&mut self, graph: &Graph<'_>) -> Result<(Program, Others), Error> {
         let stock_supports = |node: Node<'_>| self.stock.as_ref().is_some_and(|s| s.supports(node));
-        let planner = Planner { policy: &self.policy, stock_supports: &stock_supports };
+        let fuses = self.card.settings.stock.fuses;
+        let planner = Planner { fuses, ..Planner::new(&self.policy, &stock_supports) };
         let (mut counters, counting) = (Counters::default(), counters::wanted());
         let units = planner.partition(graph, &mut |node, fate| {
+            self.card.tuning.check_rules(self.card, node);
             self.card.tuning.notice(self.card, node, fate);
+            if let Fate::Refused(_) = fate {
+                self.card.note_refusal(node);
+            }
             if counting {
                 counters.count(node, fate);
             }
         })?;
+        self.card.warn_of_the_cpu();
 
         let others = self.reserve_scratch(program::scratch_bytes(&units))?;
         let wants_replay = self.card.settings.replay && program::gains_from_replay(&units);
         let steps = program::steps(units, self.scratch.as_ref().map_or(0, |s| s.address()));
-        let records = wants_replay && program::can_record(&steps, graph);
+        let waits = |node: Node<'_>| self.stock.as_ref().is_some_and(|s| s.may_synchronise(node));
+        let records = wants_replay && program::can_record(&steps, graph, waits);
         let mode = if records { Mode::Rehearse } else { Mode::Direct };
-        Ok((Program { steps, mode, counters }, others))
+        Ok((Program { steps, mode, pool_moves: 0, counters }, others))
     }
 
     /// Growth moves the scratch memory, and so invalidates the programs that hold its address.
@@ -158,37 +168,76 @@ impl Runner {
     /// # Safety
     /// `program` was made for `graph`, whose tensors are as [`Engine::compute`] asks.
     unsafe fn run(&mut self, program: &mut Program, graph: &Graph<'_>) -> Result<(), Error> {
+        let uses_stock = program.uses_stock();
+        let is_stale = |runner: &Self, program: &Program| {
+            let is_recorded = matches!(program.mode, Mode::Replay(_));
+            is_recorded && uses_stock && runner.pool_moves != Some(program.pool_moves)
+        };
+        if is_stale(self, program) {
+            program.mode = Mode::Record;
+        }
         match program.mode {
             Mode::Rehearse => program.mode = Mode::Record,
-            // SAFETY: the caller's promise.
-            Mode::Record => match unsafe { self.record(&program.steps, graph) } {
-                Ok(recording) => program.mode = Mode::Replay(recording),
-                Err(error) => {
-                    tracing::warn!("{}: running a graph without replay: {error}", self.card);
-                    program.mode = Mode::Direct;
+            Mode::Record => {
+                if uses_stock {
+                    program.pool_moves = *self.pool_moves.get_or_insert(0);
                 }
-            },
+                // SAFETY: the caller's promise.
+                program.mode = match unsafe { self.record(program, graph) } {
+                    Ok(recording) => Mode::Replay(recording),
+                    Err(error) => {
+                        tracing::warn!("{}: running a graph without replay: {error}", self.card);
+                        Mode::Direct
+                    }
+                };
+            }
             Mode::Replay(_) | Mode::Direct => {}
         }
         // SAFETY: the caller's promise, which covers a recording of the same steps.
         unsafe {
             match &program.mode {
-                Mode::Replay(recording) => Ok(self.stream.replay(&**recording)?),
-                _ => self.queue(&program.steps, graph),
+                Mode::Replay(recording) if !is_stale(self, program) => {
+                    Ok(self.stream.replay(&**recording)?)
+                }
+                _ => self.queue_watching_pool(program, graph),
             }
         }
+    }
+
+    /// Queues the steps, noting whether stock's pool changed. Unless that pool is built on virtual
+    /// memory it frees blocks as it grows, and recordings keep their addresses. Only the card's free
+    /// memory shows this.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn queue_watching_pool(
+        &mut self,
+        program: &Program,
+        graph: &Graph<'_>,
+    ) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        let work = |runner: &mut Self| unsafe { runner.queue(&program.steps, graph) };
+        let Some(moves) = self.pool_moves.filter(|_| program.uses_stock()) else {
+            return work(self);
+        };
+        let before = self.card.device.memory_usage()?.free;
+        let result = work(self);
+        let has_moved = self.card.device.memory_usage().map_or(true, |after| after.free != before);
+        self.pool_moves = Some(moves + u64::from(has_moved));
+        result
     }
 
     /// # Safety
     /// As for [`run`](Self::run).
     unsafe fn record(
         &mut self,
-        steps: &[Step],
+        program: &Program,
         graph: &Graph<'_>,
     ) -> Result<Box<dyn Recording>, Error> {
         self.stream.begin_recording()?;
         // SAFETY: the caller's promise.
-        let queued = error::contain(|| unsafe { self.queue(steps, graph) }).flatten();
+        let queued =
+            error::contain(|| unsafe { self.queue_watching_pool(program, graph) }).flatten();
         let recording = self.stream.end_recording();
         queued.and(recording.map_err(Error::from))
     }
@@ -209,6 +258,11 @@ impl Runner {
                     // Even after a failure: a recording cannot end while stock's stream is astray.
                     self.stream.follow(&*self.join)?;
                     queued?;
+                }
+                &Step::Cpu(index) => {
+                    self.stream.wait()?;
+                    // SAFETY: the caller vouches for the tensors, and our stream is behind stock's.
+                    unsafe { cpu::compute(self.card, graph.node(index)) }?;
                 }
             }
         }

@@ -9,6 +9,7 @@
 mod attention;
 pub mod cache;
 mod chain;
+mod cpu;
 mod engine;
 mod footprint;
 mod function;
@@ -16,6 +17,7 @@ pub mod fusion;
 mod merge;
 pub mod partition;
 pub mod pattern;
+mod precision;
 mod program;
 mod projections;
 mod routing;

@@ -1,11 +1,12 @@
 //! Gives each node to our kernels or to the stock backend.
 
 use std::collections::HashMap;
+use std::iter;
 use std::ops::Range;
 
 use ggml_rs_dispatch::policy::{CANNOT_OBEY, Decision, Policy, Reason};
 use ggml_rs_dispatch::{Format, MulMat, Op, Plan, Refusal, Standing};
-use ggml_rs_ffi::{Graph, Node, OpKind};
+use ggml_rs_ffi::{Graph, Node};
 
 use super::chain::Fused;
 use super::fusion::fuse;
@@ -18,7 +19,7 @@ use crate::counters::Fate;
 use crate::error::Error;
 
 pub const UNMEASURED: Refusal = left_to_stock(Reason::Unmeasured);
-const WRITES_ELSEWHERE: Refusal = Refusal::Unsupported("in place on a refused node");
+const WRITES_ELSEWHERE: Refusal = Refusal::Unsupported("in place on memory that is not ours");
 const ROUTED_ELSEWHERE: Refusal = Refusal::Unsupported("expert ids from a refused node");
 const FOLLOWS_STOCK: Refusal = Refusal::Unsupported("after a delegated node");
 
@@ -35,6 +36,8 @@ pub enum Unit {
     /// A slice of the graph for stock. It includes the views among and after its nodes, which are
     /// part of some of stock's fusions.
     Stock(Range<usize>),
+    /// The node at this index, which works in place on our memory although no kernel here can.
+    Cpu(usize),
 }
 
 impl Unit {
@@ -51,6 +54,8 @@ pub struct Planner<'a> {
     pub policy: &'a Policy,
     /// Always false where there is no stock backend.
     pub stock_supports: &'a dyn Fn(Node<'_>) -> bool,
+    /// Whether several nodes may become one op.
+    pub fuses: bool,
 }
 
 /// Our plans for the nodes at `members`.
@@ -65,15 +70,27 @@ struct Declined {
     last: usize,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    pub fn new(policy: &'a Policy, stock_supports: &'a dyn Fn(Node<'_>) -> bool) -> Self {
+        Self { policy, stock_supports, fuses: true }
+    }
+
     /// Whether [`partition`](Self::partition) will find a place for `node`.
     pub fn admit(&self, node: Node<'_>) -> Result<(), Refusal> {
         if node.is_passive() {
             return Ok(());
         }
-        // The scheduler does not keep an in-place node with the tensor that it overwrites.
+        // The scheduler does not keep an in-place node with the memory that it overwrites. So that
+        // node is ours, whatever its op, exactly if the memory is.
         if node.root() != node {
-            self.admit(node.root()).map_err(|_| WRITES_ELSEWHERE)?;
+            let first = first_writer(node);
+            if node.root().is_on_a_card() {
+                return Ok(());
+            } else if node.root().is_input() {
+                return Err(WRITES_ELSEWHERE);
+            } else if first != node {
+                return self.admit(first).map_err(|_| WRITES_ELSEWHERE);
+            }
         }
         // llama.cpp's cache of experts aborts if another backend picked them. Refusing turns it off.
         if let Some(router) = router_of_lookup(node) {
@@ -88,7 +105,7 @@ impl Planner<'_> {
 
     /// Stock's TOP_K breaks ties differently from run to run, which ours promises not to.
     fn may_delegate(&self, node: Node<'_>) -> bool {
-        node.kind() != OpKind::TopK && (self.stock_supports)(node)
+        node.op() != "TOP_K" && (self.stock_supports)(node)
     }
 
     /// Splits `graph` into units, telling `note` the fate of each node that has work.
@@ -115,13 +132,23 @@ impl Planner<'_> {
                             node.name(),
                             members.len() - 1
                         );
-                        merge::push(&mut units, Unit::Ours(op, plan), self.policy);
+                        if self.fuses {
+                            merge::push(&mut units, Unit::Ours(op, plan), self.policy);
+                        } else {
+                            units.push(Unit::Ours(op, plan));
+                        }
                     }
                     if let Some(Unit::Ours(Op::Norm(_), _)) = units.last() {
                         let readers = projections::sole_readers(graph, &members);
                         norm_readers.extend(readers.map(|count| (units.len() - 1, count)));
                     }
                     next = members[members.len() - 1] + 1;
+                }
+                Err(Declined { reason, .. }) if node.root() != node && !self.may_delegate(node) => {
+                    note(node, Fate::Refused(reason));
+                    units.extend(slice_start.take().map(|start| Unit::Stock(start..index)));
+                    units.push(Unit::Cpu(index));
+                    next = index + 1;
                 }
                 Err(Declined { reason, last }) => {
                     for node in (index..=last).map(|at| graph.node(at)).filter(|&n| has_work(n)) {
@@ -134,7 +161,7 @@ impl Planner<'_> {
             }
         }
         units.extend(slice_start.map(|start| Unit::Stock(start..graph.len())));
-        Ok(projections::join(units, &norm_readers, self.policy))
+        Ok(if self.fuses { projections::join(units, &norm_readers, self.policy) } else { units })
     }
 
     /// Fails if stock cannot take `node` either.
@@ -155,10 +182,16 @@ impl Planner<'_> {
         follows_stock: bool,
     ) -> Result<Claim, Declined> {
         let may_delegate = self.may_delegate(graph.node(index));
+        // Fusions follow the wiring, and would pass over whatever else a newer host has added.
+        let may_fuse = |members: &[usize]| {
+            self.fuses && members.iter().all(|&at| translate(graph.node(at)).is_ok())
+        };
         for pattern in patterns(graph, index) {
-            let Some(ops) = fuse(graph, &pattern) else { continue };
-            let is_pair = ops[0].gate_product().is_some();
             let members = pattern.members(graph);
+            let Some(ops) = fuse(graph, &pattern).filter(|_| may_fuse(&members)) else {
+                continue;
+            };
+            let is_pair = ops[0].gate_product().is_some();
             match ops.into_iter().map(|op| self.consider(Op::MulMat(op), may_delegate)).collect() {
                 Ok(ops) => return Ok(Claim { members, ops }),
                 Err(reason) if is_pair && self.binds(reason, graph, &members) => {
@@ -176,7 +209,9 @@ impl Planner<'_> {
             return Err(declined(FOLLOWS_STOCK));
         }
         for Fused { members, op } in small_fusions(graph, index) {
-            if let Ok(planned) = self.consider(op, may_delegate) {
+            if may_fuse(&members)
+                && let Ok(planned) = self.consider(op, may_delegate)
+            {
                 return Ok(Claim { members, ops: vec![planned] });
             }
         }
@@ -206,13 +241,22 @@ fn keep(decision: Decision<'_>, may_delegate: bool) -> Result<Plan, Refusal> {
     Ok(decision.plan)
 }
 
+/// The first node to write the memory that `node` overwrites. It may be `node` itself.
+fn first_writer(node: Node<'_>) -> Node<'_> {
+    let root = node.root();
+    let chain = iter::successors(Some(node), |link| {
+        link.sources().find(|source| source.root() == root && source != link)
+    });
+    chain.filter(|link| !link.is_passive()).last().unwrap_or(node)
+}
+
 /// The node that computes the indices, if `node` looks them up in a table of integers.
 fn router_of_lookup(node: Node<'_>) -> Option<Node<'_>> {
-    if node.kind() != OpKind::GetRows || node.describe().ok()?.format != Format::I32 {
+    if node.op() != "GET_ROWS" || node.describe().ok()?.format != Format::I32 {
         return None;
     }
     let indices = node.source(1)?.root();
-    Some(if indices.kind() == OpKind::Cont { indices.source(0)?.root() } else { indices })
+    Some(if indices.op() == "CONT" { indices.source(0)?.root() } else { indices })
 }
 
 /// The fusions of small ops that start at node `first`, the longest first.

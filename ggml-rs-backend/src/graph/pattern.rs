@@ -8,7 +8,7 @@
 //! Only views may lie between the nodes. Shapes, formats and flags are not looked at, so a graph
 //! has the same patterns at every batch size. Whether one may be fused is for `fusion` to say.
 
-use ggml_rs_ffi::{Graph, Node, OpKind};
+use ggml_rs_ffi::{Graph, Node};
 
 use super::chain::other_side;
 
@@ -55,7 +55,7 @@ pub fn patterns<'a>(graph: &Graph<'a>, first: usize) -> Vec<Pattern<'a>> {
     let Some(lane) = Lane::at(graph, first) else { return Vec::new() };
     let routed = lane.routes().is_some();
     let with_addend = |pattern: Pattern<'a>| {
-        let addend = term_after(graph, pattern.last(), OpKind::Add).filter(|_| !routed)?;
+        let addend = term_after(graph, pattern.last(), "ADD").filter(|_| !routed)?;
         Some(Pattern { addend: Some(addend), ..pattern })
     };
 
@@ -79,7 +79,7 @@ pub fn patterns<'a>(graph: &Graph<'a>, first: usize) -> Vec<Pattern<'a>> {
 impl<'a> Lane<'a> {
     fn at(graph: &Graph<'a>, index: usize) -> Option<Self> {
         let product = graph.node(index);
-        if !matches!(product.kind(), OpKind::MulMat | OpKind::MulMatId) {
+        if !matches!(product.op(), "MUL_MAT" | "MUL_MAT_ID") {
             return None;
         }
         let mut lane = Self { product, scale: None, bias: None, index };
@@ -87,8 +87,8 @@ impl<'a> Lane<'a> {
             lane.scale = expert_scale_after(graph, index, routes);
             lane.bias = expert_bias_after(graph, lane.last(), routes);
         } else {
-            lane.scale = term_after(graph, index, OpKind::Mul);
-            lane.bias = term_after(graph, lane.last(), OpKind::Add);
+            lane.scale = term_after(graph, index, "MUL");
+            lane.bias = term_after(graph, lane.last(), "ADD");
         }
         Some(lane)
     }
@@ -133,23 +133,23 @@ fn after(graph: &Graph<'_>, index: usize) -> Option<usize> {
     (index + 1..graph.len()).find(|&next| !graph.node(next).is_passive())
 }
 
-/// That node and its index, if it is a `kind`.
-fn next<'a>(graph: &Graph<'a>, index: usize, kind: OpKind) -> Option<(usize, Node<'a>)> {
+/// That node and its index, if it is an `op`.
+fn next<'a>(graph: &Graph<'a>, index: usize, op: &str) -> Option<(usize, Node<'a>)> {
     let next = after(graph, index)?;
-    Some((next, graph.node(next))).filter(|(_, node)| node.kind() == kind)
+    Some((next, graph.node(next))).filter(|(_, node)| node.op() == op)
 }
 
-fn term_after<'a>(graph: &Graph<'a>, result: usize, kind: OpKind) -> Option<Term<'a>> {
-    let (index, binary) = next(graph, result, kind)?;
+fn term_after<'a>(graph: &Graph<'a>, result: usize, op: &str) -> Option<Term<'a>> {
+    let (index, binary) = next(graph, result, op)?;
     Some(Term { operand: other_side(binary, graph.node(result))?, index })
 }
 
 /// ggml has no MUL_ID: hosts repeat the table for every token and pick its rows. A plain MUL after
 /// a MUL_MAT_ID applies the router's weights, and starts another fusion.
 fn expert_scale_after<'a>(graph: &Graph<'a>, result: usize, routes: Node<'a>) -> Option<Term<'a>> {
-    let (index, repeat) = next(graph, result, OpKind::Repeat)?;
-    let (index, rows) = next(graph, index, OpKind::GetRows)?;
-    let (index, mul) = next(graph, index, OpKind::Mul)?;
+    let (index, repeat) = next(graph, result, "REPEAT")?;
+    let (index, rows) = next(graph, index, "GET_ROWS")?;
+    let (index, mul) = next(graph, index, "MUL")?;
     let wired = rows.source(0)? == repeat
         && rows.source(1)? == routes
         && other_side(mul, graph.node(result))? == rows;
@@ -157,7 +157,7 @@ fn expert_scale_after<'a>(graph: &Graph<'a>, result: usize, routes: Node<'a>) ->
 }
 
 fn expert_bias_after<'a>(graph: &Graph<'a>, result: usize, routes: Node<'a>) -> Option<Term<'a>> {
-    let (index, add) = next(graph, result, OpKind::AddId)?;
+    let (index, add) = next(graph, result, "ADD_ID")?;
     let wired = add.source(0)? == graph.node(result) && add.source(2)? == routes;
     wired.then_some(Term { operand: add.source(1)?, index })
 }
@@ -165,7 +165,7 @@ fn expert_bias_after<'a>(graph: &Graph<'a>, result: usize, routes: Node<'a>) -> 
 /// The up lane and the gate, if `first` and the lane after it meet in a GLU.
 fn pair_with<'a>(graph: &Graph<'a>, first: Lane<'a>) -> Option<(Lane<'a>, GateLane<'a>)> {
     let second = Lane::at(graph, after(graph, first.last())?)?;
-    let (index, glu) = next(graph, second.last(), OpKind::Glu)?;
+    let (index, glu) = next(graph, second.last(), "GLU")?;
     if first.product.source(1) != second.product.source(1) || first.routes() != second.routes() {
         return None;
     }

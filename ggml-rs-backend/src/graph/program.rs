@@ -2,18 +2,19 @@
 
 use std::ops::Range;
 
-use ggml_rs_ffi::Graph;
+use ggml_rs_ffi::{Graph, Node};
 use ggml_rs_kernels_common::{Command, Recording, lower};
 
 use super::partition::Unit;
 use super::translate::has_work;
 use crate::counters::Counters;
-use crate::stock::may_synchronise;
 
 /// What one stream does before the other takes over.
 pub enum Step {
     Ours(Vec<Command>),
-    Stock(Range<usize>),
+    /// Some nodes, or with no range the whole graph.
+    Stock(Option<Range<usize>>),
+    Cpu(usize),
 }
 
 /// How a program runs next time.
@@ -31,15 +32,23 @@ pub enum Mode {
 pub struct Program {
     pub steps: Vec<Step>,
     pub mode: Mode,
+    /// How often stock's pool had changed when it was recorded.
+    pub pool_moves: u64,
     /// The nodes of one run.
     pub counters: Counters,
+}
+
+impl Program {
+    pub fn uses_stock(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Stock(_)))
+    }
 }
 
 /// The scratch memory that `units` need. They run one after another, so they share it.
 pub fn scratch_bytes(units: &[Unit]) -> u64 {
     let bytes = |unit: &Unit| match unit {
         Unit::Ours(_, plan) => plan.scratch_bytes(),
-        Unit::Stock(_) => 0,
+        Unit::Stock(_) | Unit::Cpu(_) => 0,
     };
     units.iter().map(bytes).max().unwrap_or(0)
 }
@@ -51,10 +60,14 @@ pub fn gains_from_replay(units: &[Unit]) -> bool {
 
 /// Lowers `units` for the scratch memory at `scratch`.
 pub fn steps(units: Vec<Unit>, scratch: u64) -> Vec<Step> {
+    if let [Unit::Stock(_)] = units[..] {
+        return vec![Step::Stock(None)];
+    }
     let mut steps = Vec::new();
     for unit in units {
         match (unit, steps.last_mut()) {
-            (Unit::Stock(range), _) => steps.push(Step::Stock(range)),
+            (Unit::Stock(range), _) => steps.push(Step::Stock(Some(range))),
+            (Unit::Cpu(index), _) => steps.push(Step::Cpu(index)),
             (Unit::Ours(op, plan), Some(Step::Ours(commands))) => {
                 lower(&op, &plan, scratch, commands)
             }
@@ -69,12 +82,18 @@ pub fn steps(units: Vec<Unit>, scratch: u64) -> Vec<Step> {
 }
 
 /// Whether there is work in `steps`, and all of it can be recorded.
-pub fn can_record(steps: &[Step], graph: &Graph<'_>) -> bool {
-    let synchronises = |step: &Step| match step {
-        Step::Ours(_) => false,
-        Step::Stock(range) => {
-            range.clone().map(|i| graph.node(i)).any(|node| has_work(node) && may_synchronise(node))
-        }
+pub fn can_record(
+    steps: &[Step],
+    graph: &Graph<'_>,
+    may_synchronise: impl Fn(Node<'_>) -> bool,
+) -> bool {
+    let can_record = |step: &Step| match step {
+        Step::Ours(_) => true,
+        Step::Stock(Some(range)) => !range
+            .clone()
+            .map(|i| graph.node(i))
+            .any(|node| has_work(node) && may_synchronise(node)),
+        Step::Stock(None) | Step::Cpu(_) => false,
     };
-    !steps.is_empty() && !steps.iter().any(synchronises)
+    !steps.is_empty() && steps.iter().all(can_record)
 }

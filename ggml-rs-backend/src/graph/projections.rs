@@ -11,7 +11,7 @@ use std::collections::HashMap;
 
 use ggml_rs_dispatch::policy::Policy;
 use ggml_rs_dispatch::{InputNorm, MulMat, Norm, NormKind, Op, Projections};
-use ggml_rs_ffi::{Graph, OpKind};
+use ggml_rs_ffi::Graph;
 
 use super::footprint::Footprint;
 use super::partition::Unit;
@@ -29,7 +29,7 @@ pub fn sole_readers(graph: &Graph<'_>, members: &[usize]) -> Option<usize> {
     let readers: Vec<_> = (last + 1..graph.len().min(last + REACH))
         .filter(|&index| {
             let node = graph.node(index);
-            node.kind() == OpKind::MulMat && node.source(1) == result && node.source(0) != result
+            node.op() == "MUL_MAT" && node.source(1) == result && node.source(0) != result
         })
         .take(MOST_READERS)
         .collect();

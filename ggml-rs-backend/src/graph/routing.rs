@@ -8,10 +8,10 @@
 //! ```
 
 use ggml_rs_dispatch::{Format, Function, Gating, Groups, Op, Rescaling, Route, Tensor};
-use ggml_rs_ffi::{Graph, Node, OpKind};
+use ggml_rs_ffi::{Graph, Node};
 
 use super::chain::{Chain, Fused, reads};
-use super::function::function;
+use super::translate::function;
 
 /// Nodes that are wired as above. Their shapes have not been looked at.
 pub struct Routing<'a> {
@@ -50,7 +50,7 @@ impl<'a> Routing<'a> {
         let gating = chain.attempt(|chain| take_gating(chain, logits)).unwrap_or(Gating::Identity);
         let is_gated = gating != Gating::Identity;
         let scores = if is_gated { chain.tip() } else { logits };
-        let bias = if is_gated { chain.take_term(OpKind::Add) } else { None };
+        let bias = if is_gated { chain.take_term("ADD") } else { None };
         let merits = if is_gated { chain.tip() } else { logits };
         // In place, the bias would become part of the weights too.
         if bias.is_some() && merits.root() != merits {
@@ -112,7 +112,7 @@ fn take_function<'a>(chain: &mut Chain<'a>, input: Node<'a>, wanted: Function) -
 /// A softmax with no mask, sinks or scale.
 fn take_soft_max<'a>(chain: &mut Chain<'a>, input: Node<'a>) -> Option<Node<'a>> {
     let is_plain = |node: &Node<'_>| node.sources().count() == 1 && node.float_parameter(0) == 1.0;
-    chain.attempt(|chain| chain.take_on(OpKind::SoftMax, input).filter(is_plain))
+    chain.attempt(|chain| chain.take_on("SOFT_MAX", input).filter(is_plain))
 }
 
 fn take_gating<'a>(chain: &mut Chain<'a>, logits: Node<'a>) -> Option<Gating> {
@@ -132,7 +132,7 @@ fn take_rescaling<'a>(chain: &mut Chain<'a>) -> Option<(Rescaling, Node<'a>)> {
     if let Some(soft_max) = take_soft_max(chain, weights) {
         return Some((Rescaling::SoftMax, soft_max));
     }
-    let sum = chain.take_on(OpKind::SumRows, weights)?;
+    let sum = chain.take_on("SUM_ROWS", weights)?;
     let rescaling = chain.take(|node| match function(node).filter(|_| reads(node, 0, sum))? {
         Function::Clamp { least, greatest: f32::INFINITY } => {
             Some(Rescaling::Sum { offset: 0.0, least })
@@ -143,7 +143,7 @@ fn take_rescaling<'a>(chain: &mut Chain<'a>) -> Option<(Rescaling, Node<'a>)> {
         _ => None,
     })?;
     let divisor = chain.tip();
-    let quotient = chain.take_on(OpKind::Div, weights)?;
+    let quotient = chain.take_on("DIV", weights)?;
     let is_wired = quotient.source(0)? == sum.source(0)?
         && quotient.source(1)? == divisor
         && divisor.source(0)? == sum;
@@ -154,8 +154,8 @@ impl<'a> Pick<'a> {
     /// Sorts `keys` and picks from `table`.
     fn take(chain: &mut Chain<'a>, keys: Node<'a>, table: Node<'a>) -> Option<Self> {
         const DESCENDING: i32 = 1;
-        let sort = chain.take_on(OpKind::Argsort, keys)?;
-        let rows = chain.take_on(OpKind::GetRows, table)?;
+        let sort = chain.take_on("ARGSORT", keys)?;
+        let rows = chain.take_on("GET_ROWS", table)?;
         (sort.parameters()[0] == DESCENDING && rows.source(1)?.root() == sort)
             .then_some(Self { sort, rows })
     }
@@ -173,10 +173,10 @@ impl<'a> Pick<'a> {
 impl<'a> GroupNodes<'a> {
     fn take(chain: &mut Chain<'a>, merits: Node<'a>) -> Option<Self> {
         let best_two = Pick::take(chain, merits, merits)?;
-        let sums = chain.take_on(OpKind::SumRows, best_two.rows)?;
+        let sums = chain.take_on("SUM_ROWS", best_two.rows)?;
         let best_groups = Pick::take(chain, sums, merits)?;
-        let filled = chain.take_on(OpKind::Fill, merits)?;
-        let masked = chain.take_on(OpKind::SetRows, best_groups.rows)?;
+        let filled = chain.take_on("FILL", merits)?;
+        let masked = chain.take_on("SET_ROWS", best_groups.rows)?;
         let is_wired = filled.float_parameter(0) == f32::NEG_INFINITY
             && filled.root() == filled
             && masked.source(1)? == best_groups.rows.source(1)?

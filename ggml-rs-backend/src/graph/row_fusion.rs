@@ -9,11 +9,10 @@
 //! The results that are skipped are F32, since a narrower one would have been rounded.
 
 use ggml_rs_dispatch::{Format, Function, Heads, HeadsPart, Norm, Op, Tensor, Unary, Weight};
-use ggml_rs_ffi::{Graph, Node, OpKind};
+use ggml_rs_ffi::{Graph, Node};
 
 use super::chain::{Chain, Fused, is_same_or_apart};
-use super::function::function;
-use super::translate::{norm, rotation, set_rows};
+use super::translate::{function, norm, rotation, set_rows};
 
 /// The fusions that start at node `first`, the longest first.
 pub fn fusions(graph: &Graph<'_>, first: usize) -> Vec<Fused> {
@@ -35,7 +34,7 @@ fn weight(node: Node<'_>) -> Option<Weight> {
 
 fn functions(mut chain: Chain<'_>, found: &mut Vec<Fused>) -> Option<()> {
     let function = chain.take(|node| single(node).and(function(node)))?;
-    let operands = [chain.tip().source(0)?, chain.take_term(OpKind::Mul)?];
+    let operands = [chain.tip().source(0)?, chain.take_term("MUL")?];
     let [input, factor, output] = [operands[0], operands[1], chain.tip()].map(single);
     let (input, factor, output) = (input?, factor?, output?);
     if is_same_or_apart(&input, &output) && is_same_or_apart(&factor, &output) {
@@ -48,12 +47,12 @@ fn functions(mut chain: Chain<'_>, found: &mut Vec<Fused>) -> Option<()> {
 fn norms(mut chain: Chain<'_>, found: &mut Vec<Fused>) -> Option<()> {
     let mut op = chain.take(|node| single(node).and(norm(node).ok()))?;
     let mut operands = vec![chain.tip().source(0)?];
-    for kind in [OpKind::Mul, OpKind::Add] {
+    for kind in ["MUL", "ADD"] {
         let Some(term) = chain.take_term(kind) else { continue };
         operands.push(term);
         op.output = single(chain.tip())?;
         match kind {
-            OpKind::Mul => op.weight = Some(weight(term)?),
+            "MUL" => op.weight = Some(weight(term)?),
             _ => op.addend = Some(term.describe().ok()?),
         }
         let Norm { input, weight, addend, output, .. } = op;
@@ -77,20 +76,20 @@ fn heads(mut chain: Chain<'_>, found: &mut Vec<Fused>) -> Option<()> {
         offer(&chain, &part, &[]);
         return Some(());
     }
-    let starts = |node: Node<'_>| matches!(node.kind(), OpKind::RmsNorm | OpKind::Rope);
+    let starts = |node: Node<'_>| matches!(node.op(), "RMS_NORM" | "ROPE");
     let first = chain.take(|node| starts(node).then_some(node))?;
     let mut operands: Vec<_> = first.sources().collect();
     let mut part = HeadsPart::new(single(first.source(0)?)?, single(first)?);
 
     let mut rope = Some(first);
-    if first.kind() == OpKind::RmsNorm {
+    if first.op() == "RMS_NORM" {
         part.epsilon = Some(first.float_parameter(0));
-        if let Some(term) = chain.take_term(OpKind::Mul) {
+        if let Some(term) = chain.take_term("MUL") {
             (part.weight, part.output) = (Some(weight(term)?), single(chain.tip())?);
             operands.push(term);
         }
         let tip = chain.tip();
-        rope = chain.take(|n| (n.kind() == OpKind::Rope && n.source(0)? == tip).then_some(n));
+        rope = chain.take(|n| (n.op() == "ROPE" && n.source(0)? == tip).then_some(n));
     }
     if let Some(rope) = rope {
         (part.rotation, part.output) = (Some(rotation(rope).ok()?), single(rope)?);
@@ -124,16 +123,14 @@ fn plain_scale(node: Node<'_>, input: Node<'_>) -> Option<f32> {
 /// If node `index` is a ROPE and another follows before attention: what the first one's fusion
 /// reads, and the second. The two share a launch only if the former lasts until the latter.
 pub fn queries_and_keys<'a>(graph: &Graph<'a>, index: usize) -> Option<(Node<'a>, Node<'a>)> {
-    let mut queries =
-        Some(graph.node(index)).filter(|node| node.kind() == OpKind::Rope)?.source(0)?;
-    for step in [OpKind::Mul, OpKind::RmsNorm] {
-        if queries.kind() == step {
+    let mut queries = Some(graph.node(index)).filter(|node| node.op() == "ROPE")?.source(0)?;
+    for step in ["MUL", "RMS_NORM"] {
+        if queries.op() == step {
             queries = queries.source(0)?;
         }
     }
-    let ends = [OpKind::Rope, OpKind::SetRows, OpKind::Cpy, OpKind::FlashAttnExt, OpKind::SoftMax];
-    let next = (index + 1..graph.len())
-        .map(|at| graph.node(at))
-        .find(|node| ends.contains(&node.kind()))?;
-    (next.kind() == OpKind::Rope).then_some((queries.root(), next))
+    let ends = ["ROPE", "SET_ROWS", "CPY", "FLASH_ATTN_EXT", "SOFT_MAX"];
+    let next =
+        (index + 1..graph.len()).map(|at| graph.node(at)).find(|node| ends.contains(&node.op()))?;
+    (next.op() == "ROPE").then_some((queries.root(), next))
 }

@@ -1,14 +1,17 @@
 //! One ggml node as an [`Op`].
 
+use std::array;
+
 use ggml_rs_dispatch::{
-    Activation, AddRows, Binary, Concat, Convert, Fill, GetRows, Glu, MulMat, Norm, NormKind, Op,
-    Operator, Pad, Precision, Refusal, Repeat, Rope, Rotation, SetRows, SoftMax, Sort, SumRows,
+    Activation, AddRows, Binary, Concat, Convert, Fill, Function, GetRows, Glu, MulMat, Norm,
+    NormKind, Op, Operator, Pad, Refusal, Repeat, Rope, Rotation, SetRows, SoftMax, Sort, SumRows,
     Tensor, TopK, Unary,
 };
-use ggml_rs_ffi::{Node, OpKind, raw};
+use ggml_rs_ffi::{Fields, Node, raw};
 
 use super::attention::attention;
-use super::function::{function, gate_function};
+use super::function::read_function;
+use super::precision::precision;
 
 pub const NO_KERNEL: Refusal = Refusal::Unsupported("no kernel");
 
@@ -19,189 +22,190 @@ pub fn has_work(node: Node<'_>) -> bool {
 
 /// Whether `node` writes no element. The result of SET_ROWS is the whole table that it writes to.
 pub fn writes_nothing(node: Node<'_>) -> bool {
-    node.is_empty() || node.kind() == OpKind::SetRows && node.source(0).is_some_and(Node::is_empty)
+    node.is_empty() || node.op() == "SET_ROWS" && node.source(0).is_some_and(Node::is_empty)
 }
 
 pub fn translate(node: Node<'_>) -> Result<Op, Refusal> {
-    let input = || operand(node, 0);
-    let output = || node.describe();
+    Fields::read(node, read)
+}
+
+fn read(fields: &Fields<'_>) -> Result<Op, Refusal> {
+    let input = || fields.operand(0);
+    let output = || fields.output();
     let binary = |operator| {
-        Ok(Op::Binary(Binary {
-            operator,
-            left: input()?,
-            right: operand(node, 1)?,
-            output: output()?,
-        }))
+        let (left, right) = (input()?, fields.operand(1)?);
+        Ok(Op::Binary(Binary { operator, left, right, output: output()? }))
     };
-    Ok(match node.kind() {
-        OpKind::FlashAttnExt => Op::Attention(attention(node)?),
-        OpKind::TopK => Op::TopK(TopK { input: input()?, output: output()? }),
-        OpKind::MulMat | OpKind::MulMatId => Op::MulMat(product(node)?),
-        OpKind::Glu => glu(node)?,
-        OpKind::Add => binary(Operator::Add)?,
-        OpKind::Sub => binary(Operator::Sub)?,
-        OpKind::Mul => binary(Operator::Mul)?,
-        OpKind::Div => binary(Operator::Div)?,
-        OpKind::AddId => Op::AddRows(AddRows {
+    let norm = |kind| {
+        let (epsilon, input, output) = (fields.float(0), input()?, output()?);
+        Ok(Op::Norm(Norm { kind, epsilon, input, weight: None, addend: None, output }))
+    };
+    Ok(match fields.node().op() {
+        "FLASH_ATTN_EXT" => Op::Attention(attention(fields)?),
+        "TOP_K" => Op::TopK(TopK { input: input()?, output: output()? }),
+        "MUL_MAT" | "MUL_MAT_ID" => Op::MulMat(read_product(fields)?),
+        "GLU" => glu(fields)?,
+        "ADD" => binary(Operator::Add)?,
+        "SUB" => binary(Operator::Sub)?,
+        "MUL" => binary(Operator::Mul)?,
+        "DIV" => binary(Operator::Div)?,
+        "ADD_ID" => Op::AddRows(AddRows {
             left: input()?,
-            table: operand(node, 1)?,
-            indices: operand(node, 2)?,
+            table: fields.operand(1)?,
+            indices: fields.operand(2)?,
             output: output()?,
         }),
-        OpKind::Repeat => Op::Repeat(Repeat { input: input()?, output: output()? }),
-        OpKind::Fill => Op::Fill(Fill { output: output()?, value: node.float_parameter(0) }),
-        // A CPY node is a view of its second operand, with that operand's strides.
-        OpKind::Cpy | OpKind::Cont | OpKind::Dup => {
+        "REPEAT" => Op::Repeat(Repeat { input: input()?, output: output()? }),
+        "FILL" => {
+            fields.destination(0);
+            Op::Fill(Fill { output: output()?, value: fields.float(0) })
+        }
+        op @ ("CPY" | "CONT" | "DUP") => {
+            // A CPY node is a view of its second operand, with that operand's strides.
+            if op == "CPY" {
+                fields.destination(1);
+            }
             Op::Convert(Convert { input: input()?, output: output()? })
         }
-        OpKind::GetRows => {
-            Op::GetRows(GetRows { table: input()?, indices: operand(node, 1)?, output: output()? })
+        "GET_ROWS" => {
+            Op::GetRows(GetRows { table: input()?, indices: fields.operand(1)?, output: output()? })
         }
-        OpKind::SetRows => Op::SetRows(set_rows(node)?),
-        OpKind::Rope | OpKind::RopeBack => {
-            Op::Rope(Rope { input: input()?, rotation: rotation(node)?, output: output()? })
+        "SET_ROWS" => {
+            fields.destination(2);
+            Op::SetRows(SetRows { rows: input()?, indices: fields.operand(1)?, output: output()? })
         }
-        OpKind::Norm | OpKind::RmsNorm | OpKind::L2Norm => Op::Norm(norm(node)?),
-        OpKind::SoftMax => Op::SoftMax(soft_max(node)?),
-        kind @ (OpKind::SumRows | OpKind::Mean) => Op::SumRows(SumRows {
+        "ROPE" | "ROPE_BACK" => {
+            Op::Rope(Rope { input: input()?, rotation: read_rotation(fields)?, output: output()? })
+        }
+        "NORM" => norm(NormKind::Layer)?,
+        "RMS_NORM" => norm(NormKind::Rms)?,
+        "L2_NORM" => norm(NormKind::L2)?,
+        "SOFT_MAX" => Op::SoftMax(SoftMax {
             input: input()?,
+            mask: fields.optional(1)?,
+            sinks: fields.optional(2)?,
             output: output()?,
-            averages: kind == OpKind::Mean,
+            scale: fields.float(0),
+            max_bias: fields.float(1),
         }),
-        OpKind::Argsort => Op::Sort(Sort {
-            input: input()?,
-            output: output()?,
-            ascends: node.parameters()[0] == 0,
-        }),
-        OpKind::Concat => Op::Concat(Concat {
+        op @ ("SUM_ROWS" | "MEAN") => {
+            Op::SumRows(SumRows { input: input()?, output: output()?, averages: op == "MEAN" })
+        }
+        "ARGSORT" => {
+            Op::Sort(Sort { input: input()?, output: output()?, ascends: !fields.boolean(0)? })
+        }
+        "CONCAT" => Op::Concat(Concat {
             first: input()?,
-            second: operand(node, 1)?,
+            second: fields.operand(1)?,
             output: output()?,
-            dimension: node.parameters()[0].cast_unsigned() as usize,
+            dimension: fields.choice(0, &[(0, 0), (1, 1), (2, 2), (3, 3)])?,
         }),
-        OpKind::Pad => Op::Pad(Pad {
-            input: input()?,
-            output: output()?,
-            before: [0, 2, 4, 6].map(|index| node.parameters()[index].cast_unsigned()),
-            wraps: node.parameters()[8] != 0,
-        }),
+        "PAD" => {
+            let counts: [_; 8] = array::from_fn(|index| fields.integer(index).cast_unsigned());
+            // What comes after follows from the output's shape.
+            let before = [0, 2, 4, 6].map(|index| counts[index]);
+            Op::Pad(Pad { input: input()?, output: output()?, before, wraps: fields.boolean(8)? })
+        }
         _ => {
-            let function = function(node).ok_or(NO_KERNEL)?;
+            let function = read_function(fields).ok_or(NO_KERNEL)?;
             Op::Unary(Unary { function, input: input()?, factor: None, output: output()? })
         }
     })
 }
 
-fn optional(node: Node<'_>, index: usize) -> Result<Option<Tensor>, Refusal> {
-    node.source(index).map(Node::describe).transpose()
-}
-
 /// A SET_ROWS node. Any other is refused.
 pub fn set_rows(node: Node<'_>) -> Result<SetRows, Refusal> {
-    if node.kind() != OpKind::SetRows {
-        return Err(NO_KERNEL);
-    }
-    Ok(SetRows { rows: operand(node, 0)?, indices: operand(node, 1)?, output: node.describe()? })
+    if let Op::SetRows(op) = translate(node)? { Ok(op) } else { Err(NO_KERNEL) }
 }
 
 /// The angles of a ROPE or ROPE_BACK node.
 pub fn rotation(node: Node<'_>) -> Result<Rotation, Refusal> {
-    Ok(Rotation {
-        positions: operand(node, 1)?,
-        frequency_factors: optional(node, 2)?,
-        parameters: *node.parameters(),
-        is_inverse: node.kind() == OpKind::RopeBack,
-    })
+    if let Op::Rope(op) = translate(node)? { Ok(op.rotation) } else { Err(NO_KERNEL) }
 }
 
 /// A node that normalizes rows. Any other is refused.
 pub fn norm(node: Node<'_>) -> Result<Norm, Refusal> {
-    let kind = match node.kind() {
-        OpKind::RmsNorm => NormKind::Rms,
-        OpKind::Norm => NormKind::Layer,
-        OpKind::L2Norm => NormKind::L2,
-        _ => return Err(NO_KERNEL),
-    };
-    let (input, output) = (operand(node, 0)?, node.describe()?);
-    Ok(Norm { kind, epsilon: node.float_parameter(0), input, weight: None, addend: None, output })
+    if let Op::Norm(op) = translate(node)? { Ok(op) } else { Err(NO_KERNEL) }
 }
 
-fn soft_max(node: Node<'_>) -> Result<SoftMax, Refusal> {
-    Ok(SoftMax {
-        input: operand(node, 0)?,
-        mask: optional(node, 1)?,
-        sinks: optional(node, 2)?,
-        output: node.describe()?,
-        scale: node.float_parameter(0),
-        max_bias: node.float_parameter(1),
+/// A MUL_MAT or MUL_MAT_ID node.
+pub fn product(node: Node<'_>) -> Result<MulMat, Refusal> {
+    if let Op::MulMat(op) = translate(node)? { Ok(op) } else { Err(NO_KERNEL) }
+}
+
+/// How a GLU node combines gate and up.
+pub fn activation(node: Node<'_>) -> Result<Activation, Refusal> {
+    if let Op::Glu(op) = translate(node)? { Ok(op.activation) } else { Err(NO_KERNEL) }
+}
+
+/// What `node` applies to each element of its only operand, if that is all that it does.
+pub fn function(node: Node<'_>) -> Option<Function> {
+    match translate(node) {
+        Ok(Op::Unary(Unary { function, factor: None, .. })) => Some(function),
+        _ => None,
+    }
+}
+
+fn read_rotation(fields: &Fields<'_>) -> Result<Rotation, Refusal> {
+    fields.boolean(3)?;
+    Ok(Rotation {
+        positions: fields.operand(1)?,
+        frequency_factors: fields.optional(2)?,
+        // ggml has retired the first.
+        parameters: array::from_fn(|index| if index == 0 { 0 } else { fields.integer(index) }),
+        is_inverse: fields.node().op() == "ROPE_BACK",
     })
 }
 
-pub fn operand(node: Node<'_>, index: usize) -> Result<Tensor, Refusal> {
-    node.source(index).ok_or(Refusal::Unsupported("a missing operand"))?.describe()
-}
-
-/// A MUL_MAT or MUL_MAT_ID node. Its first parameter, the least accumulator, is always met: sums
-/// are F32.
-pub fn product(node: Node<'_>) -> Result<MulMat, Refusal> {
-    let &[_, hint, _, input_precision, ..] = node.parameters();
-    let precision = match input_precision {
-        0 | raw::PREC_Q8 | raw::PREC_Q4 => Precision::Any,
-        raw::PREC_F16 => Precision::F16,
-        raw::PREC_BF16 => Precision::BF16,
-        raw::PREC_F32 => Precision::F32,
-        _ => return Err(Refusal::Unsupported("an unknown precision")),
-    };
-    let routes = (node.kind() == OpKind::MulMatId).then(|| operand(node, 2)).transpose()?;
-    if node.sources().count() > 2 + usize::from(routes.is_some()) {
-        return Err(Refusal::Unsupported("an unknown operand"));
-    }
+fn read_product(fields: &Fields<'_>) -> Result<MulMat, Refusal> {
+    // The least accumulator is always met: sums are F32.
+    precision(fields, 0)?;
+    let is_routed = fields.node().op() == "MUL_MAT_ID";
     Ok(MulMat {
-        precision,
-        routes,
-        constant_weights: node.source(0).is_some_and(Node::is_constant),
-        hadamard: hint == raw::HINT_SRC0_IS_HADAMARD,
-        ..MulMat::new(operand(node, 0)?, operand(node, 1)?, node.describe()?)
+        precision: precision(fields, 3)?,
+        routes: is_routed.then(|| fields.operand(2)).transpose()?,
+        constant_weights: fields.source(0).is_some_and(Node::is_constant),
+        hadamard: fields.choice(1, &[(0, false), (raw::HINT_SRC0_IS_HADAMARD, true)])?,
+        ..MulMat::new(fields.operand(0)?, fields.operand(1)?, fields.output()?)
     })
 }
 
 /// The tokens of a product. Hosts also ask about stand-in nodes, which have no operands.
 pub fn product_tokens(node: Node<'_>) -> Option<u64> {
-    match node.kind() {
-        OpKind::MulMat => node.shape()[1].try_into().ok(),
-        OpKind::MulMatId => node.shape()[2].try_into().ok(),
+    match node.op() {
+        "MUL_MAT" => node.shape()[1].try_into().ok(),
+        "MUL_MAT_ID" => node.shape()[2].try_into().ok(),
         _ => None,
     }
 }
 
-/// How a GLU node combines gate and up.
-pub fn activation(node: Node<'_>) -> Result<Activation, Refusal> {
-    let (alpha, limit) = (node.float_parameter(2), node.float_parameter(3));
-    match node.glu_variant() {
-        Some("SWIGLU") => Ok(Activation::SwiGlu),
-        Some("SWIGLU_CLAMP") => Ok(Activation::SwiGluClamp { limit }),
-        Some("SWIGLU_OAI") => Ok(Activation::SwiGluOai { alpha, limit }),
-        Some("GEGLU") => Ok(Activation::GeGlu),
-        _ => Err(NO_KERNEL),
-    }
-}
-
-fn glu(node: Node<'_>) -> Result<Op, Refusal> {
-    let (first, output) = (operand(node, 0)?, node.describe()?);
-    let (gate, up) = match node.source(1) {
-        Some(up) => (first, up.describe()?),
+fn glu(fields: &Fields<'_>) -> Result<Op, Refusal> {
+    let (first, output) = (fields.operand(0)?, fields.output()?);
+    let is_swapped = fields.boolean(1)?;
+    let (gate, up) = match fields.optional(1)? {
+        Some(up) => (first, up),
         None => {
             let (low, high) = halves(first)?;
-            let swapped = node.parameters()[1] != 0;
-            if swapped { (high, low) } else { (low, high) }
+            if is_swapped { (high, low) } else { (low, high) }
         }
     };
     if gate.shape != output.shape || up.shape != output.shape {
         return Err(Refusal::Unsupported("operands of different shapes"));
     }
-    Ok(match gate_function(node) {
-        Some(function) => Op::Unary(Unary { function, input: gate, factor: Some(up), output }),
-        None => Op::Glu(Glu { gate, up, output, activation: activation(node)? }),
+    let fused = |activation| Op::Glu(Glu { gate, up, output, activation });
+    // Products do not fuse these.
+    let apart = |function| Op::Unary(Unary { function, input: gate, factor: Some(up), output });
+    Ok(match fields.variant() {
+        "SWIGLU" => fused(Activation::SwiGlu),
+        "SWIGLU_CLAMP" => fused(Activation::SwiGluClamp { limit: fields.float(3) }),
+        "SWIGLU_OAI" => {
+            fused(Activation::SwiGluOai { alpha: fields.float(2), limit: fields.float(3) })
+        }
+        "GEGLU" => fused(Activation::GeGlu),
+        "REGLU" => apart(Function::Relu),
+        "GEGLU_ERF" => apart(Function::GeluErf),
+        "GEGLU_QUICK" => apart(Function::GeluQuick),
+        _ => return Err(NO_KERNEL),
     })
 }
 

@@ -5,7 +5,7 @@
 //! ```
 
 use ggml_rs_dispatch::{Op, Tensor, WeightedSum};
-use ggml_rs_ffi::{Graph, Node, OpKind};
+use ggml_rs_ffi::{Graph, Node};
 
 use super::chain::{Chain, Fused, is_same_or_apart};
 
@@ -27,15 +27,15 @@ impl<'a> Weighting<'a> {
             return Vec::new();
         };
         let mut whole = bare.clone();
-        whole.addend = whole.chain.take_term(OpKind::Add);
+        whole.addend = whole.chain.take_term("ADD");
         whole.addend.map(|_| whole).into_iter().chain([bare]).collect()
     }
 
     fn without_addend(mut chain: Chain<'a>) -> Option<Self> {
-        let product = chain.take(|node| (node.kind() == OpKind::Mul).then_some(node))?;
+        let product = chain.take(|node| (node.op() == "MUL").then_some(node))?;
         let term = |sum: Node<'a>, side| {
-            let view = sum.source(side).filter(|_| sum.kind() == OpKind::Add)?;
-            (view.kind() == OpKind::View && view.root() == product).then_some(view)
+            let view = sum.source(side).filter(|_| sum.op() == "ADD")?;
+            (view.op() == "VIEW" && view.root() == product).then_some(view)
         };
         let mut terms = chain.take(|sum| Some(vec![term(sum, 0)?, term(sum, 1)?]))?;
         loop {

@@ -249,14 +249,23 @@ impl Builder {
         self.graph_with_uid(outputs, 0)
     }
 
+    /// The same as the scheduler passes it on when a callback has asked for its last node.
+    pub fn graph_before_callback(&self, outputs: &[Tensor]) -> Graph<'static> {
+        self.edited_graph(outputs, |graph| graph.size = 0)
+    }
+
     pub fn graph_with_uid(&self, outputs: &[Tensor], uid: u64) -> Graph<'static> {
+        self.edited_graph(outputs, |graph| graph.uid = uid)
+    }
+
+    fn edited_graph(&self, outputs: &[Tensor], edit: impl Fn(&mut raw::Graph)) -> Graph<'static> {
         let graph: *mut raw::Graph = ggml!(c"ggml_new_graph_custom"(self.context, 64usize, false));
         for &output in outputs {
             let () = ggml!(c"ggml_build_forward_expand"(graph, output));
         }
         // SAFETY: the graph lives in the context, which the tests keep.
         unsafe {
-            (*graph).uid = uid;
+            edit(&mut *graph);
             Graph::new(&HOST, graph)
         }
     }

@@ -131,14 +131,16 @@ fn uses_are_counted_as_the_host_counts_them() {
 fn experts_are_recorded_only_where_stock_cannot_synchronise() {
     let (b, mut rig) = (Builder::new(), Rig::new(true));
     let mut records = |output| {
-        let graph = b.graph(&[output]);
+        let graph = b.graph(&[b.top_k(output, 1)]);
         rig.run(graph);
         rig.run(graph).iter().any(|entry| entry == "begin")
     };
     for (format, tokens, by_stock) in [
         (Format::Q4_K, 1, true),
-        (Format::Q4_K, 4, true),
-        (Format::Q4_K, 5, false),
+        (Format::Q4_K, 63, true),
+        (Format::Q4_K, 64, false),
+        (Format::IQ1_M, 4, true),
+        (Format::IQ1_M, 5, false),
         (Format::F16, 1, false),
     ] {
         let (input, routes) = b.routed_tokens(tokens);
@@ -219,4 +221,30 @@ fn the_cache_forgets_the_graph_that_was_used_least_recently() {
     assert!(!hits(CAPACITY));
     assert!((2..=CAPACITY).chain([0]).all(&mut hits));
     assert!(!hits(1));
+}
+
+#[test]
+fn a_graph_with_nothing_of_ours_goes_to_stock_whole_and_is_never_recorded() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let graph = b.graph(&[b.foreign(b.foreign(b.view(small(&b))))]);
+    (0..3).for_each(|_| {
+        assert_eq!(rig.run(graph), ["signal 1", "stock whole from 1 to 2", "follow 2"])
+    });
+}
+
+#[test]
+fn a_change_of_stocks_pool_drops_the_recordings_that_hold_its_work() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let (shared, ours) = (b.graph(&[mixed(&b, small(&b))]), b.graph(&[b.top_k(small(&b), 1)]));
+    [shared, ours].into_iter().for_each(|graph| rig.settle(graph));
+    rig.run(b.graph(&[b.foreign(small(&b))]));
+    assert_eq!(rig.run(shared), ["replay"]);
+
+    rig.journal.grow_pool_next();
+    rig.run(b.graph(&[b.foreign(small(&b))]));
+    assert_eq!(rig.run(ours), ["replay"]);
+    // It changes again as the graph is recorded, so that recording is never run.
+    rig.journal.grow_pool_next();
+    assert_eq!(rig.run(shared), [&["begin"], &MIXED[..], &["end"], &MIXED[..]].concat());
+    assert_eq!(rig.run(shared), [&["begin"], &MIXED[..], &["end", "replay"]].concat());
 }

@@ -13,13 +13,16 @@ use ggml_rs_kernels_common::{
     Vendor,
 };
 
-use crate::stock::Delegate;
+use crate::stock::{Delegate, may_synchronise};
 use crate::{error, lock};
 
 #[derive(Clone, Default)]
 pub struct Journal {
     entries: Arc<Mutex<Vec<String>>>,
     failing: Arc<Mutex<Option<&'static str>>>,
+    free_bytes: Arc<AtomicU64>,
+    /// What the next slice adds to stock's pool.
+    growth: Arc<AtomicU64>,
 }
 
 impl Journal {
@@ -31,6 +34,10 @@ impl Journal {
     /// Makes the next call fail whose entry starts with `prefix`.
     pub fn fail_next(&self, prefix: &'static str) {
         *lock(&self.failing) = Some(prefix);
+    }
+
+    pub fn grow_pool_next(&self) {
+        self.growth.store(1, Ordering::Relaxed);
     }
 
     fn write(&self, entry: impl ToString) -> Result<(), Error> {
@@ -87,7 +94,7 @@ impl Device for MockDevice {
     }
 
     fn memory_usage(&self) -> Result<MemoryUsage, Error> {
-        Ok(MemoryUsage { free: 0, total: 0 })
+        Ok(MemoryUsage { free: self.journal.free_bytes.load(Ordering::Relaxed), total: 0 })
     }
 
     fn allocate(&self, _: Memory, _: u64) -> Result<Box<dyn Allocation>, Error> {
@@ -140,6 +147,10 @@ impl Delegate for Journal {
         true
     }
 
+    fn may_synchronise(&self, node: Node<'_>) -> bool {
+        may_synchronise(node, true)
+    }
+
     fn optimize(&mut self, _: &Graph<'_>, _: &AllocationDeps) -> Result<(), error::Error> {
         Ok(self.write("stock optimize")?)
     }
@@ -147,13 +158,15 @@ impl Delegate for Journal {
     unsafe fn compute(
         &mut self,
         _: &Graph<'_>,
-        range: Range<usize>,
+        range: Option<Range<usize>>,
         start: &dyn Event,
         end: &dyn Event,
     ) -> Result<(), error::Error> {
         let (start, end) = (start.handle().addr(), end.handle().addr());
-        self.write(format!("stock {range:?} from {start} to {end}"))
-            .map_err(|_| error::Error::Stock(raw::STATUS_FAILED))
+        self.free_bytes.fetch_sub(self.growth.swap(0, Ordering::Relaxed), Ordering::Relaxed);
+        let range = range.map_or("whole".into(), |range| format!("{range:?}"));
+        self.write(format!("stock {range} from {start} to {end}"))
+            .map_err(|_| error::Error::Foreign("stock", raw::STATUS_FAILED))
     }
 }
 

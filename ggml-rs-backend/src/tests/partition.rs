@@ -1,6 +1,6 @@
 use std::sync::LazyLock;
 
-use ggml_rs_dispatch::policy::Policy;
+use ggml_rs_dispatch::policy::{Policy, Rules};
 use ggml_rs_dispatch::{Caps, Format, Op};
 use ggml_rs_ffi::{Graph, Node, raw};
 
@@ -12,16 +12,17 @@ use crate::graph::partition::Unit;
 static H100: LazyLock<Policy> = LazyLock::new(|| Policy::new(Caps::H100));
 
 pub fn full_stock() -> Planner<'static> {
-    Planner { policy: &H100, stock_supports: &|_| true }
+    Planner::new(&H100, &|_| true)
 }
 
 pub fn no_stock() -> Planner<'static> {
-    Planner { policy: &H100, stock_supports: &|_| false }
+    Planner::new(&H100, &|_| false)
 }
 
 pub fn outline(planner: &Planner<'_>, graph: Graph<'_>) -> Vec<String> {
     let describe = |unit: &Unit| match unit {
         Unit::Stock(range) => format!("stock {range:?}"),
+        Unit::Cpu(index) => format!("cpu {index}"),
         Unit::Ours(Op::MulMat(op), _) => {
             let (gate, add) = (op.gate.as_ref().map(|_| " gate"), op.addend.map(|_| " add"));
             format!("product{}{}", gate.unwrap_or(""), add.unwrap_or(""))
@@ -112,7 +113,7 @@ fn fusions(b: &Builder) -> Graph<'_> {
 }
 
 fn forcing(rules: &str) -> Policy {
-    Policy { rules: rules.parse().unwrap(), ..H100.clone() }
+    Policy { rules: rules.parse::<Rules>().unwrap().strict(), ..H100.clone() }
 }
 
 #[test]
@@ -199,4 +200,35 @@ fn cached_experts_are_looked_up_only_where_they_are_picked() {
         assert!(no_stock().admit(lookup(Format::F32, routes)).is_ok());
     }
     assert!(no_stock().admit(lookup(Format::I32, b.routed_tokens(3).1)).is_ok());
+}
+
+#[test]
+fn a_node_that_is_not_understood_joins_no_fusion() {
+    let b = Builder::new();
+    let sum = b.add(b.project(b.tokens(1)), b.tokens(1)).edit(|tensor| tensor.op_params[0] = 1);
+    assert_eq!(outline(&full_stock(), b.graph(&[sum])), ["product", "stock 1..2"]);
+}
+
+#[test]
+fn an_in_place_node_that_no_kernel_computes_stays_with_its_memory() {
+    let b = Builder::new();
+    let unknown = |left| b.add_in_place(left, b.tokens(1)).edit(|tensor| tensor.op_params[0] = 1);
+    let on_ours = unknown(b.view(b.norm(b.tokens(1))));
+    assert!(no_stock().admit(on_ours.node()).is_ok());
+    assert_eq!(outline(&no_stock(), b.graph(&[b.cont(on_ours)])), ["Norm", "cpu 2", "Convert"]);
+
+    let on_a_leaf = unknown(b.tokens(1));
+    assert!(no_stock().admit(on_a_leaf.node()).is_err());
+    assert!(no_stock().admit(b.add_in_place(on_a_leaf, b.tokens(1)).node()).is_err());
+    let input = b.tokens(1).edit(|tensor| tensor.flags |= raw::FLAG_INPUT);
+    assert!(full_stock().admit(b.add_in_place(input, b.tokens(1)).node()).is_err());
+}
+
+#[test]
+fn fusion_can_be_turned_off() {
+    let b = Builder::new();
+    let input = b.mul(b.norm(b.tokens(1)), b.tokens(1));
+    let graph = b.graph(&[b.swiglu(b.project(input), b.project(input))]);
+    let planner = Planner { fuses: false, ..no_stock() };
+    assert_eq!(outline(&planner, graph), ["Norm", "Binary", "product", "product", "Glu"]);
 }

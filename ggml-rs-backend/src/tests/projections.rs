@@ -25,7 +25,7 @@ fn kernels(rules: &str, tokens: i64, formats: [Format; 3]) -> Vec<String> {
     let units = Planner { policy: &policy, ..no_stock() }.partition(&graph, &mut |_, _| {});
     let launched = |unit| match unit {
         Unit::Ours(_, plan) => plan.kernels(),
-        Unit::Stock(_) => panic!("there is no stock backend"),
+        _ => panic!("there is no stock backend"),
     };
     units.unwrap().into_iter().flat_map(launched).map(|kernel| kernel.function.to_owned()).collect()
 }
@@ -93,4 +93,16 @@ fn nothing_joins_what_it_would_overwrite() {
     assert_eq!(ops(&b, &[first, second]), ["Norm", "product", "product"]);
     let dependent = b.add(b.project(input), first);
     assert_eq!(ops(&b, &[first, dependent]), ["Norm", "product", "product add"]);
+}
+
+#[test]
+fn what_a_callback_may_read_is_written() {
+    let b = Builder::new();
+    let outline = |output| outline(&no_stock(), b.graph_before_callback(&[output]));
+    let product = || b.project(normed(&b, b.tokens(1)));
+    assert_eq!(ops(&b, &[product()]), ["norm, products 1"]);
+    assert_eq!(outline(product()), ["Norm", "product"]);
+    assert_eq!(outline(b.cont(product())), ["norm, products 1", "Convert"]);
+    assert_eq!(outline(b.add(b.project(b.tokens(1)), b.tokens(1))), ["product", "Binary"]);
+    assert_eq!(outline(normed(&b, b.tokens(1))), ["Norm", "Binary"]);
 }

@@ -1,7 +1,7 @@
 use ggml_rs_dispatch::{Activation, Format, Function, Op, Precision};
 use ggml_rs_ffi::raw;
 
-use super::builder::{Builder, WIDTH};
+use super::builder::{Builder, Tensor, WIDTH};
 use crate::graph::translate::{product, product_tokens, translate};
 
 #[test]
@@ -60,4 +60,34 @@ fn tokens_are_counted_without_the_operands() {
     let nodes = [b.project(b.tokens(7)), b.experts(Format::Q4_K, input, routes), b.norm(input)];
     let bare = nodes.map(|node| node.edit(|tensor| tensor.src.fill(std::ptr::null_mut())).node());
     assert_eq!(bare.map(product_tokens), [Some(7), Some(40), None]);
+}
+
+#[test]
+fn a_node_with_anything_that_is_not_read_is_refused() {
+    let b = Builder::new();
+    let (x, positions) = (b.tokens(1), b.tensor(Format::I32, [1, 1, 1]));
+    let nodes: [&dyn Fn() -> Tensor; 9] = [
+        &|| b.add(x, x),
+        &|| b.norm(x),
+        &|| b.project(x),
+        &|| b.swiglu(x, x),
+        &|| b.soft_max(x),
+        &|| b.cont(x),
+        &|| b.top_k(x, 4),
+        &|| b.clamp(x, 0.0, 1.0),
+        &|| b.rope(x, positions),
+    ];
+    let additions: [&dyn Fn(&mut raw::Tensor); 3] = [
+        &|tensor| tensor.src[7] = tensor.src[0],
+        // ROPE reads all but its first.
+        &|tensor| tensor.op_params[if tensor.op_params[1] == WIDTH as i32 { 0 } else { 9 }] = 1,
+        &|tensor| tensor.flags |= 1 << 9,
+    ];
+    for node in nodes {
+        assert!(translate(node().node()).is_ok());
+        for addition in additions {
+            let node = node().edit(addition).node();
+            assert!(translate(node).is_err(), "{}", node.op_name());
+        }
+    }
 }

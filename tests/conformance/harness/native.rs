@@ -15,15 +15,27 @@ use super::{Llama, given_path, succeed};
 pub fn library(folder: &Path, name: &str, source: &str, more: &[PathBuf]) -> Result<PathBuf> {
     let (file, library) = (folder.join("source.c"), folder.join(name));
     fs::write(&file, source)?;
-    let (ggml, host) =
-        (given_path("GGML_RS_TEST_HOST_SOURCE")?.join("ggml"), Llama::Pinned.folder()?);
     let mut cc = Command::new("cc");
-    cc.args(["-shared", "-fPIC", "-Wl,--no-undefined,--no-as-needed", "-o"])
-        .args([&library, &file]);
-    cc.arg("-I").arg(ggml.join("include")).arg("-I").arg(ggml.join("src"));
-    cc.arg("-L").arg(&host).arg(format!("-Wl,-rpath,{}", host.display()));
-    succeed(cc.args(["-lggml", "-lggml-base"]).args(more))?;
+    cc.args(["-shared", "-fPIC", "-Wl,--no-undefined,--no-as-needed", "-o"]);
+    succeed(with_host(cc.args([&library, &file]))?.args(more))?;
     Ok(library)
+}
+
+/// Compiles the C++ `source` into a program in `folder`, linked with the host.
+pub fn program(folder: &Path, source: &str) -> Result<PathBuf> {
+    let (file, program) = (folder.join("main.cpp"), folder.join("program"));
+    fs::write(&file, source)?;
+    let mut cxx = Command::new("c++");
+    succeed(with_host(cxx.args(["-std=c++17", "-O1", "-o"]).args([&program, &file]))?)?;
+    Ok(program)
+}
+
+fn with_host(compiler: &mut Command) -> Result<&mut Command> {
+    let ggml = given_path("GGML_RS_TEST_HOST_SOURCE")?.join("ggml");
+    let host = Llama::Pinned.folder()?;
+    compiler.arg("-I").arg(ggml.join("include")).arg("-I").arg(ggml.join("src"));
+    compiler.arg("-L").arg(&host).arg(format!("-Wl,-rpath,{}", host.display()));
+    Ok(compiler.args(["-lggml", "-lggml-base"]))
 }
 
 /// A folder with the stand-in for ggml's CUDA backend and the CPU backend that it uses. ggml looks
@@ -34,9 +46,18 @@ pub fn stock_backend() -> Result<TempDir> {
 
 /// The same for any vendor whose runtime the simulator replaces, with its `registry`'s name.
 pub fn stock_backend_of(vendor: &str, registry: &str) -> Result<TempDir> {
+    stand_in(vendor, &format!("#define REGISTRY {registry:?}"))
+}
+
+/// The stand-in for a CUDA backend that was built with assertions.
+pub fn asserting_stock_backend() -> Result<TempDir> {
+    stand_in("cuda", "#define REGISTRY \"CUDA\"\n#define ASSERTS")
+}
+
+fn stand_in(vendor: &str, macros: &str) -> Result<TempDir> {
     let folder = tempfile::tempdir()?;
     let driver = given_path("GGML_RS_TEST_SIMULATOR")?.join("libcuda.so");
-    let source = format!("#define REGISTRY {registry:?}\n{}", include_str!("stock.c"));
+    let source = format!("{macros}\n{}", include_str!("stock.c"));
     library(folder.path(), &format!("libggml-{vendor}.so"), &source, &[driver])?;
     symlink(Llama::Pinned.folder()?.join("libggml-cpu.so"), folder.path().join("libggml-cpu.so"))?;
     Ok(folder)

@@ -1,5 +1,6 @@
-// A stand-in for ggml's CUDA backend, for use with the simulated driver, whose device memory the
-// CPU can reach. It queues the CPU backend on a driver stream, and aborts where the real one would.
+// A stand-in for ggml's CUDA backend, for use with the simulated driver, whose device memory
+// queued host functions can reach. It queues the CPU backend on a driver stream, and aborts where
+// the real one would.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,9 +18,12 @@ int cuStreamCreate(void**, unsigned);
 int cuStreamDestroy_v2(void*);
 int cuStreamWaitEvent(void*, void*, unsigned);
 int cuEventRecord(void*, void*);
+int cuMemAlloc_v2(void**, size_t);
+int cuMemFree_v2(void*);
+int cuMemcpyAsync(void*, const void*, size_t, void*);
 int cuLaunchHostFunc(void*, void (*)(void*), void*);
 
-enum { PADDING = 64, MAX_CARDS = 4 };
+enum { PADDING = 64, MAX_CARDS = 4, LOOK_AHEAD = 16 };
 
 struct card {
     int index;
@@ -57,11 +61,6 @@ static void* stream(ggml_backend_t backend) {
     return ((struct state*)backend->context)->stream;
 }
 
-static void run(void* data) {
-    struct job* job = data;
-    GGML_ASSERT(ggml_backend_graph_compute(job->cpu, &job->graph) == GGML_STATUS_SUCCESS);
-}
-
 static void check_padding(const struct ggml_tensor* tensor) {
     static const char zeros[PADDING];
     if (tensor && !tensor->view_src && ggml_is_quantized(tensor->type) &&
@@ -70,21 +69,40 @@ static void check_padding(const struct ggml_tensor* tensor) {
     }
 }
 
-static enum ggml_status graph_compute(ggml_backend_t backend, struct ggml_cgraph* graph) {
-    struct state* state = backend->context;
-    GGML_ASSERT(graph->use_counts && graph->visited_hash_set.size);
-    // The real backend would start a capture of its own.
+static void run(void* data) {
+    struct job* job = data;
+    for (int i = 0; i < job->graph.n_nodes; i++) {
+        check_padding(job->nodes[i]->src[0]);
+    }
+    GGML_ASSERT(ggml_backend_graph_compute(job->cpu, &job->graph) == GGML_STATUS_SUCCESS);
+}
+
+// The real backend would start a capture of its own on the second of two like graphs.
+static void check_slice(struct state* state, const struct ggml_cgraph* graph) {
     GGML_ASSERT(graph->uid == 0);
     GGML_ASSERT(memcmp(&state->previous_first_node, graph->nodes[0], sizeof *graph->nodes[0]));
     state->previous_first_node = *graph->nodes[0];
+    for (int i = 0; i < LOOK_AHEAD; i++) {
+        GGML_ASSERT(graph->nodes[graph->n_nodes + i]->op == GGML_OP_NONE);
+    }
+}
+
+static enum ggml_status graph_compute(ggml_backend_t backend, struct ggml_cgraph* graph) {
+    struct state* state = backend->context;
+    GGML_ASSERT(graph->use_counts && graph->visited_hash_set.size);
+    if (ggml_nbytes(graph->nodes[0]) == 0 && graph->nodes[0]->op == GGML_OP_NONE) {
+        check_slice(state, graph);
+    } else {
+        fprintf(stderr, "stand-in: a whole graph%s\n", graph->uid ? " with its uid" : "");
+    }
+#ifdef ASSERTS
+    GGML_ASSERT(!"node->buffer->buft == ggml_backend_cuda_buffer_type(cuda_ctx->device)");
+#endif
 
     struct job* job = malloc(sizeof *job + graph->n_nodes * sizeof *job->nodes);
     *job = (struct job){.next = state->jobs, .cpu = state->cpu, .graph = *graph};
     job->graph.nodes = memcpy(job->nodes, graph->nodes, graph->n_nodes * sizeof *job->nodes);
     state->jobs = job;
-    for (int i = 0; i < graph->n_nodes; i++) {
-        check_padding(graph->nodes[i]->src[0]);
-    }
     GGML_ASSERT(cuLaunchHostFunc(stream(backend), run, job) == 0);
     return GGML_STATUS_SUCCESS;
 }
@@ -109,6 +127,7 @@ static void free_backend(ggml_backend_t backend) {
         next = job->next;
         free(job);
     }
+    fputs("stand-in: freed\n", stderr);
     cuStreamDestroy_v2(state->stream);
     ggml_backend_free(state->cpu);
     free(state);
@@ -141,13 +160,55 @@ static size_t get_alloc_size(ggml_backend_buffer_type_t type, const struct ggml_
     return ggml_nbytes(tensor) + (ggml_is_quantized(tensor->type) ? PADDING : 0);
 }
 
-static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
-    static struct ggml_backend_buffer_type type = {.iface = {.get_alloc_size = get_alloc_size}};
-    return &type;
-}
-
 static const char* device_name(ggml_backend_dev_t device) {
     return ((struct card*)device->context)->name;
+}
+
+static const char* buffer_type_name(ggml_backend_buffer_type_t type) {
+    return device_name(type->device);
+}
+
+static size_t get_alignment(ggml_backend_buffer_type_t type) {
+    return 128;
+}
+
+static void* get_base(ggml_backend_buffer_t buffer) {
+    return buffer->context;
+}
+
+static void free_buffer(ggml_backend_buffer_t buffer) {
+    enter(buffer->buft->device);
+    cuMemFree_v2(buffer->context);
+}
+
+static void set_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor* tensor, const void* data,
+                       size_t offset, size_t bytes) {
+    void* own;
+    enter(buffer->buft->device);
+    GGML_ASSERT(cuStreamCreate(&own, 1) == 0);
+    GGML_ASSERT(cuMemcpyAsync((char*)tensor->data + offset, data, bytes, own) == 0);
+    cuStreamDestroy_v2(own);
+}
+
+// Enough of a buffer to hold weights.
+static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t bytes) {
+    void* memory;
+    enter(type->device);
+    GGML_ASSERT(cuMemAlloc_v2(&memory, GGML_PAD(bytes + 1, 256)) == 0);
+    const struct ggml_backend_buffer_i table = {
+        .free_buffer = free_buffer, .get_base = get_base, .set_tensor = set_tensor};
+    return ggml_backend_buffer_init(type, table, memory, bytes);
+}
+
+static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
+    static struct ggml_backend_buffer_type types[MAX_CARDS];
+    ggml_backend_buffer_type_t type = &types[((struct card*)device->context)->index];
+    *type = (struct ggml_backend_buffer_type){.iface = {.get_name = buffer_type_name,
+                                                        .alloc_buffer = alloc_buffer,
+                                                        .get_alignment = get_alignment,
+                                                        .get_alloc_size = get_alloc_size},
+                                              .device = device};
+    return type;
 }
 
 static enum ggml_backend_dev_type get_type(ggml_backend_dev_t device) {

@@ -46,6 +46,14 @@ impl Guarded {
         self.bytes.clone()
     }
 
+    /// Lets every access to the bytes succeed, or makes every one fault.
+    pub fn set_open(&self, is_open: bool) {
+        let access = if is_open { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
+        let Range { start, end } = self.accessible;
+        // SAFETY: these pages are inside the mapping, and no reference to them is held.
+        assert_eq!(unsafe { libc::mprotect(start as *mut _, end - start, access) }, 0);
+    }
+
     /// How many accessible bytes lie before and after them.
     pub fn slack(&self) -> (usize, usize) {
         (self.bytes.start - self.accessible.start, self.accessible.end - self.bytes.end)

@@ -6,7 +6,7 @@ mod write;
 use std::fmt;
 use std::str::FromStr;
 
-use ggml_rs_dispatch::policy::{Entry, Table};
+use ggml_rs_dispatch::policy::{Entry, Table, Tokens};
 use ggml_rs_dispatch::text::{BadText, named};
 use ggml_rs_dispatch::{Architecture, Caps, Standing};
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,21 @@ pub struct Identity {
     pub kernels: String,
 }
 
+impl Identity {
+    /// Whether `other` is the same card, whatever its driver and kernels.
+    pub fn is_same_card(&self, other: &Self) -> bool {
+        self.device.trim().eq_ignore_ascii_case(other.device.trim())
+            && (self.architecture, self.processors) == (other.architecture, other.processors)
+    }
+
+    /// What has changed between this and `now` that could change timings.
+    pub fn change(&self, now: &Self) -> Option<&'static str> {
+        let differ = |a: &str, b: &str| !a.trim().eq_ignore_ascii_case(b.trim());
+        let driver = differ(&self.driver, &now.driver).then_some("another driver");
+        driver.or(differ(&self.kernels, &now.kernels).then_some("another build of the kernels"))
+    }
+}
+
 /// Measurements on one card.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
@@ -39,6 +54,8 @@ pub struct Profile {
     pub identity: Identity,
     /// No two are for the same product and number of tokens.
     pub records: Vec<Record>,
+    /// The entries whose kernels this build lacks or cannot run here. They keep who runs them.
+    pub lost_kernels: Vec<Fault>,
 }
 
 /// An entry, with the timings behind it.
@@ -112,19 +129,26 @@ impl FromStr for Profile {
 }
 
 impl Profile {
+    /// One with no records.
+    pub fn new(identity: Identity) -> Self {
+        Self { identity, records: Vec::new(), lost_kernels: Vec::new() }
+    }
+
     /// Reads the contents of `file`.
     ///
     /// # Errors
-    /// If they are malformed, are not as `expected`, or name a kernel that cannot run with `caps`.
+    /// If they are malformed, or are not as `expected`.
     pub fn read(file: &str, bytes: &[u8], expected: Expected, caps: &Caps) -> Result<Self, Fault> {
         read::Source { file, bytes }.profile(Some((expected, caps)))
     }
 
-    /// Adds a record, which takes its range of tokens away from earlier ones.
+    /// Adds a record, which takes its range of tokens away from earlier ones. If it was not timed
+    /// against stock, their verdicts stand.
     pub fn insert(&mut self, new: Record) {
         let (key, taken) = (new.entry.key, new.entry.tokens);
         let overlaps = |old: &mut Record| old.entry.key == key && old.entry.tokens.overlaps(&taken);
-        for old in self.records.extract_if(.., overlaps).collect::<Vec<_>>() {
+        let replaced: Vec<_> = self.records.extract_if(.., overlaps).collect();
+        for &old in &replaced {
             let (mut below, mut above) = (old, old);
             below.entry.tokens.last = taken.first - 1;
             above.entry.tokens.first = taken.last + 1;
@@ -133,6 +157,15 @@ impl Profile {
         }
         self.records.push(new);
         self.records.sort_by_key(|record| (record.entry.key, record.entry.tokens));
+        for old in replaced.iter().map(|old| old.entry).filter(|old| old.standing.is_some()) {
+            if new.entry.standing.is_none() {
+                let (first, last) =
+                    (old.tokens.first.max(taken.first), old.tokens.last.min(taken.last));
+                let entry =
+                    Entry { tokens: Tokens { first, last }, standing: old.standing, ..new.entry };
+                self.insert(Record { entry, ..new });
+            }
+        }
     }
 
     pub(crate) fn table(&self, origin: String) -> Table {

@@ -15,7 +15,7 @@ use crate::Text;
 /// How closely a profile must match.
 #[derive(Clone, Copy)]
 pub enum Expected<'a> {
-    /// It was measured with this very card, driver and build.
+    /// It was measured on such a card, with any driver and build.
     Card(&'a Identity),
     /// It is for the same architecture.
     Architecture,
@@ -36,8 +36,8 @@ struct File {
     device: Spanned<String>,
     architecture: Spanned<Text<Architecture>>,
     processors: Spanned<u32>,
-    driver: Spanned<String>,
-    kernels: Spanned<String>,
+    driver: String,
+    kernels: String,
     products: Vec<Spanned<Line>>,
 }
 
@@ -50,7 +50,7 @@ struct Line {
     experts: Option<Text<Routing>>,
     tokens: Text<Tokens>,
     run: Option<Text<Runner>>,
-    kernel: Option<Text<Choice>>,
+    kernel: Option<String>,
     micros: Option<Micros>,
 }
 
@@ -70,21 +70,28 @@ impl Source<'_> {
         card.map_or(Ok(()), |(expected, caps)| self.check_identity(&file, expected, caps))?;
 
         let (mut records, mut line, mut counted) = (Vec::new(), 1, 0);
+        let mut lost_kernels = Vec::new();
         for product in &file.products {
             let start = product.span().start;
             line += newlines(&self.bytes[counted..start]);
             counted = start;
-            let record = product.get_ref().record(line, &records, card.map(|(_, caps)| caps));
-            records.push(record.map_err(|cause| self.fault(start, cause))?);
+            let product = product.get_ref();
+            let mut record =
+                product.record(line, &records).map_err(|why| self.fault(start, why))?;
+            match product.choice(&record.entry, card.map(|(_, caps)| caps)) {
+                Ok(choice) => record.entry.choice = choice,
+                Err(cause) => lost_kernels.push(self.fault(start, cause)),
+            }
+            records.push(record);
         }
         let identity = Identity {
             device: file.device.into_inner(),
             architecture: file.architecture.into_inner(),
             processors: file.processors.into_inner(),
-            driver: file.driver.into_inner(),
-            kernels: file.kernels.into_inner(),
+            driver: file.driver,
+            kernels: file.kernels,
         };
-        Ok(Profile { identity, records })
+        Ok(Profile { identity, records, lost_kernels })
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T, Fault> {
@@ -103,13 +110,11 @@ impl Source<'_> {
                 Err(self
                     .fault(at.start, format!("it was measured with {what} `{found}`, not `{own}`")))
             };
-        let File { device, architecture, processors, driver, kernels, .. } = file;
+        let File { device, architecture, processors, .. } = file;
         same("architecture", architecture.span(), &architecture.get_ref().0, &caps.architecture)?;
         let Expected::Card(own) = expected else { return Ok(()) };
         same("device", device.span(), device, &own.device)?;
-        same("processors", processors.span(), processors, &own.processors)?;
-        same("driver", driver.span(), driver, &own.driver)?;
-        same("kernels", kernels.span(), kernels, &own.kernels)
+        same("processors", processors.span(), processors, &own.processors)
     }
 
     fn fault(&self, offset: usize, cause: impl Display) -> Fault {
@@ -123,25 +128,30 @@ fn newlines(bytes: &[u8]) -> usize {
 }
 
 impl Line {
-    fn record(
-        &self,
-        line: usize,
-        earlier: &[Record],
-        caps: Option<&Caps>,
-    ) -> Result<Record, String> {
+    /// The record, as yet with no kernel.
+    fn record(&self, line: usize, earlier: &[Record]) -> Result<Record, String> {
         let key = Key::new(self.op.0, self.format.0, self.shape.0, self.experts.map(|text| text.0))
             .map_err(|error| error.to_string())?;
-        let (tokens, choice) = (self.tokens.0, self.kernel.map(|text| text.0));
+        let tokens = self.tokens.0;
         let mut earlier = earlier.iter().map(|record| &record.entry);
         if let Some(other) = earlier.find(|old| old.key == key && old.tokens.overlaps(&tokens)) {
             return Err(format!("tokens {tokens} overlap those of line {}", other.line));
         }
+        let standing = self.run.map(|Text(Runner(standing))| standing);
+        Ok(Record {
+            entry: Entry { key, tokens, choice: None, standing, line },
+            micros: self.micros,
+        })
+    }
+
+    fn choice(&self, entry: &Entry, caps: Option<&Caps>) -> Result<Option<Choice>, String> {
+        let choice = self.kernel.as_deref().map(str::parse::<Choice>).transpose();
+        let choice = choice.map_err(|error| error.to_string())?;
         if let Some((choice, caps)) = choice.zip(caps) {
-            plan_choice(&key.at(tokens.first), caps, choice).map_err(|refusal| {
+            plan_choice(&entry.key.at(entry.tokens.first), caps, choice).map_err(|refusal| {
                 format!("`{choice}` cannot compute this product here: {refusal}")
             })?;
         }
-        let standing = self.run.map(|Text(Runner(standing))| standing);
-        Ok(Record { entry: Entry { key, tokens, choice, standing, line }, micros: self.micros })
+        Ok(choice)
     }
 }

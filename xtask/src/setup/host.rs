@@ -41,6 +41,7 @@ const PROGRAMS: &[&str] = &[
     "llama-bench",
     "llama-completion",
     "llama-fit-params",
+    "llama-imatrix",
     "llama-perplexity",
     "llama-quantize",
 ];

@@ -21,6 +21,8 @@ pub(crate) struct Card {
     /// How many there are.
     pub(crate) count: c_int,
     pub(super) fault: Fault,
+    /// Whether copies between cards succeed and deliver nothing, as on some boards.
+    pub(super) loses_peer_copies: bool,
     pub(crate) memory_bytes: usize,
     /// Picks the order of blocks, warps and lanes in the next launch.
     pub(crate) seed: u64,
@@ -38,6 +40,7 @@ impl Card {
             caps: Caps { processors: PROCESSORS, ..caps },
             count,
             fault: setting("GGML_RS_SIMULATOR_FAULT", Fault::default())?,
+            loses_peer_copies: setting("GGML_RS_SIMULATOR_BAD_PEERS", false)?,
             memory_bytes: mebibytes.saturating_mul(1 << 20) as usize,
             seed: setting("GGML_RS_SIMULATOR_SEED", 0)?,
         })

@@ -1,7 +1,7 @@
 //! Allocations, copies and fills.
 
 use std::collections::BTreeMap;
-use std::ptr;
+use std::{mem, ptr};
 
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{CUdevice, CUstream};
@@ -17,15 +17,37 @@ const ALIGNMENT: usize = 256;
 enum Place {
     Device(CUdevice),
     Pinned,
+    Managed,
 }
 
-/// By first address.
 #[derive(Default)]
-pub(crate) struct Allocations(BTreeMap<usize, (Place, Guarded)>);
+pub(crate) struct Allocations {
+    /// By first address.
+    blocks: BTreeMap<usize, (Place, Guarded)>,
+    /// Whether device memory can be touched. It can from when work runs until the host has waited.
+    is_open: bool,
+}
 
 impl Allocations {
+    pub(super) fn set_open(&mut self, is_open: bool) {
+        if mem::replace(&mut self.is_open, is_open) != is_open {
+            let on_cards =
+                self.blocks.values().filter(|(place, _)| matches!(place, Place::Device(_)));
+            on_cards.for_each(|(_, block)| block.set_open(is_open));
+        }
+    }
+
+    fn place(&self, address: usize) -> Option<Place> {
+        let (_, (place, block)) = self.blocks.range(..=address).next_back()?;
+        block.range().contains(&address).then_some(*place)
+    }
+
     fn used(&self, place: Place) -> usize {
-        self.0.values().filter(|(p, _)| *p == place).map(|(_, block)| block.range().len()).sum()
+        self.blocks
+            .values()
+            .filter(|(p, _)| *p == place)
+            .map(|(_, block)| block.range().len())
+            .sum()
     }
 
     fn allocate(&mut self, place: Place, bytes: usize, capacity: usize) -> Outcome<usize> {
@@ -37,27 +59,26 @@ impl Allocations {
         let Some(block) = fits.then(|| Guarded::new(bytes, ALIGNMENT)).flatten() else {
             return fail(CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
         };
+        block.set_open(self.is_open || !matches!(place, Place::Device(_)));
         let address = block.range().start;
-        self.0.insert(address, (place, block));
+        self.blocks.insert(address, (place, block));
         Ok(address)
     }
 
     fn free(&mut self, place: Place, address: usize) -> Outcome {
         current()?;
-        if self.0.get(&address).is_none_or(|(p, _)| *p != place) {
+        if self.blocks.get(&address).is_none_or(|(p, _)| *p != place) {
             return fail(CUDA_ERROR_INVALID_VALUE, format!("{address:#x} is no such allocation"));
         }
-        self.0.remove(&address);
+        self.blocks.remove(&address);
         Ok(())
     }
 
     /// Fails if `address` is in another card's memory, which only copies can reach.
     pub(crate) fn check_reach(&self, address: usize) -> Outcome {
         let card = current()?;
-        match self.0.range(..=address).next_back() {
-            Some((_, (Place::Device(owner), block)))
-                if *owner != card && block.range().contains(&address) =>
-            {
+        match self.place(address) {
+            Some(Place::Device(owner)) if owner != card => {
                 fail(CUDA_ERROR_ILLEGAL_ADDRESS, format!("card {owner}'s memory on card {card}"))
             }
             _ => Ok(()),
@@ -66,7 +87,8 @@ impl Allocations {
 
     /// Whether the bytes are in an allocation. It is an error for them to run out of one.
     fn holds(&self, address: usize, bytes: usize) -> Outcome<bool> {
-        let nearest = self.0.range(..=address).next_back().map(|(_, (_, block))| block.range());
+        let nearest =
+            self.blocks.range(..=address).next_back().map(|(_, (_, block))| block.range());
         let Some(range) = nearest.filter(|range| address <= range.end) else { return Ok(false) };
         if bytes > range.end - address {
             let cause = format!("{bytes} bytes at {address:#x} pass the end of {range:#x?}");
@@ -88,6 +110,11 @@ pub(crate) struct Transfer {
 impl Transfer {
     pub(crate) fn flat(source: usize, destination: usize, bytes: usize) -> Self {
         Self { source: (source, 0), destination: (destination, 0), bytes, runs: 1 }
+    }
+
+    pub(crate) fn is_between_cards(&self, memory: &Allocations) -> bool {
+        let places = [self.source.0, self.destination.0].map(|address| memory.place(address));
+        matches!(places, [Some(Place::Device(from)), Some(Place::Device(to))] if from != to)
     }
 
     pub(crate) fn run(&self, memory: &Allocations) -> Outcome {
@@ -147,8 +174,17 @@ exports! {
         put(address, driver.memory.allocate(place, bytes, driver.card.memory_bytes)?)
     }
 
+    fn cuMemAllocManaged | hipMallocManaged(driver, address: Out<usize>, bytes: usize, _flags: u32) {
+        put(address, driver.memory.allocate(Place::Managed, bytes, usize::MAX)?)
+    }
+
+    fn hipMemAdvise(_, _address: usize, _bytes: usize, _advice: u32, _card: CUdevice) {
+        Ok(())
+    }
+
     fn cuMemFree_v2 | hipFree(driver, address: usize) {
-        driver.memory.free(Place::Device(current()?), address)
+        let is_managed = driver.memory.place(address) == Some(Place::Managed);
+        driver.memory.free(if is_managed { Place::Managed } else { Place::Device(current()?) }, address)
     }
 
     fn cuMemFreeHost | hipHostFree(driver, address: usize) {

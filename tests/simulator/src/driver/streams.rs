@@ -1,6 +1,7 @@
 //! Streams, events and captured graphs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{CUdevice, CUevent, CUgraph, CUgraphExec, CUstream, CUstreamCaptureMode};
@@ -28,25 +29,49 @@ struct Position {
     serial: u64,
     /// For each stream, how much of the capture's work precedes this place.
     follows: BTreeMap<usize, usize>,
+    /// The work on which the next will depend directly, by index.
+    latest: BTreeSet<usize>,
 }
 
 struct Capture {
     serial: u64,
     /// In the order submitted, which respects every dependency, with the stream of each.
     work: Vec<(usize, Work)>,
+    edges: Edges,
     invalidated: bool,
 }
 
+/// The indices of work, and of work that waits for it.
+type Edges = BTreeSet<(usize, usize)>;
+
 struct Stream(Option<Position>, CUdevice);
 struct Event(Option<Position>, CUdevice);
-struct Graph(Vec<Work>);
+struct Graph(Vec<Work>, Edges);
+
+impl Graph {
+    /// The work in the order furthest from that of its capture which the edges allow.
+    fn ordered(&self) -> Vec<Work> {
+        let mut waits = vec![0; self.0.len()];
+        self.1.iter().for_each(|&(_, to)| waits[to] += 1);
+        let mut ready: BTreeSet<_> = (0..waits.len()).filter(|&node| waits[node] == 0).collect();
+        let mut work = Vec::new();
+        while let Some(node) = ready.pop_last() {
+            work.push(self.0[node].clone());
+            for &(_, to) in self.1.range((node, 0)..(node + 1, 0)) {
+                waits[to] -= 1;
+                ready.extend((waits[to] == 0).then_some(to));
+            }
+        }
+        work
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Queues {
     streams: Handles<Stream>,
     events: Handles<Event>,
     graphs: Handles<Graph>,
-    executables: Handles<Graph>,
+    executables: Handles<Vec<Work>>,
     /// The open captures, by origin.
     captures: BTreeMap<usize, Capture>,
     capture_count: u64,
@@ -93,6 +118,7 @@ impl Queues {
             if own.serial != joined.serial {
                 return fail(CUDA_ERROR_STREAM_CAPTURE_MERGE, "the event is of another capture");
             }
+            joined.latest.extend(own.latest);
             for (stream, count) in own.follows {
                 let known = joined.follows.entry(stream).or_default();
                 *known = count.max(*known);
@@ -133,7 +159,8 @@ impl Queues {
         if !capture.work.iter().enumerate().all(is_joined) {
             return fail(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "another stream's work is not joined");
         }
-        Ok(self.graphs.insert(Graph(capture.work.into_iter().map(|(_, work)| work).collect())))
+        let work = capture.work.into_iter().map(|(_, work)| work).collect();
+        Ok(self.graphs.insert(Graph(work, capture.edges)))
     }
 }
 
@@ -142,6 +169,9 @@ impl Driver {
     pub(crate) fn submit(&mut self, stream: CUstream, work: Work) -> Outcome {
         let Some(mut position) = self.queues.position(stream)? else { return self.run(&work) };
         let capture = self.queues.capture_at(&position).expect("the capture is open");
+        let index = capture.work.len();
+        let latest = mem::replace(&mut position.latest, [index].into());
+        capture.edges.extend(latest.into_iter().map(|from| (from, index)));
         capture.work.push((stream.addr(), work));
         position.follows.insert(stream.addr(), capture.work.len());
         self.queues.streams.get(stream)?.0 = Some(position);
@@ -149,8 +179,14 @@ impl Driver {
     }
 
     fn run(&mut self, work: &Work) -> Outcome {
+        self.memory.set_open(true);
         match work {
             Work::Launch(launch) => launch.run(&mut self.card, &self.memory),
+            Work::Copy(copy)
+                if self.card.loses_peer_copies && copy.is_between_cards(&self.memory) =>
+            {
+                Ok(())
+            }
             Work::Copy(transfer) => transfer.run(&self.memory),
             Work::Fill(fill) => fill.run(&self.memory),
             &Work::Call(function, argument) => {
@@ -173,6 +209,7 @@ exports! {
 
     fn cuStreamSynchronize | hipStreamSynchronize(driver, stream: CUstream) {
         let position = driver.queues.position(stream)?;
+        driver.memory.set_open(false);
         driver.queues.forbid_capture(position)
     }
 
@@ -190,6 +227,7 @@ exports! {
 
     fn cuEventSynchronize | hipEventSynchronize(driver, event: CUevent) {
         let position = driver.queues.events.get(event)?.0.clone();
+        driver.memory.set_open(false);
         driver.queues.forbid_capture(position)
     }
 
@@ -205,9 +243,33 @@ exports! {
         }
         queues.capture_count += 1;
         let (origin, serial) = (stream.addr(), queues.capture_count);
-        queues.captures.insert(origin, Capture { serial, work: Vec::new(), invalidated: false });
-        queues.streams.get(stream)?.0 = Some(Position { origin, serial, follows: BTreeMap::new() });
+        let capture = Capture { serial, work: Vec::new(), edges: Edges::new(), invalidated: false };
+        queues.captures.insert(origin, capture);
+        let (follows, latest) = Default::default();
+        queues.streams.get(stream)?.0 = Some(Position { origin, serial, follows, latest });
         Ok(())
+    }
+
+    fn hipGraphGetEdges(driver, graph: CUgraph, from: *mut usize, to: *mut usize, count: *mut usize) {
+        let edges = &driver.queues.graphs.get(graph)?.1;
+        // SAFETY: the caller gives null lists, or their length.
+        unsafe {
+            let room = if from.is_null() { 0 } else { *count };
+            for (index, edge) in edges.iter().take(room).enumerate() {
+                (*from.add(index), *to.add(index)) = *edge;
+            }
+            *count = edges.len();
+        }
+        Ok(())
+    }
+
+    fn hipGraphRemoveDependencies(driver, graph: CUgraph, from: *const usize, to: *const usize, count: usize) {
+        let edges = &mut driver.queues.graphs.get(graph)?.1;
+        // SAFETY: the caller gives the lists' length.
+        if (0..count).all(|index| edges.remove(&unsafe { (*from.add(index), *to.add(index)) })) {
+            return Ok(());
+        }
+        fail(CUDA_ERROR_INVALID_VALUE, "the graph has no such edge")
     }
 
     fn cuGraphDestroy | hipGraphDestroy(driver, graph: CUgraph) {
@@ -220,8 +282,8 @@ exports! {
         graph: CUgraph,
         _flags: u64,
     ) {
-        let work = driver.queues.graphs.get(graph)?.0.clone();
-        put(out, driver.queues.executables.insert(Graph(work)))
+        let work = driver.queues.graphs.get(graph)?.ordered();
+        put(out, driver.queues.executables.insert(work))
     }
 
     fn cuGraphExecDestroy | hipGraphExecDestroy(driver, executable: CUgraphExec) {
@@ -231,7 +293,7 @@ exports! {
     fn cuGraphLaunch | hipGraphLaunch(driver, executable: CUgraphExec, stream: CUstream) {
         let position = driver.queues.position(stream)?;
         driver.queues.forbid_capture(position)?;
-        let work = driver.queues.executables.get(executable)?.0.clone();
+        let work = driver.queues.executables.get(executable)?.clone();
         work.iter().try_for_each(|work| driver.run(work))
     }
 }

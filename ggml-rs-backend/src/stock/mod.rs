@@ -1,65 +1,43 @@
 //! ggml's own backend for the same card, which computes the nodes that we leave to it.
 
+mod device;
+mod settings;
+
 use std::env;
-use std::ffi::CString;
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 
-use ggml_rs_dispatch::Format;
-use ggml_rs_ffi::{AllocationDeps, ForeignBackend, ForeignDevice, Graph, Host, Node, OpKind, raw};
+use ggml_rs_ffi::{AllocationDeps, ForeignBackend, Graph, Node, raw};
 use ggml_rs_kernels_common::Event;
 
+pub use self::device::{StockDevice, find, may_synchronise};
+pub use self::settings::StockSettings;
 use crate::error::Error;
 use crate::lock;
-
-/// The most tokens for which stock's MUL_MAT_ID takes its vector kernel in every quantized format
-/// on every card: the least value of `get_mmvq_mmid_max_batch` in ggml.
-const EXPERT_VECTOR_TOKENS: i64 = 4;
 
 /// A second stream on our card, with kernels of its own.
 pub trait Delegate: Send {
     /// Whether it computes `node`.
     fn supports(&self, node: Node<'_>) -> bool;
 
+    /// Whether it may wait for its stream while it computes `node`, which aborts in a recording.
+    fn may_synchronise(&self, node: Node<'_>) -> bool;
+
     /// Lets it prepare `graph` for its fusions.
     fn optimize(&mut self, graph: &Graph<'_>, deps: &AllocationDeps) -> Result<(), Error>;
 
     /// Queues the nodes in `range` behind what `start` stands for, then makes `end` stand for them.
+    /// With no range it gets the whole graph, and may record that itself.
     ///
     /// # Safety
     /// It supports the nodes, their memory is this card's, and the events are this vendor's.
     unsafe fn compute(
         &mut self,
         graph: &Graph<'_>,
-        range: Range<usize>,
+        range: Option<Range<usize>>,
         start: &dyn Event,
         end: &dyn Event,
     ) -> Result<(), Error>;
-}
-
-/// Finds the device at `pci_address` in the registry called `name`.
-pub fn find(
-    host: &'static Host,
-    name: &str,
-    pci_address: &str,
-    index: usize,
-) -> Option<ForeignDevice> {
-    let mut devices = host.foreign_devices(&CString::new(name).ok()?);
-    // Asking a device for its address creates a context there, so try the likely one first.
-    devices.sort_by_key(|device| device.index() != index);
-    // Older hosts pass the driver's upper-case digits on.
-    devices.into_iter().find(|it| it.id().is_some_and(|id| id.eq_ignore_ascii_case(pci_address)))
-}
-
-/// Whether stock may wait for its stream while it computes `node`, which aborts in a recording.
-/// MUL_MAT_ID is the only such op: its general path sorts the expert ids on the CPU.
-pub fn may_synchronise(node: Node<'_>) -> bool {
-    let is_f32 = |node: Node<'_>| node.describe().is_ok_and(|tensor| tensor.format == Format::F32);
-    node.kind() == OpKind::MulMatId
-        && !(node.source(0).is_some_and(Node::is_quantized)
-            && node.source(1).is_some_and(is_f32)
-            && is_f32(node)
-            && node.shape()[2] <= EXPERT_VECTOR_TOKENS)
 }
 
 /// Whether stock would spread the graph over several streams, in regions that slices would cut.
@@ -72,26 +50,33 @@ static FORKS_STREAMS: LazyLock<bool> = LazyLock::new(|| {
     forks
 });
 
-/// One stock backend, taken from the idle ones or created when it is first needed.
+/// The stock backends of one card that no backend of ours is using.
 ///
-/// It is never freed. A new one would bring a new stream, and each new pair of streams that wait for
-/// each other slows the whole process. Freeing also waits for the whole card, which would spoil a
-/// recording on another thread.
+/// Freeing one waits for the whole card, which would spoil a recording on another thread. So they
+/// are kept, each with its pool of memory, until the card's last backend of ours is freed.
+#[derive(Default)]
+pub struct Idle {
+    backends: Vec<ForeignBackend>,
+    users: usize,
+}
+
+/// One stock backend, taken from the idle ones or created when it is first needed.
 pub struct Stock {
-    device: &'static ForeignDevice,
-    idle: &'static Mutex<Vec<ForeignBackend>>,
+    device: &'static StockDevice,
+    idle: &'static Mutex<Idle>,
     backend: Option<ForeignBackend>,
 }
 
 impl Stock {
-    pub fn new(device: &'static ForeignDevice, idle: &'static Mutex<Vec<ForeignBackend>>) -> Self {
+    pub fn new(device: &'static StockDevice, idle: &'static Mutex<Idle>) -> Self {
+        lock(idle).users += 1;
         Self { device, idle, backend: None }
     }
 
     fn backend(&mut self) -> Result<&mut ForeignBackend, Error> {
         if self.backend.is_none() {
-            let idle = lock(self.idle).pop();
-            self.backend = idle.or_else(|| self.device.open());
+            let idle = lock(self.idle).backends.pop();
+            self.backend = idle.or_else(|| self.device.foreign.open());
         }
         self.backend.as_mut().ok_or(Error::NoStockBackend)
     }
@@ -99,7 +84,11 @@ impl Stock {
 
 impl Delegate for Stock {
     fn supports(&self, node: Node<'_>) -> bool {
-        self.device.supports(node)
+        self.device.foreign.supports(node)
+    }
+
+    fn may_synchronise(&self, node: Node<'_>) -> bool {
+        may_synchronise(node, self.device.has_mmq)
     }
 
     fn optimize(&mut self, graph: &Graph<'_>, deps: &AllocationDeps) -> Result<(), Error> {
@@ -112,7 +101,7 @@ impl Delegate for Stock {
     unsafe fn compute(
         &mut self,
         graph: &Graph<'_>,
-        range: Range<usize>,
+        range: Option<Range<usize>>,
         start: &dyn Event,
         end: &dyn Event,
     ) -> Result<(), Error> {
@@ -121,16 +110,24 @@ impl Delegate for Stock {
         // its stock backend's events.
         let status = unsafe {
             backend.follow(start.handle());
-            let status = backend.compute(graph, range);
+            let status = match range {
+                Some(range) => backend.compute(graph, range),
+                None => backend.compute_whole(graph),
+            };
             backend.signal(end.handle());
             status
         };
-        if status == raw::STATUS_SUCCESS { Ok(()) } else { Err(Error::Stock(status)) }
+        if status == raw::STATUS_SUCCESS { Ok(()) } else { Err(Error::Foreign("stock", status)) }
     }
 }
 
 impl Drop for Stock {
     fn drop(&mut self) {
-        lock(self.idle).extend(self.backend.take());
+        let mut idle = lock(self.idle);
+        idle.backends.extend(self.backend.take());
+        idle.users -= 1;
+        if idle.users == 0 {
+            idle.backends.clear();
+        }
     }
 }
