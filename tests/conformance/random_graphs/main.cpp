@@ -2,7 +2,8 @@
 //
 //     random_graphs DEVICE small|large FIRST_SEED COUNT [STOCK_DEVICE]
 //
-// A graph that fails on STOCK_DEVICE too is set aside.
+// The CPU gets the weights dequantized, since otherwise it rounds activations more than a device
+// may. A graph that fails on STOCK_DEVICE too is set aside.
 
 #include <cstdio>
 #include <cstdlib>
@@ -59,6 +60,18 @@ static Contents draw_all(const std::vector<Model::Leaf>& leaves, int run, std::m
     return contents;
 }
 
+static Contents dequantize(const std::vector<Model::Leaf>& leaves, Contents contents) {
+    for (size_t i = 0; i < leaves.size(); ++i) {
+        const int64_t count = ggml_nelements(leaves[i].tensor);
+        if (const auto to_float = ggml_get_type_traits(leaves[i].tensor->type)->to_float) {
+            std::vector<char> values(count * sizeof(float));
+            to_float(contents[i].data(), reinterpret_cast<float*>(values.data()), count);
+            contents[i] = values;
+        }
+    }
+    return contents;
+}
+
 static void fill(const std::vector<Model::Leaf>& leaves, const Contents& contents) {
     for (size_t i = 0; i < leaves.size(); ++i) {
         ggml_backend_tensor_set(leaves[i].tensor, contents[i].data(), 0, contents[i].size());
@@ -68,12 +81,13 @@ static void fill(const std::vector<Model::Leaf>& leaves, const Contents& content
 struct Case {
     unsigned seed;
     bool is_small;
-    Contents weights, states, inputs[RUNS];
+    Contents weights, dequantized, states, inputs[RUNS];
 
     Case(unsigned seed, bool is_small) : seed(seed), is_small(is_small) {
         const Model model(seed, is_small);
         std::mt19937 random(seed);
         weights = draw_all(model.weights, 0, random);
+        dequantized = dequantize(model.weights, weights);
         states = draw_all(model.states, 0, random);
         for (int run = 0; run < RUNS; ++run) {
             inputs[run] = draw_all(model.inputs, run, random);
@@ -82,12 +96,13 @@ struct Case {
 
     // Every output of every run, with the weights on the first of `backends`. None on a failure.
     std::vector<Values> compute(std::vector<ggml_backend_t> backends) const {
-        const Model model(seed, is_small);
+        const bool is_reference = backends.size() == 1;
+        const Model model(seed, is_small, is_reference);
         ggml_backend_buffer_t const buffers[] = {
             ggml_backend_alloc_ctx_tensors(model.weight_context, backends[0]),
             ggml_backend_alloc_ctx_tensors(model.state_context, backends[0])};
         ggml_backend_buffer_set_usage(buffers[0], GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-        fill(model.weights, weights);
+        fill(model.weights, is_reference ? dequantized : weights);
         fill(model.states, states);
         ggml_backend_sched_t const scheduler = ggml_backend_sched_new(
             backends.data(), nullptr, backends.size(), GGML_DEFAULT_GRAPH_SIZE, false, true);

@@ -30,7 +30,9 @@ class Model {
     std::vector<ggml_tensor*> outputs;
 
     // `is_small` keeps to sizes that a simulator computes quickly.
-    Model(unsigned seed, bool is_small) : random(seed) {
+    // With `is_dequantized` the same graph has all its weights in F32.
+    Model(unsigned seed, bool is_small, bool is_dequantized = false)
+        : random(seed), is_dequantized(is_dequantized) {
         width = is_small ? 256 : pick({256, 512, 1024});
         tokens = is_small ? pick({1, 1, 2, 3, 9}) : pick({1, 1, 1, 2, 3, 4, 7, 8, 16, 33, 80});
         ggml_tensor* x = input(GGML_TYPE_F32, {width, tokens}, 1);
@@ -59,6 +61,7 @@ class Model {
     using Shape = std::vector<int64_t>;
     ggml_context* const c = graph_context;
     std::mt19937 random;
+    const bool is_dequantized;
     int width, tokens;
     std::vector<ggml_tensor*> second_readers;
 
@@ -79,7 +82,8 @@ class Model {
         return list.back().tensor;
     }
     ggml_tensor* weight(ggml_type type, const Shape& shape, float spread, float mean = 0) {
-        return leaf(weight_context, weights, type, shape, spread, mean);
+        return leaf(weight_context, weights, is_dequantized ? GGML_TYPE_F32 : type, shape, spread,
+                    mean);
     }
     ggml_tensor* state(ggml_type type, const Shape& shape) {
         return leaf(state_context, states, type, shape, 0.5f);
