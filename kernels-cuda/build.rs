@@ -6,11 +6,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::{Architecture, Feature, catalogue};
-use ggml_rs_kernels_common::Usage;
-use ggml_rs_kernels_common::build::{
+use ggml_rs_core::{Architecture, Feature};
+use ggml_rs_kernels_build::{
     Built, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
 };
+use ggml_rs_kernels_common::Usage;
+use ggml_rs_ops::catalogue;
 
 const FLAGS: &[&str] = &[
     "-std=c++20",

@@ -5,11 +5,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use ggml_rs_dispatch::{Architecture, Kernel, catalogue};
-use ggml_rs_kernels_common::Usage;
-use ggml_rs_kernels_common::build::{
+use ggml_rs_core::{Architecture, Kernel};
+use ggml_rs_kernels_build::{
     Built, Compiled, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
 };
+use ggml_rs_kernels_common::Usage;
+use ggml_rs_ops::catalogue;
 
 const FLAGS: &[&str] = &[
     "-xhip",

@@ -7,11 +7,12 @@ use std::process::Command;
 use std::{env, slice};
 
 use anyhow::{Context, Result};
-use ggml_rs_dispatch::{Architecture, Kernel, catalogue};
-use ggml_rs_kernels_common::Usage;
-use ggml_rs_kernels_common::build::{
+use ggml_rs_core::{Architecture, Kernel};
+use ggml_rs_kernels_build::{
     Built, Compiler, architectures, in_parallel, modules, program, run, setting, write_targets,
 };
+use ggml_rs_kernels_common::Usage;
+use ggml_rs_ops::catalogue;
 
 #[path = "src/contract.rs"]
 mod contract;

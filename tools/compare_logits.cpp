@@ -4,7 +4,7 @@
 //     compare_logits MODEL.gguf RS-CUDA0 REFERENCE    reads it
 //
 // The tokens are fixed in advance, so every device sees the same ones and the model needs no
-// tokenizer. docs/building.md says how to build this.
+// tokenizer. docs/contributing.md says how to build this.
 
 #include <algorithm>
 #include <cmath>

@@ -2,7 +2,7 @@
 //
 //     time_attention BACKEND_FOLDER CUDA0 RS-CUDA0 < shapes
 //
-// Each line of the input is a Shape. docs/building.md says how to build this.
+// Each line of the input is a Shape. docs/contributing.md says how to build this.
 
 #include <algorithm>
 #include <chrono>

@@ -1,7 +1,7 @@
 """Holds `ggml-rs tune` to its promises on a real card, beside the stock backend.
 
 Every verdict comes from `ggml-rs bench`, not from tune's own timings. The user's profile is not
-touched. docs/tuning.md says how to run this.
+touched. docs/contributing.md says how to run this.
 """
 
 import argparse

@@ -5,12 +5,12 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use ggml_rs_dispatch::text::size;
-use ggml_rs_dispatch::{Architecture, Caps};
+use ggml_rs_core::text::size;
+use ggml_rs_core::{Architecture, Caps};
 use ggml_rs_tuning::Text;
-use ggml_rs_tuning::case::{self, Case, Product};
-use ggml_rs_tuning::door::Request;
+use ggml_rs_tuning::case::{self, Case, MatmulCase};
 use ggml_rs_tuning::explain::{Explanation, Instance, Outcome, Report, Usage};
+use ggml_rs_tuning::query::Request;
 
 use crate::{cpu_ops, model, target};
 
@@ -19,7 +19,7 @@ pub struct Options {
     /// Ops as `bench` names them, such as mul_mat:q4_K:4096x4096:1,512
     #[arg(long = "case", value_name = "SPEC", required_unless_present = "model")]
     specs: Vec<String>,
-    /// Every product of this model
+    /// Every matmul of this model
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
     /// The numbers of tokens for --model
@@ -72,8 +72,8 @@ impl Options {
     fn cases(&self) -> Result<Vec<Case>> {
         let mut cases = case::parse_all(&self.specs)?;
         for layer in self.model.as_deref().map(model::layers).transpose()?.unwrap_or_default() {
-            let product = |&tokens| Case::Product(Product { key: layer.key, tokens });
-            cases.extend(self.tokens.iter().map(product));
+            let matmul = |&tokens| Case::Matmul(MatmulCase { key: layer.key, tokens });
+            cases.extend(self.tokens.iter().map(matmul));
         }
         Ok(cases)
     }

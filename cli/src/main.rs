@@ -33,7 +33,7 @@ enum Command {
     Bench(bench::Options),
     /// Measures which kernels are fastest on this card, and writes the profile that the plugin obeys
     Tune(tune::Options),
-    /// Says which kernel computes an op or a model's products, and why
+    /// Says which kernel computes an op or a model's matmuls, and why
     Explain(explain::Options),
     /// One side of `bench`, which starts it
     #[command(hide = true)]

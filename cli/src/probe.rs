@@ -3,14 +3,14 @@
 //! The child's last line of output is its answer or its error, as JSON.
 
 use std::env;
-use std::ffi::{OsStr, c_int};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context as _, Result, anyhow};
-use ggml_rs_backend::survey::{self, Survey};
 use ggml_rs_client::workload::Workload;
-use ggml_rs_client::{Context, Host, case};
+use ggml_rs_client::{Context, Host, Plugin, case};
+use ggml_rs_tuning::query::{Machine, Request};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -41,8 +41,8 @@ pub struct HostFacts {
 }
 
 /// What `plugin` finds on this machine.
-pub fn cards(plugin: &Path) -> Reply<Survey> {
-    ask(&["cards".as_ref(), plugin.as_ref()], (survey::VARIABLE, "1"))
+pub fn cards(plugin: &Path) -> Reply<Machine> {
+    ask(&["cards".as_ref(), plugin.as_ref()], ("GGML_RS_LOG", "warn"))
 }
 
 /// What the host in `folder` is, and what it makes of `plugin`.
@@ -81,8 +81,9 @@ fn ask<T: DeserializeOwned>(arguments: &[&OsStr], (name, value): (&str, &str)) -
 /// The child's side.
 pub fn answer(question: &Question) -> Result<()> {
     match question {
-        // On success the plugin has printed the answer.
-        Question::Cards { plugin } => request_survey(plugin).or_else(|e| print::<()>(Err(e))),
+        Question::Cards { plugin } => {
+            print(Plugin::ask_alone::<Machine>(plugin, &Request::Machine))
+        }
         Question::Host { folder, plugin } => print(describe_host(folder, plugin)),
         Question::Compute { folder, plugin, device } => print(check(folder, plugin, device)),
     }
@@ -90,16 +91,6 @@ pub fn answer(question: &Question) -> Result<()> {
 
 fn print<T: Serialize>(answer: Result<T>) -> Result<()> {
     println!("{}", serde_json::to_string(&answer.map_err(|error| format!("{error:#}")))?);
-    Ok(())
-}
-
-fn request_survey(plugin: &Path) -> Result<()> {
-    // SAFETY: the user vouches for the file as a ggml backend, whose score has this signature. It
-    // is never unloaded.
-    unsafe {
-        let library = Box::leak(Box::new(libloading::Library::new(plugin)?));
-        library.get::<unsafe extern "C" fn() -> c_int>("ggml_backend_score")?();
-    }
     Ok(())
 }
 

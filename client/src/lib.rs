@@ -19,7 +19,7 @@ pub mod workload;
 
 pub use context::{Buffer, Context, Graph, Usage};
 pub use device::{Backend, BufferType, Device, Event};
-pub use ggml_rs_dispatch::Format;
+pub use ggml_rs_core::Format;
 pub use ggml_rs_tuning::case;
 pub use host::Host;
 pub use plugin::Plugin;

@@ -1,10 +1,11 @@
 //! Questions to a ggml-rs plugin, which ggml's own API has no words for.
 
 use std::ffi::{CString, c_char, c_void};
+use std::path::Path;
 use std::{mem, ptr};
 
 use anyhow::{Context, Error, Result, ensure};
-use ggml_rs_tuning::door::{self, Description, Request};
+use ggml_rs_tuning::query::{self, Description, Request};
 use serde::de::DeserializeOwned;
 
 use crate::api::Handle;
@@ -39,7 +40,7 @@ impl Plugin {
         backend: Handle,
         request: &Request,
     ) -> Result<T> {
-        let (name, request) = (CString::new(door::NAME)?, serde_json::to_string(request)?);
+        let name = CString::new(query::NAME)?;
         let find = self.host.api.ggml_backend_reg_get_proc_address;
         // SAFETY: the registry is live, and the name outlives the call.
         let address = unsafe { find(self.registry, name.as_ptr()) };
@@ -48,20 +49,43 @@ impl Plugin {
             "the plugin is not that of ggml-rs {}",
             env!("CARGO_PKG_VERSION")
         );
-        let (request, mut answer) = (CString::new(request)?, String::new());
-        // SAFETY: the function of that name has this type, and `keep` is given a string to fill.
+        // SAFETY: the function of that name has this type, and the caller vouches for the backend.
+        unsafe { call(mem::transmute::<*mut c_void, query::Ask>(address), backend, request) }
+    }
+
+    /// Asks the plugin in `file`, in a process that has loaded no ggml.
+    pub fn ask_alone<T: DeserializeOwned>(file: &Path, request: &Request) -> Result<T> {
+        type Init = unsafe extern "C" fn() -> *const query::Hostless;
+        // SAFETY: the user vouches for the file as a ggml backend, whose entry point returns null or
+        // what starts with a version. It is never unloaded.
         unsafe {
-            let ask = mem::transmute::<*mut c_void, door::Ask>(address);
-            ask(backend, request.as_ptr(), keep, (&raw mut answer).cast());
+            let library = Box::leak(Box::new(libloading::Library::new(file)?));
+            let answer = library.get::<Init>("ggml_backend_init")?().as_ref();
+            let ours = answer
+                .filter(|it| it.api_version == 0)
+                .context("it is no plugin of this ggml-rs")?;
+            call(ours.ask, ptr::null_mut(), request)
         }
-        let answer: Result<T, String> = serde_json::from_str(&answer)
-            .context("the plugin and this program come from different builds")?;
-        answer.map_err(Error::msg)
     }
 }
 
+/// # Safety
+/// `ask` is a plugin's, and `backend` is null or a live backend of that plugin.
+unsafe fn call<T: DeserializeOwned>(
+    ask: query::Ask,
+    backend: Handle,
+    request: &Request,
+) -> Result<T> {
+    let (request, mut answer) = (CString::new(serde_json::to_string(request)?)?, String::new());
+    // SAFETY: the caller's promise, and `keep` is given a string to fill.
+    unsafe { ask(backend, request.as_ptr(), keep, (&raw mut answer).cast()) };
+    let answer: Result<T, String> = serde_json::from_str(&answer)
+        .context("the plugin and this program come from different builds")?;
+    answer.map_err(Error::msg)
+}
+
 unsafe extern "C" fn keep(context: *mut c_void, answer: *const c_char) {
-    // SAFETY: the plugin hands back the context of `ask_about`, with a C string.
+    // SAFETY: the plugin hands back the context of `call`, with a C string.
     unsafe { *context.cast::<String>() = text(answer) }
 }
 

@@ -33,12 +33,12 @@ impl Expected {
         let silu = self.value * sigmoid;
         let slope = sigmoid + silu * (1.0 - sigmoid);
         let first_order = (slope * up.value * self.scale).hypot(silu * up.scale);
-        // Where gate and up are both near zero, only the product of their errors is left.
+        // Where gate and up are both near zero, only the matmul of their errors is left.
         let second_order = Accuracy::EIGHT_BIT * self.scale * up.scale;
         Self { value: silu * up.value, scale: first_order + second_order }
     }
 
-    /// The product with an exact value.
+    /// The matmul with an exact value.
     pub fn times(self, factor: f32) -> Self {
         let factor = f64::from(factor);
         Self { value: self.value * factor, scale: self.scale * factor.abs() }

@@ -16,7 +16,7 @@ pub struct Tensor<'c> {
     pub(crate) raw: TensorPtr,
 }
 
-/// The narrowest form to which a product may round its activations.
+/// The narrowest form to which a matmul may round its activations.
 #[derive(Clone, Copy, Debug)]
 pub enum Precision {
     /// No rounding.
@@ -83,7 +83,7 @@ impl Tensor<'_> {
         self.derive(|context, this| unsafe { (self.api().ggml_add_id)(context, this, table, ids) })
     }
 
-    /// The element-wise product with `factor`, which is repeated to this shape.
+    /// The element-wise matmul with `factor`, which is repeated to this shape.
     pub fn times(self, factor: Self) -> Self {
         self.binary(self.api().ggml_mul, factor)
     }
@@ -155,7 +155,7 @@ impl Tensor<'_> {
         Ok(self)
     }
 
-    /// Limits how far this product may round its activations.
+    /// Limits how far this matmul may round its activations.
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
         let set = self.api().ggml_prec_set_src.context("this ggml has no precision hints")?;
         // SAFETY: the context keeps the tensor alive.

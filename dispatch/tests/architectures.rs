@@ -1,8 +1,9 @@
 //! A new card of a known family is one row of the table, and nothing else.
 
-use ggml_rs_dispatch::mul_mat::{FLOATS, QUANTIZED, candidates};
-use ggml_rs_dispatch::policy::{Key, Matrix, Routing};
-use ggml_rs_dispatch::{Architecture, Caps, Op, Spec, catalogue, plan};
+use ggml_rs_core::{Architecture, Caps, FLOATS, QUANTIZED, Spec};
+use ggml_rs_dispatch::{Key, Matrix, Routing};
+use ggml_rs_ops::catalogue;
+use ggml_rs_ops::matmul::{candidates, plan};
 
 /// Whether two rows differ only in what says nothing of the hardware's abilities.
 fn is_same_family(a: Architecture, b: Architecture) -> bool {
@@ -24,12 +25,12 @@ fn a_row_alone_gives_a_card_the_kernels_and_plans_of_its_family() {
         assert_eq!(catalogue(newcomer), catalogue(relative), "{newcomer} and {relative}");
 
         let caps = Caps::typical(newcomer);
-        let relative = Caps { processors: caps.processors, ..Caps::typical(relative) };
+        let relative = Caps { sms: caps.sms, ..Caps::typical(relative) };
         let matrix = Matrix { depth: 4096, rows: 14336 };
         for &format in QUANTIZED.iter().chain(FLOATS) {
             for routing in [None, Some(Routing { used: 8, experts: 128 })] {
                 for tokens in [1, 4, 8, 32, 512] {
-                    let op = Op::MulMat(Key { gated: false, routing, matrix, format }.at(tokens));
+                    let op = Key { gated: false, routing, matrix, format }.at(tokens);
                     assert_eq!(plan(&op, &caps), plan(&op, &relative), "on {newcomer}");
                 }
             }

@@ -3,12 +3,13 @@
 
 use std::collections::HashSet;
 
-use ggml_rs_dispatch::mul_mat::{Choice, FLOATS, QUANTIZED, candidates, plan_choice};
-use ggml_rs_dispatch::policy::{Key, Matrix, Policy, Routing, Rules};
-use ggml_rs_dispatch::{
-    Architecture, Caps, Format, InputNorm, Kernel, MulMat, Op, Plan, Precision, Projections,
-    SCRATCH_LIMIT, Tensor, TopK, Weight, catalogue, plan, uncovered,
-};
+use ggml_rs_core::{Architecture, Caps, FLOATS, Format, Kernel, QUANTIZED, SCRATCH_LIMIT, Tensor};
+use ggml_rs_dispatch::{Key, Matrix, Policy, Routing, Rules, uncovered};
+use ggml_rs_ops::common::{Precision, Weight};
+use ggml_rs_ops::fused::grouped_matmul::{GroupedMatmul, InputNorm};
+use ggml_rs_ops::matmul::{self, Choice, Matmul, candidates, plan_choice};
+use ggml_rs_ops::top_k::TopK;
+use ggml_rs_ops::{Op, Plan, catalogue};
 
 const MATRICES: [(usize, usize); 6] =
     [(256, 1), (768, 2048), (4096, 14336), (28672, 8192), (1 << 20, 16), (512, 256_000)];
@@ -37,8 +38,8 @@ impl Card {
 
     fn check(&self, plan: &Plan) {
         let caps = &self.caps;
-        assert!(plan.scratch_bytes() <= SCRATCH_LIMIT, "{plan}");
-        for (kernel, geometry) in plan.launches() {
+        assert!(plan.scratch_bytes <= SCRATCH_LIMIT, "{plan}");
+        for (kernel, geometry) in plan.launches.clone() {
             let fits = self.built.contains(&kernel)
                 && !caps.spills(&kernel)
                 && geometry.blocks > 0
@@ -54,7 +55,7 @@ fn formats() -> impl Iterator<Item = Format> {
 }
 
 /// Both kinds of routing for one size. Gates, which only double the rows, alternate.
-fn products(format: Format, (depth, rows): (usize, usize), tokens: usize) -> [MulMat; 2] {
+fn matmuls(format: Format, (depth, rows): (usize, usize), tokens: usize) -> [Matmul; 2] {
     let matrix = Matrix { depth, rows };
     ROUTINGS.map(|routing| Key { gated: tokens % 2 == 1, routing, matrix, format }.at(tokens))
 }
@@ -69,13 +70,13 @@ fn every_catalogue_is_within_the_budget() {
 }
 
 #[test]
-fn every_product_has_a_default_that_fits() {
+fn every_matmul_has_a_default_that_fits() {
     for card in Card::all() {
         for (format, matrix) in formats().flat_map(|format| MATRICES.map(|size| (format, size))) {
-            for op in TOKENS.into_iter().flat_map(|tokens| products(format, matrix, tokens)) {
+            for op in TOKENS.into_iter().flat_map(|tokens| matmuls(format, matrix, tokens)) {
                 // Only a grid of 2^31 blocks or more may be refused.
                 let is_huge = op.output.elements() >= 1 << 31;
-                match plan(&Op::MulMat(op), &card.caps) {
+                match op.plan(&card.caps) {
                     Ok(plan) => card.check(&plan),
                     Err(refusal) => assert!(is_huge, "{format} {matrix:?}: {refusal}"),
                 }
@@ -89,29 +90,28 @@ fn every_precision_has_a_default_that_fits() {
     for (card, format) in
         Card::all().collect::<Vec<_>>().iter().flat_map(|c| formats().map(move |f| (c, f)))
     {
-        for op in [1, 8, 512].into_iter().flat_map(|t| products(format, MATRICES[2], t)) {
+        for op in [1, 8, 512].into_iter().flat_map(|t| matmuls(format, MATRICES[2], t)) {
             for precision in [Precision::F16, Precision::BF16, Precision::F32] {
-                let op = Op::MulMat(MulMat { precision, ..op.clone() });
-                card.check(&plan(&op, &card.caps).unwrap());
+                let op = Matmul { precision, ..op.clone() };
+                card.check(&op.plan(&card.caps).unwrap());
             }
         }
     }
 }
 
-/// Where products cannot be joined they run apart, so a refusal is no fault.
+/// Where matmuls cannot be joined they run apart, so a refusal is no fault.
 #[test]
-fn every_plan_for_products_of_one_input_fits() {
+fn every_plan_for_matmuls_of_one_input_fits() {
     for card in Card::all() {
         let mut joined = 0;
         for (format, matrix) in formats().flat_map(|format| MATRICES.map(|size| (format, size))) {
             let tensor = Tensor::packed(Format::F32, [matrix.0 as u64, 1, 1, 1], 0);
             let norm = InputNorm { weight: Weight { tensor, is_constant: true }, epsilon: 1e-5 };
             for tokens in [1, 32, 20_000] {
-                let products =
-                    [format, Format::Q6_K, format].map(|it| products(it, matrix, tokens));
-                let products = products.map(|[dense, _]| dense).into();
-                let op = Op::Projections(Projections { norm: Some(norm), products });
-                joined += plan(&op, &card.caps).iter().inspect(|plan| card.check(plan)).count();
+                let matmuls = [format, Format::Q6_K, format].map(|it| matmuls(it, matrix, tokens));
+                let matmuls = matmuls.map(|[dense, _]| dense).into();
+                let op = GroupedMatmul { norm: Some(norm), matmuls };
+                joined += op.plan(&card.caps).iter().inspect(|plan| card.check(plan)).count();
             }
         }
         assert!(joined > 100, "{joined} on {}", card.caps.architecture);
@@ -126,7 +126,7 @@ fn every_top_k_has_a_plan_that_fits() {
             {
                 let input = Tensor::packed(Format::F32, [columns, rows, 1, 1], 0);
                 let output = Tensor::packed(Format::I32, [k.min(columns), rows, 1, 1], 0);
-                card.check(&plan(&Op::TopK(TopK { input, output }), &card.caps).unwrap());
+                card.check(&TopK { input, output }.plan(&card.caps).unwrap());
             }
         }
     }
@@ -138,12 +138,12 @@ fn every_top_k_has_a_plan_that_fits() {
 fn every_candidate_fits_and_is_read_back_from_its_text() {
     for (shift, card) in Card::all().enumerate() {
         for (turn, format) in (shift..).zip(formats()) {
-            let op = &products(format, MATRICES[turn % 4], TOKENS[turn % 11])[turn % 3 / 2];
+            let op = &matmuls(format, MATRICES[turn % 4], TOKENS[turn % 11])[turn % 3 / 2];
             let plans = candidates(op, &card.caps);
             assert!(!plans.is_empty());
             for plan in plans {
                 assert_eq!(plan.choice.to_string().parse(), Ok(plan.choice));
-                card.check(&Plan::MulMat(plan));
+                card.check(&plan.bind(op));
             }
         }
     }
@@ -157,17 +157,15 @@ fn any_value_of_a_parameter_is_refused_or_fits() {
         for (format, tokens) in
             [Format::Q4_K, Format::F16].into_iter().flat_map(|f| [1, 8, 512].map(|t| (f, t)))
         {
-            let [op, _] = products(format, MATRICES[2], tokens);
-            let Ok(Plan::MulMat(default)) = plan(&Op::MulMat(op.clone()), &card.caps) else {
-                panic!()
-            };
+            let [op, _] = matmuls(format, MATRICES[2], tokens);
+            let Ok(default) = matmul::plan(&op, &card.caps) else { panic!() };
             for (name, usual) in default.choice.parameters() {
                 for value in [0, 1, 2, 3, 5, 16, 64, 1024, 65_535] {
                     let text = default.choice.to_string() + " ";
                     let text =
                         text.replace(&format!(" {name}={usual} "), &format!(" {name}={value} "));
                     if let Ok(plan) = plan_choice(&op, &card.caps, text.parse().unwrap()) {
-                        card.check(&Plan::MulMat(plan));
+                        card.check(&plan.bind(&op));
                         accepted += 1;
                     }
                 }
@@ -182,17 +180,17 @@ fn any_value_of_a_parameter_is_refused_or_fits() {
 fn a_spilling_tile_gives_way_to_another_even_if_it_is_forced() {
     // SYCL's kernels are compiled by the driver, so no build learns of a spill.
     for card in Card::all().filter(|card| card.caps.architecture.vendor() != "sycl") {
-        let [op, _] = products(Format::Q5_K, MATRICES[2], 4097).map(Op::MulMat);
-        let Ok(Plan::MulMat(usual)) = plan(&op, &card.caps) else { panic!() };
+        let [op, _] = matmuls(Format::Q5_K, MATRICES[2], 4097);
+        let Ok(usual) = matmul::plan(&op, &card.caps) else { panic!() };
         if usual.choice == Choice::Tiled {
             continue;
         }
         let is_usual =
             |k: &Kernel| k.function.starts_with("matmul") && usual.kernels().contains(&k);
         let card = card.spilling(is_usual);
-        let Ok(Plan::MulMat(other)) = plan(&op, &card.caps) else { panic!() };
+        let Ok(other) = matmul::plan(&op, &card.caps) else { panic!() };
         assert_ne!(other.choice, Choice::Tiled, "on {}", card.caps.architecture);
-        card.check(&Plan::MulMat(other));
+        card.check(&other.bind(&op));
 
         let rules = usual.choice.to_string().parse::<Rules>().unwrap().strict();
         assert!(Policy { rules, ..Policy::new(card.caps) }.decide(&op).is_err());
@@ -207,7 +205,7 @@ fn a_spill_that_leaves_no_kernel_is_reported() {
     assert_eq!(gaps("matmul_mma<Q5_K, 128"), [""; 0]);
     assert_eq!(gaps("matvec<Q5_K"), [""; 0]);
     assert_eq!(gaps("matmul_tiled<Q5_K"), ["matmul_tiled<Q5_K> spills and has no substitute"]);
-    for whole_family in ["matmul_mma<Q5_K", "top_k_short", "narrow_activations"] {
+    for whole_family in ["matmul_mma<Q5_K", "top_k_short", "convert_activations"] {
         assert!(gaps(whole_family)[0].starts_with(whole_family));
     }
 }

@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use ggml_rs_dispatch::{Refusal, Tensor};
+use ggml_rs_core::{Refusal, Tensor};
 
 use crate::{Node, raw};
 

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::{Mutex, OnceLock};
 
-use ggml_rs_dispatch::Format;
+use ggml_rs_core::Format;
 
 use crate::api::{Api, constant};
 use crate::{Fingerprint, Handle, LAYOUTS, Layout, Library, raw};

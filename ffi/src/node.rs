@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::ptr;
 
-use ggml_rs_dispatch::{Refusal, Tensor};
+use ggml_rs_core::{Refusal, Tensor};
 
 use crate::api::constant;
 use crate::{Host, raw};

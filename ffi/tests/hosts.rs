@@ -5,7 +5,7 @@ mod common;
 use std::ffi::{CStr, c_void};
 use std::{mem, ptr};
 
-use ggml_rs_dispatch::{Format, Refusal, Tensor};
+use ggml_rs_core::{Format, Refusal, Tensor};
 use ggml_rs_ffi::{BufferInterface, BufferTypeInterface, Graph, Host, HostError, Node, raw};
 
 fn hosts() -> [Host; 3] {

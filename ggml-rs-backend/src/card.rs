@@ -15,11 +15,11 @@ use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
 use crate::failures::Failures;
 use crate::graph::partition::Planner;
-use crate::graph::translate::product_tokens;
 use crate::profile::{self, Tuning};
 use crate::settings::Settings;
 use crate::stock::{self, Idle, StockDevice};
 use crate::{lock, logging};
+use ggml_rs_ops::matmul;
 
 pub struct Card {
     pub host: &'static Host,
@@ -135,7 +135,9 @@ impl Card {
     pub fn offloads(&self, node: Node<'_>) -> bool {
         match self.stock() {
             Some(stock) => stock.foreign.offloads(node),
-            None => product_tokens(node).is_some_and(|n| n >= self.settings.stock.offload_tokens),
+            None => {
+                matmul::tokens_of(node).is_some_and(|n| n >= self.settings.stock.offload_tokens)
+            }
         }
     }
 

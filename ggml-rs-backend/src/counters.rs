@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use ggml_rs_dispatch::Refusal;
+use ggml_rs_core::Refusal;
 use ggml_rs_ffi::Node;
 
 /// What became of a node.

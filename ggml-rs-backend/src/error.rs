@@ -2,7 +2,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use ggml_rs_dispatch::Refusal;
+use ggml_rs_core::Refusal;
 use ggml_rs_ffi::raw;
 use ggml_rs_kernels_common::Error as DeviceError;
 

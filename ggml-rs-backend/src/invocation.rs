@@ -4,12 +4,7 @@ use std::env;
 use std::path::Path;
 use std::sync::LazyLock;
 
-/// Set by `ggml-rs run`: to [`NAMED_DEVICES`] if it has set [`DEVICES`] too.
-pub const RUN: &str = "GGML_RS_RUN";
-/// See [`RUN`].
-pub const NAMED_DEVICES: &str = "named";
-/// Stands for `--device` in every program that uses llama.cpp's common options.
-pub const DEVICES: &str = "LLAMA_ARG_DEVICE";
+use ggml_rs_tuning::query::RUN;
 
 /// The arguments, and the values of the variables that llama.cpp takes for arguments.
 static WORDS: LazyLock<Vec<String>> = LazyLock::new(|| {

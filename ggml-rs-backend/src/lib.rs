@@ -9,20 +9,20 @@ mod counters;
 mod error;
 mod failures;
 mod graph;
-pub mod invocation;
+mod invocation;
 mod logging;
+mod machine;
 mod peers;
 mod preload;
 mod profile;
 mod settings;
 mod stock;
-pub mod survey;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::c_int;
+use std::ptr;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::{env, ptr};
 
 use ggml_rs_ffi::{Handle, Host, raw};
 use ggml_rs_kernels_common::Vendor;
@@ -33,7 +33,7 @@ macro_rules! export_plugin {
     ($vendor:expr) => {
         #[unsafe(no_mangle)]
         extern "C" fn ggml_backend_score() -> ::std::ffi::c_int {
-            $crate::score($vendor)
+            $crate::score()
         }
 
         #[unsafe(no_mangle)]
@@ -58,16 +58,18 @@ fn host() -> Option<&'static Host> {
 }
 
 /// Tells ggml whether to load the plugin: 0 on a host that we cannot serve.
-pub fn score(vendor: Vendor) -> c_int {
-    if env::var_os(survey::VARIABLE).is_some() {
-        let _ = error::contain(|| survey::print(vendor));
-        return 0;
-    }
+pub fn score() -> c_int {
     error::contain(|| host().is_some().into()).unwrap_or(0)
 }
 
-/// Returns the plugin's registry, the same on every call, or null on a host that we cannot serve.
+/// Returns the plugin's registry, the same on every call. With no host that we can serve it
+/// returns what `ggml-rs` asks its questions through, and any ggml rejects.
 pub fn init(vendor: Vendor) -> *mut raw::Registry {
+    abi::query::VENDOR.get_or_init(|| vendor);
+    if error::contain(|| Host::find().is_err()).unwrap_or(false) {
+        logging::start();
+        return ptr::from_ref(&abi::query::HOSTLESS).cast_mut().cast();
+    }
     static REGISTRY: OnceLock<Handle<raw::Registry>> = OnceLock::new();
     let register =
         || Handle(host().map_or(ptr::null_mut(), |host| abi::registry::create(host, vendor)));

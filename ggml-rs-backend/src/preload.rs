@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStringExt;
 
 use ggml_rs_ffi::{Library, path_of};
 
-use crate::invocation::{self, DEVICES, NAMED_DEVICES, RUN};
+use ggml_rs_tuning::query::{DEVICES, NAMED_DEVICES, RUN};
+
+use crate::invocation;
 
 pub fn start() {
     let own = path_of((start as *const ()).addr()).unwrap_or_default().into_os_string();

@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::sync::Once;
 
-use ggml_rs_dispatch::policy::{Decision, Policy, Rules};
-use ggml_rs_dispatch::{Kernel, Op};
+use ggml_rs_core::Kernel;
+use ggml_rs_dispatch::{Decision, Policy, Rules};
 use ggml_rs_ffi::Node;
 use ggml_rs_kernels_common::{DeviceInfo, Target, Vendor};
+use ggml_rs_ops::matmul::Matmul;
 use ggml_rs_tuning::Text;
 use ggml_rs_tuning::explain::Usage;
 use ggml_rs_tuning::profile::Identity;
@@ -15,7 +16,6 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::counters::Fate;
 use crate::graph::partition::UNMEASURED;
-use crate::graph::translate::product;
 use crate::logging;
 use crate::settings::Settings;
 
@@ -39,7 +39,7 @@ pub fn find(vendor: Vendor, info: &DeviceInfo, settings: &Settings) -> Tuning {
     let identity = Identity {
         device: description.clone(),
         architecture: Text(caps.architecture),
-        processors: caps.processors,
+        processors: caps.sms,
         driver: driver.clone(),
         kernels: format!("{:016x}", kernels.digest()),
     };
@@ -71,9 +71,8 @@ impl Tuning {
         if self.policy.rules == Rules::default() || self.unmet_rule.is_completed() {
             return;
         }
-        let Ok(op) = product(node) else { return };
-        if let Ok(Decision { unmet: Some(rule), .. }) = self.policy.decide(&Op::MulMat(op.clone()))
-        {
+        let Some(op) = Matmul::of(node) else { return };
+        if let Ok(Decision { unmet: Some(rule), .. }) = self.policy.decide(&op.clone()) {
             self.unmet_rule.call_once(|| {
                 tracing::warn!(
                     "{card}: the rule `{rule}` of GGML_RS_FORCE cannot apply to \"{}\", so the \
@@ -90,11 +89,11 @@ impl Tuning {
         if fate != Fate::Delegated(UNMEASURED) || self.notice.is_completed() {
             return;
         }
-        if product(node).is_ok_and(|op| self.policy.awaits_tuning(&op)) {
+        if Matmul::of(node).is_some_and(|op| self.policy.awaits_tuning(&op)) {
             self.notice.call_once(|| {
                 tracing::info!(
                     target: logging::DEVICES,
-                    "{card}: products that were not measured on this card stay with the stock \
+                    "{card}: matmuls that were not measured on this card stay with the stock \
                      backend; `ggml-rs tune --model FILE` unlocks those on which we are faster"
                 );
             });

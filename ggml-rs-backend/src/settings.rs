@@ -2,7 +2,7 @@
 
 use std::env;
 
-use ggml_rs_dispatch::policy::Rules;
+use ggml_rs_dispatch::Rules;
 use ggml_rs_kernels_common::Vendor;
 use ggml_rs_tuning::force;
 use ggml_rs_tuning::store::Location;
@@ -13,19 +13,8 @@ const PREFIX: &str = "GGML_RS_";
 /// What follows the prefix in the names of the settings that every plugin has.
 const SETTINGS: [&str; 5] = ["DELEGATE", "FORCE", "LOG", "PROFILE", "REPLAY"];
 /// How the other variables go on: one vendor's, and those of the tool, the build and the tests.
-const OTHERS: [&str; 11] = [
-    "CUDA_",
-    "HIP_",
-    "SYCL_",
-    "SURVEY",
-    "RUN",
-    "CACHE",
-    "CLANG",
-    "ICPX",
-    "NVCC",
-    "SIMULATOR_",
-    "TEST_",
-];
+const OTHERS: [&str; 10] =
+    ["CUDA_", "HIP_", "SYCL_", "RUN", "CACHE", "CLANG", "ICPX", "NVCC", "SIMULATOR_", "TEST_"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {

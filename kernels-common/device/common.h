@@ -1,8 +1,8 @@
 // The first include of every kernel: the platform, the launch structs and arithmetic helpers.
 #pragma once
 
-#include "args.h"
 #include "platform.h"
+#include <args.h>
 
 template <typename T>
 DEVICE constexpr T lesser(T a, T b) {

@@ -1,7 +1,7 @@
 //! The work that a stream runs.
 
 use bytemuck::NoUninit;
-use ggml_rs_dispatch::{Geometry, Kernel};
+use ggml_rs_core::{Geometry, Kernel};
 
 /// One step on a [`Stream`](crate::Stream). Steps take effect in order.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,14 +32,14 @@ pub struct Launch {
     pub symbol: String,
     /// The size of the launch.
     pub geometry: Geometry,
-    /// The bytes of the kernel's one parameter, a struct from [`args`](crate::args).
+    /// The bytes of the kernel's one parameter, a family's launch struct.
     pub arguments: Vec<u8>,
     /// Tensor maps that come before those bytes in the parameter, or room for them. Only Hopper's
     /// kernels take any.
     pub maps: Vec<Option<RowMap>>,
 }
 
-/// Matrices of bytes, from which a copy engine takes part of eight rows at a time. The address and
+/// Matrices of bytes, from which TMA takes part of eight rows at a time. The address and
 /// strides are multiples of 16, and so is the part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowMap {
@@ -54,12 +54,13 @@ pub struct RowMap {
 }
 
 impl Command {
-    /// A launch of `kernel` with one of the structs in [`args`](crate::args).
+    /// A launch of `kernel` with one of a family's launch structs.
     pub fn launch(kernel: &Kernel, geometry: Geometry, arguments: &impl NoUninit) -> Self {
         Self::launch_with_maps(kernel, geometry, arguments, Vec::new())
     }
 
-    pub(crate) fn launch_with_maps(
+    /// The same for a kernel that takes tensor maps.
+    pub fn launch_with_maps(
         kernel: &Kernel,
         geometry: Geometry,
         arguments: &impl NoUninit,

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use ggml_rs_dispatch::Caps;
+use ggml_rs_core::Caps;
 
 use crate::{Command, Target};
 
@@ -168,7 +168,7 @@ pub trait Stream: Send {
     ///
     /// # Safety
     /// Every address that they reach must stay valid, and host memory unchanged, until they have
-    /// run. Each launch must come from [`lower`](crate::lower).
+    /// run. Each launch must come from a plan.
     unsafe fn submit(&mut self, commands: &[Command]) -> Result<(), Error>;
 
     /// Blocks until all queued work is done.

@@ -1,17 +1,13 @@
-//! The device interface and the portable kernels.
+//! The device interface, and the device code that every family uses.
 //!
-//! A vendor crate implements [`Device`] and [`Stream`] and compiles the sources in `device/`.
-//! [`lower`] turns a plan into the [`Command`]s that a stream runs, so vendor crates never see a
+//! A vendor crate implements [`Device`] and [`Stream`], which runs [`Command`]s. So it never sees a
 //! tensor, and a new op adds a kernel but no method.
 
 pub mod args;
-#[cfg(feature = "build")]
-pub mod build;
 mod command;
 mod device;
 pub mod exit;
 mod functions;
-mod lower;
 mod target;
 
 pub use command::{Command, Launch, RowMap, Transfer};
@@ -20,5 +16,7 @@ pub use device::{
     available_host_memory, usable,
 };
 pub use functions::Functions;
-pub use lower::lower;
 pub use target::{Aligned, Image, Target, Usage};
+
+/// The folder of the decoders and the other shared headers.
+pub const DEVICE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/device");

@@ -1,6 +1,6 @@
 //! The compiled kernels that a plugin embeds, and what the compiler said of each.
 
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 
 /// What one thread of a kernel needs. All zeros where the driver does the compiling.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub struct Image {
 pub struct Target {
     /// What it was compiled for.
     pub architecture: Architecture,
-    /// The symbols of the kernels that [spill](Usage::spills), for [`Caps`](ggml_rs_dispatch::Caps).
+    /// The symbols of the kernels that [spill](Usage::spills), for [`Caps`](ggml_rs_core::Caps).
     pub spilling: &'static [&'static str],
     /// The modules.
     pub images: &'static [Image],
@@ -60,7 +60,7 @@ impl Target {
 #[macro_export]
 macro_rules! include_targets {
     () => {{
-        use ::ggml_rs_dispatch::Architecture::*;
+        use ::ggml_rs_core::Architecture::*;
         use $crate::{Aligned, Image, Target, Usage};
         include!(concat!(env!("OUT_DIR"), "/targets.rs"))
     }};

@@ -51,17 +51,17 @@ DEVICE T* global(u64 address) {
 
 // ---- Order between kernels ----
 //
-// A kernel may start while its predecessor still runs. Every thread must call await_inputs() before
+// A kernel may start while its predecessor still runs. Every thread must call pdl_wait() before
 // it writes global memory, reads any that a kernel writes, or returns.
 
-DEVICE void await_inputs() {
+DEVICE void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Lets the next kernel start, up to its own await_inputs(), once every block has called this.
-DEVICE void admit_next_kernel() {
+// Lets the next kernel start, up to its own pdl_wait(), once every block has called this.
+DEVICE void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -146,7 +146,7 @@ DEVICE void copy_async(u8* destination, u64 source, u32 bytes) {
 }
 
 // Copies 16 bytes if `is_wanted`, without the cost of a branch. A direct copy fetches each 32 bytes
-// twice unless both ends are alike modulo 32. One through the processor's own cache does not, but
+// twice unless both ends are alike modulo 32. One through the SM's own cache does not, but
 // needs room there.
 template <bool ThroughCache = false>
 DEVICE void copy_async_if(bool is_wanted, u8* destination, u64 source) {
@@ -191,7 +191,7 @@ DEVICE void prefetch(u64 address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Loads two or four words of global memory that this processor will not read again.
+// Loads two or four words of global memory that this SM will not read again.
 template <int N>
 DEVICE Vector<u32, N> load_once(const Vector<u32, N>* source) {
 #if __CUDA_ARCH__ >= 800

@@ -1,7 +1,7 @@
 // The warp-wide matrix instructions that every supported card has.
 #pragma once
 
-#include "ops/operands.h"
+#include "operand_types.h"
 
 // Loads four 8 x 8 matrices of 16-bit values. Lane l names row l % 8 of matrix l / 8, 16 bytes of
 // shared memory, and gets word l % 4 of row l / 4 of each matrix.

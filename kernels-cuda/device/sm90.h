@@ -1,7 +1,7 @@
 // Hopper's transaction barriers, bulk copies and warpgroup matrix instructions.
 #pragma once
 
-#include "ops/operands.h"
+#include "operand_types.h"
 
 DEVICE u32 shared_address(const void* pointer) {
     return static_cast<u32>(__cvta_generic_to_shared(pointer));
@@ -15,7 +15,7 @@ DEVICE void barrier_init(u64* barrier, u32 arrivals) {
                  : "memory");
 }
 
-// Shows initialised barriers to the copy engine. A block barrier must follow.
+// Shows initialised barriers to TMA. A block barrier must follow.
 DEVICE void barrier_publish() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

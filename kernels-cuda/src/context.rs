@@ -1,13 +1,12 @@
 //! A card's primary context and the kernels loaded into it.
 
-use std::env;
-use std::ptr;
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{env, ptr};
 
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUfunction, CUfunction_attribute, CUmodule, CUstream,
 };
-use ggml_rs_dispatch::Feature;
+use ggml_rs_core::Feature;
 use ggml_rs_kernels_common::{Error, Functions, Target};
 
 use crate::driver::call;
@@ -47,8 +46,8 @@ impl Context {
         }
     }
 
-    /// Whether a kernel may start before its predecessor ends; see `await_inputs` in `platform.h`.
-    pub(crate) fn overlaps_launches(&self) -> bool {
+    /// Whether a kernel may start before its predecessor ends; see `pdl_wait` in `platform.h`.
+    pub(crate) fn uses_pdl(&self) -> bool {
         static IS_OFF: LazyLock<bool> =
             LazyLock::new(|| env::var("GGML_CUDA_PDL").is_ok_and(|value| value.trim() == "0"));
         self.target.architecture.has(Feature::Pdl) && !*IS_OFF

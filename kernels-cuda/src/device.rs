@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::*;
-use ggml_rs_dispatch::Caps;
+use ggml_rs_core::Caps;
 use ggml_rs_kernels_common::{
     Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, Target, usable,
 };
@@ -59,7 +59,7 @@ impl CudaDevice {
         })?;
         let caps = Caps {
             architecture: target.architecture,
-            processors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            sms: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             warp_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
             max_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,

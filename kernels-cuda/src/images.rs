@@ -1,6 +1,6 @@
 //! The compiled kernels that are embedded in the library.
 
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 use ggml_rs_kernels_common::{Target, include_targets};
 
 pub(crate) static TARGETS: &[Target] = include_targets!();

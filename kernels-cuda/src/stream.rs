@@ -52,7 +52,7 @@ impl CudaStream {
             sharedMemBytes: launch.geometry.shared_bytes,
             hStream: self.stream.0,
             attrs: &mut overlap,
-            numAttrs: self.context.overlaps_launches().into(),
+            numAttrs: self.context.uses_pdl().into(),
         };
         let mut parameter = parameter(launch)?;
         let mut parameters = [parameter.as_mut_ptr().cast::<c_void>()];

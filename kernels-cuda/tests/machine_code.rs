@@ -9,7 +9,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use ggml_rs_dispatch::{Architecture, catalogue};
+use ggml_rs_core::Architecture;
+use ggml_rs_ops::catalogue;
 use regex_lite::Regex;
 
 static LINE: LazyLock<Regex> =
@@ -104,8 +105,7 @@ fn a_write_across_a_loops_end_is_found() {
 fn no_kernel_overwrites_the_operands_of_a_running_wgmma() {
     let tools = env::var_os("GGML_RS_TEST_DISASSEMBLER").expect("run `cargo xtask test`");
     let table = fs::read_to_string(concat!(env!("OUT_DIR"), "/targets.rs")).unwrap();
-    let images =
-        table.split('"').filter(|text| text.contains("_sm90_") && !text.contains("/matvec_"));
+    let images = table.split('"').filter(|text| text.contains("_wgmma_") && text.contains('/'));
     let mut checked = 0;
     for image in images {
         let mut command = Command::new(PathBuf::from(&tools).join("cuobjdump"));

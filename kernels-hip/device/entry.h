@@ -48,7 +48,7 @@ DEVICE T* global(u64 address) {
 }
 
 // A stream's kernels never overlap.
-DEVICE void await_inputs() {}
+DEVICE void pdl_wait() {}
 
 DEVICE void compute_now(float& value) {
     asm volatile("" : "+v"(value));

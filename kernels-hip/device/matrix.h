@@ -78,9 +78,9 @@ DEVICE Fragment make_columns(Vector<u32, 4> own) {
     return fragment;
 }
 
-template <bool Brain>
+template <bool Bf16>
 DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, MatrixSums sums) {
-    if constexpr (Brain) {
+    if constexpr (Bf16) {
         return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(operand<i16, 16>(rows),
                                                            operand<i16, 16>(columns), sums);
     } else {
@@ -108,9 +108,9 @@ DEVICE Fragment make_columns(Vector<u32, 4> own) {
 
 #if defined(MATRIX_WMMA_RDNA4)
 
-template <bool Brain>
+template <bool Bf16>
 DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, MatrixSums sums) {
-    if constexpr (Brain) {
+    if constexpr (Bf16) {
         return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(operand<i16, 8>(rows),
                                                                  operand<i16, 8>(columns), sums);
     } else {
@@ -121,11 +121,11 @@ DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, Matrix
 
 #else
 
-template <bool Brain>
+template <bool Bf16>
 DEVICE MatrixSums multiply(const Fragment& rows, const Fragment& columns, MatrixSums sums) {
 #pragma unroll
     for (int word = 0; word < 4; word += 2) {
-        if constexpr (!Brain) {
+        if constexpr (!Bf16) {
             sums = __builtin_amdgcn_mfma_f32_16x16x16f16(operand<_Float16, 4>(rows, word),
                                                          operand<_Float16, 4>(columns, word), sums,
                                                          0, 0, 0);

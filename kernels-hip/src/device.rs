@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 use std::mem;
 use std::sync::Arc;
 
-use ggml_rs_dispatch::Caps;
+use ggml_rs_core::Caps;
 use ggml_rs_kernels_common::{
     Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, Target, exit, usable,
 };
@@ -62,7 +62,7 @@ impl HipDevice {
         })?;
         let typical = Caps::typical(target.architecture);
         let caps = Caps {
-            processors: properties.multiProcessorCount,
+            sms: properties.multiProcessorCount,
             max_threads: properties.maxThreadsPerBlock.min(typical.max_threads),
             shared_bytes: properties.sharedMemPerBlock as u32,
             spilling: target.spilling,

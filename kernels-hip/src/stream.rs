@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ptr;
 use std::sync::Arc;
 
-use ggml_rs_dispatch::Geometry;
+use ggml_rs_core::Geometry;
 use ggml_rs_kernels_common::{
     Allocation, Command, Error, Event, Launch, Memory, Recording, Stream, Transfer,
 };

@@ -3,9 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use ggml_rs_dispatch::{Architecture, Feature, MatrixUnit, catalogue};
+use ggml_rs_core::{Architecture, Feature, MatrixUnit};
 use ggml_rs_kernels_common::Target;
 use ggml_rs_kernels_hip::VENDOR;
+use ggml_rs_ops::catalogue;
 use ggml_rs_tests::{given_path, succeed};
 
 /// What one of LLVM's tools prints about the module that holds a kernel.
@@ -16,7 +17,7 @@ fn inspect(target: &Target, symbol: &str, tool: &str, arguments: &[&str]) -> Str
     succeed(command.args(arguments).arg(file.path())).unwrap().stdout
 }
 
-/// The instruction that a product kernel must be built around.
+/// The instruction that a matmul kernel must be built around.
 fn instruction(architecture: Architecture, function: &str, format: &str) -> Option<&'static str> {
     use MatrixUnit::*;
     Some(match (function, architecture.spec().matrix, format == "BF16") {

@@ -58,29 +58,29 @@ DEVICE bool lacks_xmx() {
 // What the extension defines the instruction to do, so that the kernel can be tested on a CPU.
 template <typename Half>
 DEVICE MatrixSums emulate_xmx(MatrixRows a, MatrixColumns b, MatrixSums c) {
-    float widened[MATRIX_ROWS];
+    float dequantized[MATRIX_ROWS];
 #pragma unroll
     for (u32 m = 0; m < MATRIX_ROWS; ++m) {
-        widened[m] = Half::widen(a.at[m]);
+        dequantized[m] = Half::dequantize(a.at[m]);
     }
 #pragma unroll 1
     for (u32 k = 0; k < 8 * MATRIX_PIECES; ++k) {
-        const float own = Half::widen(b.at[k / 2] >> 16 * (k % 2));
+        const float own = Half::dequantize(b.at[k / 2] >> 16 * (k % 2));
 #pragma unroll
         for (u32 m = 0; m < MATRIX_ROWS; ++m) {
-            c[m] = fmaf(shuffle(widened[m], k), own, c[m]);
+            c[m] = fmaf(shuffle(dequantized[m], k), own, c[m]);
         }
     }
     return c;
 }
 
-template <bool Brain>
+template <bool Bf16>
 DEVICE MatrixSums multiply(MatrixRows a, MatrixColumns b, MatrixSums c) {
     if (lacks_xmx()) {
-        return Brain ? emulate_xmx<BF16>(a, b, c) : emulate_xmx<F16>(a, b, c);
+        return Bf16 ? emulate_xmx<BF16>(a, b, c) : emulate_xmx<F16>(a, b, c);
     }
     const auto rows = __builtin_bit_cast(Packed<i16, 8>, a);
     const auto columns = __builtin_bit_cast(Packed<i32, 8>, b);
-    return Brain ? intel_sub_group_bf16_bf16_matrix_mad_k16(rows, columns, c)
-                 : intel_sub_group_f16_f16_matrix_mad_k16(rows, columns, c);
+    return Bf16 ? intel_sub_group_bf16_bf16_matrix_mad_k16(rows, columns, c)
+                : intel_sub_group_f16_f16_matrix_mad_k16(rows, columns, c);
 }

@@ -50,7 +50,7 @@ DEVICE T* global(u64 address) {
 
 // ---- Order between kernels. An in-order queue starts none before the last has ended. ----
 
-DEVICE void await_inputs() {}
+DEVICE void pdl_wait() {}
 
 // ---- Order within a kernel. Every lane of a warp takes part in the warp functions. ----
 

@@ -98,7 +98,7 @@ RsKind kind_of(const sycl::device& device) {
 }
 
 // A GPU's compute units are its vector engines, of which an Xe core has several.
-uint32_t processors_of(const sycl::device& device) {
+uint32_t sms_of(const sycl::device& device) {
     const bool is_known = device.has(sycl::aspect::ext_intel_gpu_eu_count_per_subslice);
     const uint32_t engines = is_known ? device.get_info<intel::gpu_eu_count_per_subslice>() : 1;
     return std::max(device.get_info<info::max_compute_units>() / std::max(engines, 1u), 1u);
@@ -109,7 +109,7 @@ void describe_limits(const sycl::device& device, RsFacts& facts) {
     if (device.has(sycl::aspect::ext_intel_pci_address)) {
         copy_text(facts.pci_address, device.get_info<intel::pci_address>().c_str());
     }
-    facts.processors = processors_of(device);
+    facts.sms = sms_of(device);
     for (const size_t size : device.get_info<info::sub_group_sizes>()) {
         facts.sub_group_sizes |= size;
     }

@@ -25,7 +25,7 @@ typedef struct {
     char driver[64];
     char pci_address[32];
     // Xe cores, or the CPU's threads.
-    uint32_t processors;
+    uint32_t sms;
     // The sizes that it supports are powers of two, and this is their sum.
     uint32_t sub_group_sizes;
     uint32_t max_work_group;

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ggml_rs_dispatch::Caps;
+use ggml_rs_core::Caps;
 use ggml_rs_kernels_common::{Error, Functions, Memory, Target};
 
 use crate::runtime::{call, call_as};

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use ggml_rs_dispatch::Caps;
+use ggml_rs_core::Caps;
 use ggml_rs_kernels_common::{DeviceInfo, Target};
 
 use crate::contract::SHARED_ALIGNMENT;
@@ -13,7 +13,7 @@ use crate::sys::{RsFacts, RsKind};
 const RESERVED_LOCAL_BYTES: u32 = 2 * SHARED_ALIGNMENT;
 
 /// The same on every machine, so that plans are, and so few that small cases fill the device.
-const CPU_PROCESSORS: u32 = 4;
+const CPU_SMS: u32 = 4;
 
 /// The indices of the devices to offer.
 ///
@@ -81,7 +81,7 @@ pub(crate) fn target<'a>(
 pub(crate) fn describe(facts: &RsFacts, target: &Target) -> DeviceInfo {
     let arc = Caps::typical(target.architecture);
     let mut caps = Caps {
-        processors: facts.processors,
+        sms: facts.sms,
         max_threads: facts.max_work_group.min(arc.max_threads),
         shared_bytes: facts.local_bytes,
         has_xmx: has_xmx(facts),
@@ -90,7 +90,7 @@ pub(crate) fn describe(facts: &RsFacts, target: &Target) -> DeviceInfo {
     let mut description = text(&facts.name);
     if facts.kind == RsKind::RS_CPU {
         // Its own limits are far above any GPU's, and would let a test pass that should not.
-        caps.processors = CPU_PROCESSORS;
+        caps.sms = CPU_SMS;
         caps.shared_bytes = caps.shared_bytes.min(arc.shared_bytes);
         description += " (the CPU)";
     }
@@ -123,7 +123,7 @@ fn text(field: &[c_char]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use ggml_rs_dispatch::Architecture::Sycl;
+    use ggml_rs_core::Architecture::Sycl;
 
     use super::*;
 

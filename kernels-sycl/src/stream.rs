@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ptr;
 
-use ggml_rs_dispatch::Geometry;
+use ggml_rs_core::Geometry;
 use ggml_rs_kernels_common::{Command, Error, Event, Launch, Recording, Stream, Transfer};
 
 use crate::context::{Context, Handle};

@@ -13,7 +13,7 @@ const MOST_ERROR: f64 = 0.02;
 
 pub fn register(suite: &mut Suite) {
     // It leaves out batches of fewer than 16 tokens.
-    suite.test("importance_matrix::tiny", || compare(&tiny::model()?, 32));
+    suite.test("importance_matrix::tiny", || compare(&tiny::model()?, &TEXT.repeat(8), 32));
     if let Card::Simulated(_) = Card::main() {
         suite.on_request("importance_matrix::smollm2", smollm2);
     } else {
@@ -22,19 +22,23 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn smollm2() -> Result<()> {
-    compare(&given_path("GGML_RS_TEST_MODEL")?, 512)
+    compare(
+        &given_path("GGML_RS_TEST_MODEL")?,
+        &fs::read_to_string("/usr/share/common-licenses/GPL-3")?,
+        512,
+    )
 }
 
-/// `llama-imatrix` sums the squares of each product's input after the product has run.
-fn compare(model: &Path, tokens: usize) -> Result<()> {
+/// `llama-imatrix` sums the squares of each matmul's input after the matmul has run.
+fn compare(model: &Path, words: &str, tokens: usize) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (text, matrix) = (folder.path().join("text"), folder.path().join("imatrix.dat"));
-    fs::write(&text, TEXT.repeat(tokens / 8 + 1))?;
+    fs::write(&text, words)?;
     let measure = |device: &str| {
         let mut command = Llama::Pinned.command("llama-imatrix", Card::main())?;
         command.arg("-m").arg(model).arg("-f").arg(&text).arg("-o").arg(&matrix);
         command.args(["-c", &tokens.to_string(), "-b", &tokens.to_string()]);
-        command.args("--chunks 1 --process-output --output-format dat -t 1 --device".split(' '));
+        command.args("--chunks 2 --process-output --output-format dat -t 1 --device".split(' '));
         let printed = succeed(command.arg(device))?;
         anyhow::Ok((Counters::read(&printed)?, entries(&fs::read(&matrix)?)))
     };

@@ -18,7 +18,7 @@ const BOTH: &str = "RS-CUDA0,RS-CUDA1";
 const SHARING: &str = "mul_mat: stock";
 
 pub fn register(suite: &mut Suite) {
-    suite.on_cuda_simulator("slices_and_our_products_share_a_recording", one_card);
+    suite.on_cuda_simulator("slices_and_our_matmuls_share_a_recording", one_card);
     suite.on_cuda_simulator("never_means_that_nothing_is_delegated", never);
     suite.on_cuda_simulator("a_prompt_has_the_cpus_layers_uploaded", uploads_layers);
     suite.on_cuda_simulator("two_cards::layer_split_alone", || layer_split("never"));
@@ -102,11 +102,11 @@ fn never() -> Result<()> {
 }
 
 fn uploads_layers() -> Result<()> {
-    let products = |flag| {
+    let matmuls = |flag| {
         let printed = generate("never", "RS-CUDA0", &["-ngl", "2", flag])?;
         anyhow::Ok(Counters::read(&printed)?.of("ours", "MUL_MAT"))
     };
-    ensure!(products("--op-offload")? > products("--no-op-offload")?);
+    ensure!(matmuls("--op-offload")? > matmuls("--no-op-offload")?);
     Ok(())
 }
 

@@ -59,7 +59,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 impl Layer {
-    /// The product, its input and its ids.
+    /// The matmul, its input and its ids.
     fn build<'c>(
         &self,
         scene: &Scene<'c>,
@@ -84,9 +84,9 @@ impl Layer {
     fn check_once(&self, scene: &Scene, tokens: usize) -> Result<()> {
         // The period keeps neighbours further apart than the tolerance.
         let value = |token: usize| (1 + token % 101) as f32;
-        let (product, input, ids) = self.build(scene, tokens)?;
+        let (matmul, input, ids) = self.build(scene, tokens)?;
         input.set(&(0..tokens).map(|t| vec![value(t); self.depth]).collect::<Vec<_>>().concat());
-        let actual = scene.evaluate(product)?;
+        let actual = scene.evaluate(matmul)?;
         actual.chunks(self.rows).zip(ids).enumerate().try_for_each(|(line, (actual, id))| {
             let token = line / self.experts.used;
             expect_all(actual, self.depth as f32 * (id + 1) as f32 * value(token))
@@ -97,16 +97,16 @@ impl Layer {
     /// The activations are random, so that sums in another order would round differently.
     fn rerun(&self, backend: &Backend, tokens: usize, runs: usize) -> Result<()> {
         Scene::with(backend, |scene| {
-            let (product, input, _) = self.build(scene, tokens)?;
+            let (matmul, input, _) = self.build(scene, tokens)?;
             input.set(&random::values(self.depth * tokens, 0, random::normal));
-            let graph = scene.graph(scene.place(product)?)?;
+            let graph = scene.graph(scene.place(matmul)?)?;
             scene.compute(&graph)?;
-            ensure!(product.get::<f32>().iter().all(|x| x.is_finite()), "a result is not finite");
-            let first = product.get::<u8>();
+            ensure!(matmul.get::<f32>().iter().all(|x| x.is_finite()), "a result is not finite");
+            let first = matmul.get::<u8>();
             (1..runs).try_for_each(|run| {
-                product.poison();
+                matmul.poison();
                 scene.compute(&graph)?;
-                ensure!(product.get::<u8>() == first, "run {run} differs from the first");
+                ensure!(matmul.get::<u8>() == first, "run {run} differs from the first");
                 Ok(())
             })
         })

@@ -108,7 +108,7 @@ fn survive(first: &Backend) -> Result<()> {
     Ok(())
 }
 
-/// Feeds a product on the first card from pinned memory, and a product on the second from that.
+/// Feeds a matmul on the first card from pinned memory, and a matmul on the second from that.
 ///
 /// # Panics
 /// If a wrong result is passed off as right.
@@ -136,7 +136,7 @@ fn job(backends: [&Backend; 2]) -> Result<()> {
     Ok(())
 }
 
-/// A product on one card that gives back a constant input.
+/// A matmul on one card that gives back a constant input.
 struct Stage<'c> {
     backend: &'c Backend,
     context: &'c Context,

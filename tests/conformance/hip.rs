@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ggml_rs_client::Backend;
-use ggml_rs_dispatch::Architecture::{self, Hip};
+use ggml_rs_core::Architecture::{self, Hip};
 
 use crate::harness::{Card, Llama, Suite, given_path, native, succeed, tiny};
 
@@ -93,7 +93,7 @@ fn no_code() -> Result<()> {
     expect_no_device(&mut list_devices(Card::Simulated(Hip(0x900)))?, &words)
 }
 
-/// Alone the plugin computes every product. Beside stock it leaves them there, as it is unmeasured.
+/// Alone the plugin computes every matmul. Beside stock it leaves them there, as it is unmeasured.
 fn generates(card: Card, delegate: &str) -> Result<()> {
     let stock = native::stock_backend_of("hip", "ROCm")?;
     let mut command = Llama::Pinned.command("llama-completion", card)?;
@@ -102,9 +102,9 @@ fn generates(card: Card, delegate: &str) -> Result<()> {
     tiny::expect_text(&printed)?;
     let runner = if delegate == "never" { "ours" } else { "delegated" };
     let counts = printed.plugin_lines().into_iter().filter(|line| line.contains(" nodes: "));
-    let with_products: Vec<_> =
+    let with_matmuls: Vec<_> =
         counts.flat_map(|line| line.split("; ")).filter(|list| list.contains("MUL_MAT")).collect();
     let is_runners = |list: &&str| list.starts_with(runner) || list.starts_with("fused");
-    ensure!(!with_products.is_empty() && with_products.iter().all(is_runners), "{printed}");
+    ensure!(!with_matmuls.is_empty() && with_matmuls.iter().all(is_runners), "{printed}");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Huge, empty and misaligned tensors give right results or a refusal, as docs/limits.md states.
+//! Huge, empty and misaligned tensors give right results or a refusal, as docs/ops.md states.
 
 use anyhow::{Context as _, Result, ensure};
 use ggml_rs_client::{Backend, Context, Format, Tensor, Usage};
@@ -18,7 +18,7 @@ fn stated_limits(backend: &Backend) -> Result<()> {
     const MOST: usize = (1 << 31) - 1;
     let context = Context::new(backend.device().host());
     let floats = |shape: &[usize]| context.tensor(Format::F32, shape);
-    let product = |depth, rows, tokens| {
+    let matmul = |depth, rows, tokens| {
         context.tensor(Format::Q8_0, &[depth, rows]).mul_mat(floats(&[depth, tokens]))
     };
     let check = |what, at: Tensor, beyond: Tensor| {
@@ -27,9 +27,9 @@ fn stated_limits(backend: &Backend) -> Result<()> {
         Ok(())
     };
     let sum = |length| floats(&[length]).plus(floats(&[length]));
-    check("depth", product((1 << 29) - 32, 1, 1), product(1 << 29, 1, 1))?;
-    check("rows", product(32, MOST, 1), product(32, MOST + 1, 1))?;
-    check("tokens", product(32, 1, MOST), product(32, 1, MOST + 1))?;
+    check("depth", matmul((1 << 29) - 32, 1, 1), matmul(1 << 29, 1, 1))?;
+    check("rows", matmul(32, MOST, 1), matmul(32, MOST + 1, 1))?;
+    check("tokens", matmul(32, 1, MOST), matmul(32, 1, MOST + 1))?;
     check("TOP_K's row", floats(&[MOST]).top_k(1), floats(&[MOST + 1]).top_k(1))?;
     check("a small op", sum(MOST), sum(MOST + 2))?;
     ensure!(backend.device().supports(floats(&[2, 1 << 40]).top_k(1)), "TOP_K's rows are limited");
@@ -69,10 +69,10 @@ fn empty_tensors(backend: &Backend) -> Result<()> {
     Scene::with(backend, |scene| {
         let weights = constant::weights(scene, Format::Q8_0, &[32, 8], 1.0)?;
         let (no_tokens, no_rows) = (scene.input(&[32, 0])?, constant::indices(scene, &[0], &[])?);
-        let product = scene.place(weights.mul_mat(no_tokens))?;
+        let matmul = scene.place(weights.mul_mat(no_tokens))?;
         let no_weights = scene.weights(Format::Q8_0, &[32, 0])?;
         for output in [
-            product.swiglu(product),
+            matmul.swiglu(matmul),
             no_weights.mul_mat(constant::input(scene, &[32, 2], 1.0)?),
             no_tokens.top_k(3),
             no_tokens.plus(no_tokens),

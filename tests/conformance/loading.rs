@@ -54,10 +54,10 @@ fn altered_layout() -> Result<()> {
 
 /// Runs the manual's own example. ctypes keeps ggml out of the global scope.
 fn python_recipe() -> Result<()> {
-    let manual = include_str!("../../docs/hosts.md");
+    let manual = include_str!("../../docs/running.md");
     let recipe = manual.split("```python\n").nth(1).and_then(|rest| rest.split("```").next());
     let recipe =
-        recipe.context("docs/hosts.md has no Python")?.replace("Once upon a time", tiny::PROMPT);
+        recipe.context("docs/running.md has no Python")?.replace("Once upon a time", tiny::PROMPT);
     let stock = native::stock_backend()?;
     fs::copy(tiny::model()?, stock.path().join("model.gguf"))?;
 

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 
 use crate::harness::{Card, Counters, Llama, Suite, given_path, plugin_command, succeed, tiny};
 
-/// The CPU narrows its activations to 8 bits too, and differently. That costs about 1.5%.
+/// The CPU converts its activations to 8 bits too, and differently. That costs about 1.5%.
 const MOST_PERCENT: f64 = 3.0;
 
 pub fn register(suite: &mut Suite) {

@@ -21,15 +21,16 @@ mod lifetime;
 mod limits;
 mod loading;
 mod logits;
+mod matmul_edges;
+mod matmuls;
 mod model;
-mod product_edges;
-mod products;
 mod random_graphs;
 mod refusals;
 mod replay;
 mod run;
 mod serving;
 mod stock_settings;
+mod surface;
 mod sycl;
 mod tool;
 mod top_k_edges;
@@ -65,8 +66,8 @@ fn main() -> ExitCode {
     suite.group("upstream_whole", upstream_whole::register);
     suite.group("attention", attention::register);
     suite.group("caches", caches::register);
-    suite.group("products", products::register);
-    suite.group("product_edges", product_edges::register);
+    suite.group("matmuls", matmuls::register);
+    suite.group("matmul_edges", matmul_edges::register);
     suite.group("expert_edges", expert_edges::register);
     suite.group("fusion_edges", fusion_edges::register);
     suite.group("top_k_edges", top_k_edges::register);
@@ -85,6 +86,7 @@ fn main() -> ExitCode {
     suite.group("tool", tool::register);
     suite.group("bench", bench::register);
     suite.group("tune", tune::register);
+    suite.group("surface", surface::register);
     suite.group("explain", explain::register);
     suite.run()
 }

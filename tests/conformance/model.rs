@@ -50,8 +50,7 @@ pub fn expect_counting(printed: &Printed) -> Result<()> {
 
 fn generates(llama: Llama, card: Card) -> Result<()> {
     let mut command = counting_command(llama, card)?;
-    let joining = ["merge", "projections"].map(|it| format!("ggml_rs_backend::graph::{it}=debug"));
-    command.env("GGML_RS_LOG", format!("info,{}", joining.join(",")));
+    command.env("GGML_RS_LOG", "info,ggml_rs_backend::graph::join=debug");
     let printed = succeed(command.args(["--device", &card.device()]))?;
     expect_counting(&printed)?;
     let counters = Counters::read(&printed)?;
@@ -62,16 +61,16 @@ fn generates(llama: Llama, card: Card) -> Result<()> {
     );
     ensure!(
         counters.of("ours", "MUL_MAT") >= WEIGHTS_PER_LAYER * layer_runs,
-        "too few products were ours: {counters:?}"
+        "too few matmuls were ours: {counters:?}"
     );
     // Keys join queries, and values join both, in the prompt's graph and in that of a token. Older
     // hosts cannot be asked to keep the queries so long.
-    let joins = printed.stderr.matches("joined with an earlier op").count() as u64;
+    let joins = printed.stderr.matches("heads: joined 2 ops").count() as u64;
     let least = if llama == Llama::Pinned { 4 * LAYERS } else { 2 * LAYERS };
     ensure!(joins >= least, "only {joins} ops on heads were joined");
     // A token's norm, queries, keys and values are one launch, if the queries' ROPE could wait.
-    let joint = printed.stderr.matches("joined 4 ops: matvec_joint").count() as u64;
-    ensure!(llama != Llama::Pinned || joint >= LAYERS, "only {joint} layers were joined");
+    let grouped = printed.stderr.matches("joined 4 ops: matvec_grouped").count() as u64;
+    ensure!(llama != Llama::Pinned || grouped >= LAYERS, "only {grouped} layers were joined");
     // The ROPE of the keys goes with the write to the cache.
     for (op, least) in [("SWIGLU", layer_runs), ("RMS_NORM", 2 * layer_runs), ("ROPE", layer_runs)]
     {

@@ -5,7 +5,7 @@ use ggml_rs_client::reference::{Ties, check_top_k};
 use ggml_rs_client::{Backend, Format, Usage, random};
 
 use crate::harness::constant::{self, expect_all};
-use crate::harness::product::{Addend, Product};
+use crate::harness::matmul::{Addend, MatmulCase};
 use crate::harness::{Counters, Scene, Suite};
 
 /// Enough runs to rehearse a graph, record it and replay it twice.
@@ -15,16 +15,16 @@ pub fn register(suite: &mut Suite) {
     let mut add = |name, test: fn(&Backend) -> Result<()>| {
         suite.on_device(name, test).on_every_host().counting(replayed);
     };
-    add("product_with_changing_inputs", changing_product);
+    add("matmul_with_changing_inputs", changing_matmul);
     add("top_k_with_changing_inputs", changing_top_k);
     add("shapes_alternate", alternating_shapes);
     add("top_k_widths_alternate", alternating_widths);
     add("small_batches_leave_large_ones_unchanged", large_small_large);
     add("graph_is_rebuilt_with_another_shape", rebuilt_with_another_shape);
     add("graph_is_rebuilt_at_another_address", rebuilt_at_another_address);
-    add("each_product_waits_for_the_last", |backend| chain(backend, 128, 6, 6));
+    add("each_matmul_waits_for_the_last", |backend| chain(backend, 128, 6, 6));
     suite
-        .on_device("each_product_of_a_long_chain_waits", |backend| chain(backend, 4096, 32, 1000))
+        .on_device("each_matmul_of_a_long_chain_waits", |backend| chain(backend, 4096, 32, 1000))
         .large()
         .counting(replayed);
     suite.on_device("rows_alternate_at_a_large_batch", alternating_rows).large();
@@ -34,19 +34,19 @@ fn replayed(counters: &Counters) -> bool {
     counters.total("replayed") > 0
 }
 
-fn repeat(backend: &Backend, product: Product) -> Result<()> {
+fn repeat(backend: &Backend, matmul: MatmulCase) -> Result<()> {
     Scene::with(backend, |scene| {
-        let built = product.build(scene)?;
+        let built = matmul.build(scene)?;
         (0..RUNS).try_for_each(|seed| built.check(scene, seed))
     })
 }
 
-fn changing_product(backend: &Backend) -> Result<()> {
+fn changing_matmul(backend: &Backend) -> Result<()> {
     [1, 9].into_iter().try_for_each(|tokens| {
-        let plain = Product::new(Format::Q4_K, 256, 19, tokens);
+        let plain = MatmulCase::new(Format::Q4_K, 256, 19, tokens);
         repeat(
             backend,
-            Product { gate: Some(Format::Q4_K), addend: Some(Addend::Residual), ..plain },
+            MatmulCase { gate: Some(Format::Q4_K), addend: Some(Addend::Residual), ..plain },
         )
     })
 }
@@ -77,7 +77,7 @@ fn alternating_shapes(backend: &Backend) -> Result<()> {
     Scene::with(backend, |scene| {
         let mut graphs = Vec::new();
         for (depth, tokens) in [(64, 1), (64, 6), (512, 40)] {
-            graphs.push(Product::new(Format::Q8_0, depth, 19, tokens).build(scene)?);
+            graphs.push(MatmulCase::new(Format::Q8_0, depth, 19, tokens).build(scene)?);
             for seed in 0..RUNS {
                 graphs.iter().try_for_each(|built| built.check(scene, seed))?;
             }
@@ -123,7 +123,7 @@ fn large_small_large(backend: &Backend) -> Result<()> {
 /// Each context is likely to reuse the last one's memory, so pointers alone cannot tell them apart.
 fn rebuilt_with_another_shape(backend: &Backend) -> Result<()> {
     [(19, 2), (18, 2), (19, 3), (19, 7), (19, 2)].into_iter().try_for_each(|(rows, tokens)| {
-        repeat(backend, Product::new(Format::Q8_0, 64, rows, tokens))
+        repeat(backend, MatmulCase::new(Format::Q8_0, 64, rows, tokens))
     })
 }
 

@@ -1,7 +1,7 @@
 //! The stock backends' variables hold for our device too, and so do our own rules.
 
 use anyhow::{Result, ensure};
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 
 use crate::harness::{Card, Counters, Llama, Printed, Suite, succeed, tiny};
 

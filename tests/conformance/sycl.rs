@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::{Architecture, Kernel, catalogue};
+use ggml_rs_core::{Architecture, Kernel};
+use ggml_rs_ops::catalogue;
 
 use crate::FORMATS;
 use crate::harness::{Card, Llama, Suite, native, succeed};
@@ -59,12 +60,12 @@ fn variant(symbol: &str) -> String {
     FORMATS.iter().find_map(without).unwrap_or_else(|| symbol.into())
 }
 
-/// XMX and its narrowing are never defaults, and no case has a norm before a product. The kernel
+/// XMX and its conversion are never defaults, and no case has a norm before a matmul. The kernel
 /// tests reach those.
 fn is_expected(kernel: &Kernel) -> bool {
     let families = ["top_k", "glu", "mat", "quantize", "sort_routes", "sum_splits"];
     families.iter().any(|name| kernel.function.starts_with(name))
-        && !["matmul_matrix", "matvec_joint", "quantize_normed"].contains(&kernel.function)
+        && !["matmul_matrix", "matvec_grouped", "quantize_normed"].contains(&kernel.function)
 }
 
 fn every_variant(architecture: Architecture) -> Result<()> {

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::ptr;
 
 use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 use tempfile::TempDir;
 
 use crate::harness::{
@@ -192,7 +192,7 @@ fn problems() -> Result<()> {
         ("GGML_RS_REPLAY", "maybe".as_ref(), &["GGML_RS_REPLAY is \"maybe\""]),
         ("GGML_RS_SIMULATOR_FAULT", "launch:1".as_ref(), &["RS-CUDA0 failed", "injected fault"]),
         ("PATH", folder.path().as_ref(), &["no llama.cpp is on PATH", "--host"]),
-        ("LD_PRELOAD", altered.as_ref(), &["104-byte graphs", "docs/hosts.md"]),
+        ("LD_PRELOAD", altered.as_ref(), &["104-byte graphs", "docs/install.md"]),
         ("GGML_BACKEND_PATH", "/no/such/file".as_ref(), &["GGML_BACKEND_PATH names /no/such/file"]),
         ("GGML_BACKEND_PATH", text.as_ref(), &["does not load", "file too short"]),
         ("GGML_BACKEND_PATH", cpu.as_ref(), &["libggml-cpu.so does not load"]),

@@ -9,9 +9,9 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use ggml_rs_client::Backend;
 use ggml_rs_client::workload::Workload;
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 use ggml_rs_tuning::Text;
-use ggml_rs_tuning::door::{Offer, Request};
+use ggml_rs_tuning::query::{Offer, Request};
 use regex_lite::Regex;
 
 use crate::harness::{Card, Counters, Llama, Printed, Suite, Tool, run, succeed, tiny};
@@ -23,7 +23,7 @@ pub fn register(suite: &mut Suite) {
     for card in cards {
         suite.test(&format!("the_plugin_obeys_what_was_tuned::{card}"), move || round_trip(card));
     }
-    suite.on_cuda_simulator("stock_keeps_a_product_until_ours_is_measured_faster", beside_stock);
+    suite.on_cuda_simulator("stock_keeps_a_matmul_until_ours_is_measured_faster", beside_stock);
     suite.on_cuda_simulator("a_kernel_that_fails_costs_only_itself", survives_a_failure);
     suite.test("a_tuned_model_writes_the_right_text", a_model);
     suite.test("an_interrupted_run_is_taken_up_again", resumes);
@@ -43,7 +43,8 @@ fn plans(tool: &Tool, case: &str, force: &str) -> Result<(Printed, Vec<String>)>
     let mut bench = tool.command(&format!("bench --no-stock --rotate 0 --timeout 600 {case}"))?;
     let printed = succeed(bench.env("GGML_RS_LOG", "debug").env("GGML_RS_FORCE", force))?;
     let lines = printed.plugin_lines();
-    let plans = lines.iter().filter_map(|line| Some(line.split_once("> with ")?.1.to_owned()));
+    let plans =
+        lines.iter().filter_map(|line| Some(line.split_once(" shared with ")?.1.to_owned()));
     let plans = plans.collect();
     Ok((printed, plans))
 }
@@ -68,7 +69,7 @@ fn round_trip(card: Card) -> Result<()> {
     Ok(())
 }
 
-/// Also whether the products that are read from the file are those that llama.cpp asks for.
+/// Also whether the matmuls that are read from the file are those that llama.cpp asks for.
 fn a_model() -> Result<()> {
     let tool = Tool::new(Card::main())?;
     succeed(tool.tune("--tokens 1")?.arg("--model").arg(tiny::model()?))?;
@@ -78,7 +79,7 @@ fn a_model() -> Result<()> {
     let printed = succeed(&mut llama)?;
     tiny::expect_text(&printed)?;
     let mut plans = printed.plugin_lines();
-    // Attention's products are not tuned.
+    // Attention's matmuls are not tuned.
     plans.retain(|line| line.starts_with("MUL_MAT ") && !line.contains("\"kq"));
     ensure!(plans.len() > 5 && plans.iter().all(|plan| plan.ends_with("(tuned)")), "{plans:#?}");
     Ok(())

@@ -57,14 +57,13 @@ fn large_cases(op: &str) -> Result<Vec<String>> {
     Ok(cases.filter(|case| work(case) > MOST_WORK).map(String::from).collect())
 }
 
-/// A product's multiplications in whole tiles, and 50 more for each weight that must be quantized.
+/// A matmul's multiplications in whole tiles, and 50 more for each weight that must be quantized.
 fn work(parameters: &str) -> u64 {
     let sizes = Regex::new(r"(\w+)=\[?(\d+(?:,\d+)*)").expect("a valid pattern");
-    let product =
-        |list: &str| list.split(',').filter_map(|size| size.parse::<u64>().ok()).product();
+    let matmul = |list: &str| list.split(',').filter_map(|size| size.parse::<u64>().ok()).product();
     let sizes: HashMap<_, u64> = sizes
         .captures_iter(parameters)
-        .map(|parts| (parts[1].to_owned(), product(&parts[2])))
+        .map(|parts| (parts[1].to_owned(), matmul(&parts[2])))
         .collect();
     let of = |name: &str| sizes.get(name).copied().unwrap_or(1);
     let lines = of("n").max(16) * of("nr") * of("n_used");

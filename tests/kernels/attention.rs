@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use fastrand::Rng;
-use ggml_rs_dispatch::Format::{self, BF16, F16, F32, I32, Q4_1, Q8_0};
-use ggml_rs_dispatch::attention::{Attention, AttentionPlan, CACHE_FORMATS, candidates};
-use ggml_rs_dispatch::{Convert, Kernel, Op, Plan, Tensor, catalogue};
+use ggml_rs_core::Format::{self, BF16, F16, F32, I32, Q4_1, Q8_0};
+use ggml_rs_core::{Kernel, Tensor};
+use ggml_rs_ops::attention::{Attention, AttentionPlan, CACHE_FORMATS, candidates};
+use ggml_rs_ops::catalogue;
+use ggml_rs_ops::copy::Convert;
 use half::f16;
 
 use crate::gpu::Gpu;
@@ -87,8 +89,8 @@ fn cache(gpu: &mut Gpu, rng: &mut Rng, format: Format, sizes: [usize; 4]) -> (Te
 fn store(gpu: &mut Gpu, format: Format, sizes: [usize; 4], values: &[f32]) -> (Tensor, Vec<f32>) {
     let plain = gpu.tensor(F32, shape(sizes), values);
     let stored = gpu.empty(format, plain.shape);
-    gpu.run(&Op::Convert(Convert { input: plain, output: stored }));
-    gpu.run(&Op::Convert(Convert { input: stored, output: plain }));
+    gpu.run(&Convert { input: plain, output: stored });
+    gpu.run(&Convert { input: stored, output: plain });
     (by_head(stored), gpu.read(&plain))
 }
 
@@ -198,9 +200,8 @@ impl Case {
             if bias == HIDDEN {
                 continue;
             }
-            let products = self.entry(0, key, head, sequence).iter().zip(query);
-            let dot: f64 =
-                products.map(|(k, q)| f64::from(*k) * f64::from(q * self.op.scale)).sum();
+            let matmuls = self.entry(0, key, head, sequence).iter().zip(query);
+            let dot: f64 = matmuls.map(|(k, q)| f64::from(*k) * f64::from(q * self.op.scale)).sum();
             let cap = f64::from(spec.soft_cap);
             let score = if cap == 0.0 { dot } else { cap * (dot / cap).tanh() };
             scores.push((key, score + self.slope(head) * f64::from(bias)));
@@ -221,8 +222,8 @@ impl Case {
     fn run(&self, gpu: &mut Gpu, plan: &AttentionPlan) -> Vec<f32> {
         let output = gpu.empty(F32, self.op.output.shape);
         gpu.write(output.address, &vec![f32::NAN; output.elements() as usize]);
-        let op = Op::Attention(Attention { output, ..self.op.clone() });
-        gpu.run_plan(&op, &Plan::Attention(plan.clone()));
+        let op = Attention { output, ..self.op.clone() };
+        gpu.run_plan(&plan.clone().bind(&op));
         gpu.read(&output)
     }
 
@@ -257,7 +258,7 @@ impl Case {
                     let limit = self.tolerance(&plan) * norm(expected[line].iter().copied());
                     assert!(error <= limit, "row {line} is {error} off: {plan}, {:?}", self.spec);
                 }
-                kernels.extend(Plan::Attention(plan).kernels());
+                kernels.extend(plan.launches().into_iter().map(|(kernel, _)| kernel));
             }
         }
         kernels

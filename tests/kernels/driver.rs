@@ -1,10 +1,11 @@
 //! A vendor's binding against the simulated driver: memory, copies, limits and recordings.
 
+use ggml_rs_core::{Format, Geometry};
+use ggml_rs_kernels_common::{Command, Error, Memory, Transfer};
+use ggml_rs_ops::catalogue;
 use ggml_rs_tests::Card;
 
 use crate::gpu::Gpu;
-use ggml_rs_dispatch::{Format, Geometry, catalogue};
-use ggml_rs_kernels_common::{Command, Error, Memory, Transfer};
 
 pub fn submit(gpu: &mut Gpu, command: Command) -> Result<(), Error> {
     // SAFETY: every command here names memory that `gpu` owns, or is rejected before it runs.

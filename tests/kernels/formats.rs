@@ -5,11 +5,11 @@ use std::ffi::{c_char, c_void};
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::gpu::Gpu;
-use ggml_rs_dispatch::mul_mat::QUANTIZED;
-use ggml_rs_dispatch::rows::CACHE_BLOCK_FORMATS;
-use ggml_rs_dispatch::{Convert, Format, Op};
+use ggml_rs_core::{Format, QUANTIZED};
+use ggml_rs_ops::copy::{CACHE_BLOCK_FORMATS, Convert};
 use libloading::Library;
+
+use crate::gpu::Gpu;
 
 type RowFunction = unsafe extern "C" fn(*const c_void, *mut c_void, i64);
 
@@ -66,7 +66,7 @@ fn convert<T: bytemuck::Pod>(from: Format, to: Format, bytes: &[u8]) -> Vec<T> {
     let mut gpu = Gpu::new();
     let input = gpu.tensor(from, [elements_in(from, bytes), 1, 1, 1], bytes);
     let output = gpu.empty(to, input.shape);
-    gpu.run(&Op::Convert(Convert { input, output }));
+    gpu.run(&Convert { input, output });
     gpu.read(&output)
 }
 

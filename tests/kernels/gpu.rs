@@ -3,8 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use bytemuck::Pod;
-use ggml_rs_dispatch::{Caps, Format, Op, Plan, Tensor, plan};
-use ggml_rs_kernels_common::{Allocation, Command, Device, Memory, Stream, Transfer, lower};
+use ggml_rs_core::{Caps, Format, Tensor};
+use ggml_rs_kernels_common::{Allocation, Command, Device, Memory, Stream, Transfer};
+use ggml_rs_ops::{Op, Plan};
 use ggml_rs_tests::Card;
 
 static DEVICE: LazyLock<Arc<dyn Device>> = LazyLock::new(first_device);
@@ -78,17 +79,17 @@ impl Gpu {
     }
 
     /// Plans, lowers and runs `op`, with poisoned scratch memory. Panics on a refusal or a fault.
-    pub fn run(&mut self, op: &Op) -> Plan {
-        let plan = plan(op, &self.caps).unwrap_or_else(|why| panic!("refused ({why}): {op:?}"));
-        self.run_plan(op, &plan);
+    pub fn run(&mut self, op: &dyn Op) -> Plan {
+        let plan = op.plan(&self.caps).unwrap_or_else(|why| panic!("refused ({why}): {op:?}"));
+        self.run_plan(&plan);
         plan
     }
 
     /// As [`run`](Self::run), with a given plan.
-    pub fn run_plan(&mut self, op: &Op, plan: &Plan) {
-        let scratch = self.device.allocate(Memory::Device, plan.scratch_bytes()).unwrap();
+    pub fn run_plan(&mut self, plan: &Plan) {
+        let scratch = self.device.allocate(Memory::Device, plan.scratch_bytes).unwrap();
         let mut commands = Vec::new();
-        lower(op, plan, scratch.address(), &mut commands);
+        plan.lower(scratch.address(), &mut commands);
         self.submit(&commands);
     }
 

@@ -4,16 +4,22 @@
 //! and card this program runs itself again.
 
 mod attention;
+mod copy;
 mod driver;
+mod elementwise;
 mod formats;
 mod gpu;
-mod product_cases;
-mod products;
-mod projections;
-mod rows;
+mod grouped_matmul;
+mod heads;
+mod matmul;
+mod matmul_cases;
+mod norm;
+mod normed_sum;
+mod rope;
+mod routing;
 mod sycl;
-mod teams;
 mod top_k;
+mod values;
 
 use std::env;
 use std::process::{Command, ExitCode};
@@ -33,12 +39,17 @@ pub struct KernelTest {
 
 const TESTS: &[&[KernelTest]] = &[
     attention::TESTS,
-    products::TESTS,
-    projections::TESTS,
+    matmul::TESTS,
+    grouped_matmul::TESTS,
     top_k::TESTS,
     formats::TESTS,
-    rows::TESTS,
-    teams::TESTS,
+    elementwise::TESTS,
+    copy::TESTS,
+    rope::TESTS,
+    norm::TESTS,
+    routing::TESTS,
+    heads::TESTS,
+    normed_sum::TESTS,
     driver::TESTS,
 ];
 

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ggml_rs_dispatch::mul_mat::tensor_core::Instruction;
-use ggml_rs_dispatch::mul_mat::{Choice, candidates};
-use ggml_rs_dispatch::{Architecture, Format, Geometry, catalogue};
+use ggml_rs_core::{Architecture, Format, Geometry};
 use ggml_rs_kernels_common::{Command, Memory, Transfer};
+use ggml_rs_ops::catalogue;
+use ggml_rs_ops::matmul::tensor_core::Instruction;
+use ggml_rs_ops::matmul::{Choice, candidates};
 use ggml_rs_tests::Card;
 
 use crate::driver::{running_out_of_memory_is_reported_and_survived, submit};
 use crate::gpu::{self, Gpu};
-use crate::product_cases::random_case;
-use crate::products::check;
-use crate::{formats, projections, top_k};
+use crate::matmul::check;
+use crate::matmul_cases::random_case;
+use crate::{formats, grouped_matmul, top_k};
 
 /// In one process, so that each kernel is compiled once.
 fn top_k_with_narrow_warps() {
@@ -26,10 +27,10 @@ fn every_decoder_matches_ggml() {
 
 fn projections_are_right() {
     let mut rng = Rng::with_seed(1);
-    projections::check_one_token(&mut rng, [Format::Q4_K, Format::Q6_K]);
-    projections::check_batch(&mut rng, Format::Q4_K, "dot4");
+    grouped_matmul::check_one_token(&mut rng, [Format::Q4_K, Format::Q6_K]);
+    grouped_matmul::check_batch(&mut rng, Format::Q4_K, "dot4");
     if Gpu::new().caps.has_xmx {
-        projections::check_batch(&mut rng, Format::Q4_K, "xmx");
+        grouped_matmul::check_batch(&mut rng, Format::Q4_K, "xmx");
     }
 }
 

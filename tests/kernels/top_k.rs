@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use crate::gpu::Gpu;
 use fastrand::Rng;
-use ggml_rs_dispatch::top_k::{Method, Sift, TopKPlan};
-use ggml_rs_dispatch::{Caps, Format, Op, Plan, Tensor, TopK, catalogue, plan};
-use ggml_rs_kernels_common::lower;
+use ggml_rs_core::{Caps, Format, Tensor};
+use ggml_rs_ops::catalogue;
+use ggml_rs_ops::top_k::{Method, Sift, TopK, TopKPlan};
+
+use crate::gpu::Gpu;
 
 /// The value of a column, given the row's length.
 type Pattern = fn(&mut Rng, u64, u64) -> f32;
@@ -81,9 +82,7 @@ impl Case {
             input: Tensor { address: base + layout.address, ..layout },
             output: gpu.empty(Format::I32, [k, height, depth, count]),
         };
-        let Ok(Plan::TopK(plan)) = plan(&Op::TopK(op.clone()), caps) else {
-            panic!("refused: {op:?}")
-        };
+        let Ok(plan) = ggml_rs_ops::top_k::plan(&op, caps) else { panic!("refused: {op:?}") };
         Self { gpu, op, rows, plan, scratch: 0 }
     }
 
@@ -96,16 +95,20 @@ impl Case {
 
     fn check(&mut self) {
         self.scratch = self.gpu.allocate(self.plan.scratch_bytes());
-        let (op, plan) = (Op::TopK(self.op.clone()), Plan::TopK(self.plan.clone()));
+        let plan = self.plan.clone().bind(&self.op);
         let mut commands = Vec::new();
-        lower(&op, &plan, self.scratch, &mut commands);
+        plan.lower(self.scratch, &mut commands);
         // SAFETY: the commands name only memory that `gpu` owns, and this waits for them.
         unsafe { self.gpu.stream.submit(&commands) }.and_then(|()| self.gpu.stream.wait()).unwrap();
 
         let k = self.op.output.shape[0] as usize;
         let output = self.gpu.read::<i32>(&self.op.output);
         for (row, ((name, values), chosen)) in self.rows.iter().zip(output.chunks(k)).enumerate() {
-            assert!(chosen == reference(values, k), "row {row} ({name}) of {op:?} by {plan}");
+            assert!(
+                chosen == reference(values, k),
+                "row {row} ({name}) of {:?} by {plan}",
+                self.op
+            );
         }
     }
 
@@ -124,19 +127,19 @@ impl Case {
     }
 }
 
-/// The card under test, with so many processors that a dozen rows are few.
+/// The card under test, with so many SMs that a dozen rows are few.
 fn vast() -> Caps {
-    Caps { processors: Caps::H100.processors, ..Gpu::new().caps }
+    Caps { sms: Caps::H100.sms, ..Gpu::new().caps }
 }
 
 /// The same, with so few that small cases reach the plans for many rows.
 fn tiny() -> Caps {
-    Caps { processors: 2, ..vast() }
+    Caps { sms: 2, ..vast() }
 }
 
 /// The same, with limits below any tile's size.
 fn cramped() -> Caps {
-    Caps { processors: 40, max_threads: 200, shared_bytes: 8 << 10, ..vast() }
+    Caps { sms: 40, max_threads: 200, shared_bytes: 8 << 10, ..vast() }
 }
 
 fn every_short_width_and_k() {
@@ -223,7 +226,7 @@ fn rows_may_repeat_through_a_zero_stride() {
     let row = gpu.tensor(Format::F32, [7, 1, 1, 1], &values);
     let input = Tensor { shape: [7, 70_000, 1, 1], strides: [4, 0, 0, 0], ..row };
     let output = gpu.empty(Format::I32, [3, 70_000, 1, 1]);
-    gpu.run(&Op::TopK(TopK { input, output }));
+    gpu.run(&TopK { input, output });
     assert!(gpu.read::<i32>(&output).chunks(3).all(|chosen| chosen == [1, 4, 5]));
 }
 

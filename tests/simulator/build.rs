@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
-use ggml_rs_dispatch::{Architecture, Kernel, MatrixUnit, catalogue};
-use ggml_rs_kernels_common::build::{Compiler, Module, in_parallel, modules};
+use ggml_rs_core::{Architecture, Kernel, MatrixUnit};
+use ggml_rs_kernels_build::{Compiler, Module, in_parallel, modules};
+use ggml_rs_ops::catalogue;
+
+use self::names::name;
 
 #[path = "src/names.rs"]
 mod names;
-
-use self::names::name;
 
 /// The same in every profile: unoptimised kernels are too slow to test.
 const FLAGS: &[&str] = &[

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::{env, fmt};
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 
 use crate::given_path;
 

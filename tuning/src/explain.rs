@@ -1,8 +1,9 @@
 //! What a policy does with some cases, and why. These structs are the JSON of `ggml-rs explain`.
 
 use anyhow::Result;
-use ggml_rs_dispatch::policy::{Decision, Policy, Source};
-use ggml_rs_dispatch::{Architecture, Caps, Kernel, Op, Plan};
+use ggml_rs_core::{Architecture, Caps, Kernel};
+use ggml_rs_dispatch::{Decision, Policy, Source};
+use ggml_rs_ops::Op;
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
@@ -106,7 +107,7 @@ impl Report {
     pub fn new(cases: &[Text<Case>], policy: &Policy, found: &Found, manifest: Manifest) -> Self {
         let explain = |&case: &Text<Case>| Explanation {
             case,
-            outcome: outcome(&case.0.op(), policy, manifest),
+            outcome: outcome(&*case.0.op(), policy, manifest),
         };
         let used = found.path.as_ref().filter(|_| matches!(found.profile, Ok(Some(_))));
         Self {
@@ -122,7 +123,7 @@ impl Report {
     }
 }
 
-fn outcome(op: &Op, policy: &Policy, manifest: Manifest) -> Outcome {
+fn outcome(op: &dyn Op, policy: &Policy, manifest: Manifest) -> Outcome {
     let decision = match policy.decide(op) {
         Ok(decision) => decision,
         Err(refusal) => return Outcome::Refused { reason: refusal.to_string() },
@@ -132,15 +133,15 @@ fn outcome(op: &Op, policy: &Policy, manifest: Manifest) -> Outcome {
     let ideal = ideal.decide(op).map(|decision| decision.plan.kernels()).unwrap_or_default();
     let kernels = decision.plan.kernels();
     Outcome::Planned {
-        kernel: match decision.product() {
-            Some(plan) => plan.choice.to_string(),
+        kernel: match decision.plan.choice {
+            Some(choice) => choice.to_string(),
             None => kernels.iter().map(|kernel| kernel.function).collect::<Vec<_>>().join(", "),
         },
         source: source(&decision),
-        run: Text(Runner(decision.plan.standing())),
-        reason: decision.reason.text().into(),
-        unmet_rule: match (decision.unmet, op) {
-            (Some(rule), Op::MulMat(op)) => {
+        run: Text(Runner(decision.plan.standing)),
+        reason: decision.plan.reason.text().into(),
+        unmet_rule: match (decision.unmet, op.downcast()) {
+            (Some(rule), Some(op)) => {
                 Some(format!("`{rule}` cannot apply; these could: {}", policy.valid_choices(op)))
             }
             _ => None,
@@ -151,14 +152,10 @@ fn outcome(op: &Op, policy: &Policy, manifest: Manifest) -> Outcome {
 }
 
 fn source(decision: &Decision) -> String {
-    match (decision.source, &decision.plan) {
+    match (decision.source, decision.plan.evidence) {
         (Source::Rule(rule), _) => format!("GGML_RS_FORCE: {rule}"),
         (Source::Entry(table, entry), _) => format!("{}:{}", table.origin, entry.line),
-        (Source::BuiltIn, Plan::MulMat(plan)) => format!("built in, {}", plan.evidence),
-        (Source::BuiltIn, Plan::Attention(plan)) => format!("built in, {}", plan.evidence),
-        (Source::BuiltIn, Plan::TopK(plan)) => format!("built in, {}", plan.evidence),
-        (Source::BuiltIn, Plan::Projections(_) | Plan::Rows(_) | Plan::Sort(_)) => {
-            "built in".into()
-        }
+        (Source::BuiltIn, Some(evidence)) => format!("built in, {evidence}"),
+        (Source::BuiltIn, None) => "built in".into(),
     }
 }

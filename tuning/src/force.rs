@@ -3,7 +3,7 @@
 use std::env;
 
 use anyhow::{Context, Result};
-use ggml_rs_dispatch::policy::Rules;
+use ggml_rs_dispatch::Rules;
 
 /// Its name.
 pub const VARIABLE: &str = "GGML_RS_FORCE";

@@ -3,8 +3,8 @@
 //! They speak for a whole architecture and outlive drivers and builds. A test holds each of their
 //! entries to the present kernels.
 
-use ggml_rs_dispatch::Caps;
-use ggml_rs_dispatch::policy::Table;
+use ggml_rs_core::Caps;
+use ggml_rs_dispatch::Table;
 
 use crate::profile::{Expected, Profile};
 
@@ -25,7 +25,7 @@ pub fn tables(files: &[(&str, &str)], device: &str, caps: &Caps) -> Vec<Table> {
     let mut profiles: Vec<_> =
         files.iter().filter(|file| file.0.starts_with(&prefix)).filter_map(read).collect();
     profiles.sort_by_key(|(Profile { identity, .. }, _)| {
-        (identity.device != device, identity.processors.abs_diff(caps.processors))
+        (identity.device != device, identity.processors.abs_diff(caps.sms))
     });
     profiles.into_iter().map(|(profile, origin)| profile.table(origin)).collect()
 }

@@ -6,8 +6,8 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ggml_rs_dispatch::Caps;
-use ggml_rs_dispatch::policy::Policy;
+use ggml_rs_core::Caps;
+use ggml_rs_dispatch::Policy;
 
 use crate::profile::{Expected, Fault, Identity, Profile};
 use crate::shipped;

@@ -3,8 +3,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::thread;
 
-use ggml_rs_dispatch::policy::{Policy, Source};
-use ggml_rs_dispatch::{Architecture, Caps, Standing};
+use ggml_rs_core::{Architecture, Caps, Standing};
+use ggml_rs_dispatch::{Policy, Source};
 
 use crate::case::Case;
 use crate::draft::Draft;
@@ -255,13 +255,13 @@ fn a_shipped_profile_serves_its_family_after_the_cards_own() {
     let origin = |device, caps: Caps| {
         let tables = shipped::tables(&files, device, &caps).into_iter().map(Into::into).collect();
         let policy = Policy { tables, ..Policy::new(caps) };
-        match policy.decide(&case("mul_mat:q4_K:4096x1024:1").op()).unwrap().source {
+        match policy.decide(&*case("mul_mat:q4_K:4096x1024:1").op()).unwrap().source {
             Source::Entry(table, _) => table.origin.clone(),
             _ => String::new(),
         }
     };
     assert_eq!(origin("RTX 2080", Caps::T4), "shipped/sm_75-b.toml");
-    assert_eq!(origin("RTX 2070", Caps { processors: 36, ..Caps::T4 }), "shipped/sm_75-a.toml");
+    assert_eq!(origin("RTX 2070", Caps { sms: 36, ..Caps::T4 }), "shipped/sm_75-a.toml");
     assert_eq!(origin("Tesla T4", Caps::H100), "");
 }
 

@@ -4,9 +4,11 @@
 //! vendor's toolchain. Progress goes to standard error, so that standard output holds a command's result alone.
 
 mod cache;
+mod files;
 mod products;
 mod project;
 mod setup;
+mod stock;
 mod tasks;
 mod vendors;
 
@@ -16,10 +18,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 
 use crate::project::Project;
-use crate::setup::host;
 use crate::vendors::Vendor;
 
 /// Sets up, builds, tests and packages ggml-rs.
@@ -32,6 +33,9 @@ enum Task {
     Demo,
     /// Run the linters, then every test; needs no GPU
     Test {
+        /// Only this family's plans and kernels, with no linting or packaging
+        #[arg(long, value_name = "NAME")]
+        family: Option<String>,
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         cargo_args: Vec<OsString>,
@@ -87,6 +91,7 @@ fn run(task: Task) -> Result<ExitCode> {
     let project = Project::new()?;
     match task {
         Task::Demo => tasks::demo::run(&project)?,
+        Task::Test { family: Some(family), .. } => tasks::family::test(&project, &family)?,
         Task::Test { .. } => {
             // clap would swallow a leading `--`, which tells cargo where the harness's flags begin.
             let cargo_args: Vec<OsString> = std::env::args_os().skip(2).collect();
@@ -98,7 +103,9 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Exec { vendor, arch, stock_cuda, command } => {
             return tasks::exec::run(&project, vendor, arch, stock_cuda, &command);
         }
-        Task::Host { stock_cuda } => println!("{}", host::pinned(&project, stock_cuda)?.display()),
+        Task::Host { stock_cuda } => {
+            println!("{}", crate::stock::host(&project, stock_cuda)?.display())
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

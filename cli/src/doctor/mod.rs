@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ggml_rs_backend::survey::{CardFacts, Tuning};
+use ggml_rs_tuning::query::{CardFacts, Tuning};
 
 use crate::locate::{self, PluginChoice};
 use crate::probe::{self, Reply};
@@ -71,14 +71,14 @@ fn is_recent(glibc: &str) -> bool {
 fn check_plugin(report: &mut Report, path: PathBuf) -> Option<Plugin> {
     let file = path.display();
     let Reply { answer, complaints } = probe::cards(&path);
-    let survey = answer
+    let machine = answer
         .inspect_err(|error| {
             let mend = format!("use the plugin that came with this program, or {BUILD_HERE}");
             report.problem(format!("plugin {file} does not load: {error:#}"), mend);
         })
         .ok()?;
-    let finding = format!("plugin {file}, version {}", survey.version);
-    if survey.version == VERSION {
+    let finding = format!("plugin {file}, version {}", machine.version);
+    if machine.version == VERSION {
         report.fine(finding);
     } else {
         report.warning(finding, format!("install the plugin of this program's version, {VERSION}"));
@@ -86,7 +86,7 @@ fn check_plugin(report: &mut Report, path: PathBuf) -> Option<Plugin> {
     for complaint in complaints {
         report.warning(complaint, "correct that, or ignore it if the cards below are all you need");
     }
-    Some(Plugin { path, stock_name: survey.stock_name, cards: survey.cards })
+    Some(Plugin { path, stock_name: machine.stock_name, cards: machine.cards })
 }
 
 fn check_cards(report: &mut Report, plugins: &[Plugin], host: Option<&Path>) {
@@ -137,7 +137,7 @@ fn check_host(report: &mut Report, host: &Path, plugins: &[Plugin]) {
             ),
             Ok(facts) if !facts.accepts_plugin => report.problem(
                 format!("host {folder}, ggml {}: {}", facts.version, complaints.join("; ")),
-                "install a llama.cpp that docs/hosts.md lists",
+                "install a llama.cpp that docs/install.md lists",
             ),
             Ok(facts) => {
                 report.fine(format!("host {folder}, ggml {}", facts.version));

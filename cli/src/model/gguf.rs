@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, bail, ensure};
-use ggml_rs_dispatch::Format;
+use ggml_rs_core::Format;
 
 const MAX_NAME_BYTES: u64 = 65_535;
 const DEFAULT_ALIGNMENT: u64 = 32;

@@ -1,4 +1,4 @@
-//! The products that llama.cpp will compute for a model, told from its tensors' names and shapes.
+//! The matmuls that llama.cpp will compute for a model, told from its tensors' names and shapes.
 
 mod gguf;
 #[cfg(test)]
@@ -9,8 +9,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::mul_mat::FLOATS;
-use ggml_rs_dispatch::policy::{Key, Matrix, ProductOp, Routing};
+use ggml_rs_core::FLOATS;
+use ggml_rs_dispatch::{Key, MatmulOp, Matrix, Routing};
 use regex_lite::Regex;
 
 use self::gguf::{Header, TensorInfo};
@@ -18,15 +18,15 @@ use self::gguf::{Header, TensorInfo};
 /// Parts of the names of matrices that are looked up, convolved or scaled with, not multiplied.
 const NOT_MULTIPLIED: [&str; 6] = ["_embd", "embed", "token_types", "conv", "norm", "lerp"];
 
-/// One of a model's products.
+/// One of a model's matmuls.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Layer {
     pub key: Key,
-    /// Whether it is only the product that gives the logits, which few tokens of a prompt reach.
+    /// Whether it is only the matmul that gives the logits, which few tokens of a prompt reach.
     pub is_output: bool,
 }
 
-/// The distinct products of the model in `path`, which may be any part of a split one.
+/// The distinct matmuls of the model in `path`, which may be any part of a split one.
 pub fn layers(path: &Path) -> Result<Vec<Layer>> {
     let headers = headers(path)?;
     let mut numbers = headers.iter().flat_map(|header| &header.numbers);
@@ -76,12 +76,12 @@ fn key(name: &str, tensor: &TensorInfo, all: &Weights, used: Option<u64>) -> Res
         let used = used.map(|used| used as usize).filter(|used| (1..=experts).contains(used));
         used.map(|used| Routing { used, experts }).context("no valid expert_used_count is given")
     });
-    // The plugin joins gate and up if they are alike, and otherwise runs two plain products.
+    // The plugin joins gate and up if they are alike, and otherwise runs two plain matmuls.
     let gated = [("ffn_gate", "ffn_up"), ("ffn_up", "ffn_gate")].iter().any(|(own, other)| {
         let twin = all.get(name.replace(own, other).as_str()).filter(|_| name.contains(own));
         twin.is_some_and(|twin| (twin.format, twin.shape) == (tensor.format, tensor.shape))
     });
-    let (op, matrix) = (ProductOp { gated, routed }, Matrix { depth, rows });
+    let (op, matrix) = (MatmulOp { gated, routed }, Matrix { depth, rows });
     Ok(Some(Key::new(op, format, matrix, routing.transpose()?)?))
 }
 

@@ -1,8 +1,8 @@
 use std::fs;
 use std::io::Cursor;
 
-use ggml_rs_dispatch::Format::{self, F32, Q4_0, Q8_0};
-use ggml_rs_tuning::case::product_name;
+use ggml_rs_core::Format::{self, F32, Q4_0, Q8_0};
+use ggml_rs_tuning::case::matmul_name;
 
 use super::*;
 
@@ -49,19 +49,19 @@ const TENSORS: [Tensor; 13] = [
     ("blk.2.ffn_down_exps", Q8_0, &[64, 2, 3]),
 ];
 
-/// The products of the last of `files`.
-fn products(files: &[(&str, Vec<u8>)]) -> Result<Vec<String>, String> {
+/// The matmuls of the last of `files`.
+fn matmuls(files: &[(&str, Vec<u8>)]) -> Result<Vec<String>, String> {
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
     let layers = layers(&folder.path().join(files[files.len() - 1].0));
-    let name = |l: &Layer| product_name(&l.key, if l.is_output { "few" } else { "any" });
+    let name = |l: &Layer| matmul_name(&l.key, if l.is_output { "few" } else { "any" });
     Ok(layers.map_err(|error| format!("{error:#}"))?.iter().map(name).collect())
 }
 
 #[test]
-fn a_models_products_are_those_that_the_plugin_will_see() {
+fn a_models_matmuls_are_those_that_the_plugin_will_see() {
     assert_eq!(
-        products(&[("m.gguf", file(&[USED], &TENSORS))]).unwrap(),
+        matmuls(&[("m.gguf", file(&[USED], &TENSORS))]).unwrap(),
         [
             "mul_mat:f32:32x3:any",
             "mul_mat:q4_0:32x5:any",
@@ -73,7 +73,7 @@ fn a_models_products_are_those_that_the_plugin_will_see() {
         ]
     );
     let untied = file(&[], &[TENSORS[0], ("output", Q4_0, &[32, 9])]);
-    assert_eq!(products(&[("m.gguf", untied)]).unwrap(), ["mul_mat:q4_0:32x9:few"]);
+    assert_eq!(matmuls(&[("m.gguf", untied)]).unwrap(), ["mul_mat:q4_0:32x9:few"]);
 }
 
 #[test]
@@ -82,11 +82,11 @@ fn any_part_of_a_split_model_leads_to_all_of_it() {
     let first = file(&[("split.no", 0), ("split.count", 2), USED], &TENSORS[..5]);
     let second = file(&[("split.no", 1), ("split.count", 2)], &TENSORS[5..]);
     let (one, two) = ("m-00001-of-00002.gguf", "m-00002-of-00002.gguf");
-    let whole = products(&[("m.gguf", file(&[USED], &TENSORS))]);
-    assert_eq!(products(&[(one, first.clone()), (two, second.clone())]), whole);
-    assert_eq!(products(&[(two, second), (one, first.clone())]), whole);
+    let whole = matmuls(&[("m.gguf", file(&[USED], &TENSORS))]);
+    assert_eq!(matmuls(&[(one, first.clone()), (two, second.clone())]), whole);
+    assert_eq!(matmuls(&[(two, second), (one, first.clone())]), whole);
 
-    let fault = |files: &[_]| products(files).unwrap_err();
+    let fault = |files: &[_]| matmuls(files).unwrap_err();
     assert!(fault(&[(one, first.clone())]).contains(&format!("{two}: No such file")));
     assert!(fault(&[(two, first.clone()), (one, first.clone())]).contains("is not part 2"));
     assert!(fault(&[("m.gguf", first)]).contains("is one of 2 parts"));
@@ -108,7 +108,7 @@ fn a_wrong_kind_of_file_is_named() {
         (file(&[], &TENSORS[1..3]), "has no weights that ggml-rs multiplies"),
         (file(&[("general.alignment", 0)], &[]), "not a power of two"),
     ] {
-        let message = products(&[("m.gguf", bytes)]).unwrap_err();
+        let message = matmuls(&[("m.gguf", bytes)]).unwrap_err();
         assert!(message.contains("m.gguf") && message.contains(fault), "{fault}: {message}");
     }
 }

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 
 use anyhow::{Result, bail};
-use ggml_rs_backend::invocation::{DEVICES, NAMED_DEVICES, RUN};
-use ggml_rs_backend::survey::CardFacts;
+use ggml_rs_tuning::query::CardFacts;
+use ggml_rs_tuning::query::{DEVICES, NAMED_DEVICES, RUN};
 
 use crate::locate::{self, PluginChoice};
 use crate::probe;
@@ -69,8 +69,8 @@ fn choose(plugins: Vec<PathBuf>) -> Result<(PathBuf, Vec<CardFacts>)> {
     let mut integrated = None;
     let mut causes = String::new();
     for plugin in plugins {
-        let survey = probe::cards(&plugin).answer.map_err(|error| format!("{error:#}"));
-        match survey.and_then(|survey| survey.cards) {
+        let machine = probe::cards(&plugin).answer.map_err(|error| format!("{error:#}"));
+        match machine.and_then(|machine| machine.cards) {
             Ok(cards) if cards.iter().all(|card| card.integrated) => {
                 integrated.get_or_insert((plugin, cards));
             }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use ggml_rs_backend::survey::{CardFacts, Tuning};
+use ggml_rs_tuning::query::{CardFacts, Tuning};
 
 use crate::{locate, probe};
 

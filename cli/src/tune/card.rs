@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use ggml_rs_dispatch::policy::Key;
-use ggml_rs_tuning::case::{Case, Product};
-use ggml_rs_tuning::door::{Description, Offer};
+use ggml_rs_dispatch::Key;
+use ggml_rs_tuning::case::{Case, MatmulCase};
+use ggml_rs_tuning::query::{Description, Offer};
 use ggml_rs_tuning::{Text, force, store};
 use serde::de::DeserializeOwned;
 
@@ -32,7 +32,7 @@ pub struct Card<'a> {
     crashes_in_a_row: usize,
 }
 
-/// A card at work on one product.
+/// A card at work on one matmul.
 pub struct Bound<'c, 'a> {
     card: &'c mut Card<'a>,
     key: Key,
@@ -41,7 +41,7 @@ pub struct Bound<'c, 'a> {
 impl<'a> Card<'a> {
     pub fn open(target: &Target, method: Method, defaults: &'a str) -> Result<Self> {
         let mut command = command("tune-worker", target)?;
-        // A rule of the user's could make the device refuse the products.
+        // A rule of the user's could make the device refuse the matmuls.
         command.env_remove(force::VARIABLE);
         let (worker, description) = Worker::start(&mut command)?;
         // Later workers are asked nothing about the profile, and would repeat any warning.
@@ -77,13 +77,13 @@ impl<'a> Card<'a> {
 
 impl Rig for Bound<'_, '_> {
     fn offer(&mut self, tokens: usize) -> Result<Offer> {
-        let case = Text(Case::Product(Product { key: self.key, tokens }));
+        let case = Text(Case::Matmul(MatmulCase { key: self.key, tokens }));
         let defaults = self.card.defaults.into();
         self.card.ask(&Request::Offer { case, defaults })
     }
 
     fn time(&mut self, tokens: usize, contender: Contender, check: Check) -> Result<Option<f64>> {
-        let (card, case) = (&mut *self.card, Case::Product(Product { key: self.key, tokens }));
+        let (card, case) = (&mut *self.card, Case::Matmul(MatmulCase { key: self.key, tokens }));
         if card.loaded != Some(case) {
             card.ask::<()>(&Request::Load { case: Text(case), method: card.method })?;
             card.loaded = Some(case);

@@ -20,11 +20,11 @@ use std::io::{Write, stderr, stdout};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::policy::Rules;
-use ggml_rs_tuning::case::{Product, product_name};
-use ggml_rs_tuning::door::Description;
+use ggml_rs_dispatch::Rules;
+use ggml_rs_tuning::case::{MatmulCase, matmul_name};
 use ggml_rs_tuning::draft::Draft;
 use ggml_rs_tuning::profile::{Profile, Record};
+use ggml_rs_tuning::query::Description;
 use ggml_rs_tuning::store;
 
 use self::card::Card;
@@ -68,8 +68,8 @@ pub fn run(options: &Options) -> Result<()> {
     let mut jobs = options.subject.jobs()?;
     let mut card = Card::open(&options.target.locate()?, options.method, &options.defaults)?;
     if options.sweep {
-        let products = jobs.iter().map(|job| Product { key: job.key, tokens: job.focus });
-        return sweep::run(&mut card, products);
+        let matmuls = jobs.iter().map(|job| MatmulCase { key: job.key, tokens: job.focus });
+        return sweep::run(&mut card, matmuls);
     }
     jobs.dedup_by_key(|job| (job.key, job.tokens));
     let mut draft = open_draft(&card.description)?;
@@ -124,7 +124,7 @@ fn tune_all(card: &mut Card, draft: &mut Draft, jobs: &[Job], again: bool) -> Re
     }
     let (mut failed, mut hint) = (0, None);
     for (index, &&Job { key, tokens, .. }) in open.iter().enumerate() {
-        let name = product_name(&key, tokens);
+        let name = matmul_name(&key, tokens);
         notify(format_args!("[{}/{}] {name}", index + 1, open.len()));
         match range::tune(&mut card.rig(key), &Task { key, tokens, has_stock, hint }) {
             Ok(records) => {

@@ -4,8 +4,8 @@
 //! both ends, in fresh rounds. Where the ends disagree, bisection finds the crossover.
 
 use anyhow::{Context, Result};
-use ggml_rs_dispatch::mul_mat::Choice;
-use ggml_rs_dispatch::policy::{Entry, Key, Tokens};
+use ggml_rs_dispatch::{Entry, Key, Tokens};
+use ggml_rs_ops::matmul::Choice;
 use ggml_rs_tuning::profile::Record;
 
 use super::rig::{Check, Contender, Rig, interleave};

@@ -1,7 +1,7 @@
 //! The before-and-after table.
 
-use ggml_rs_dispatch::Standing;
-use ggml_rs_tuning::case::product_name;
+use ggml_rs_core::Standing;
+use ggml_rs_tuning::case::matmul_name;
 use ggml_rs_tuning::profile::{Micros, Record, Runner};
 
 use crate::table::table;
@@ -10,12 +10,12 @@ use crate::table::table;
 pub struct Row {
     pub record: Record,
     pub micros: Micros,
-    /// Who computed the product without the entry, beside a stock backend.
+    /// Who computed the matmul without the entry, beside a stock backend.
     pub earlier: Standing,
 }
 
 impl Row {
-    /// The time of stock, if it is to run the product.
+    /// The time of stock, if it is to run the matmul.
     fn delegated(&self, standing: Standing) -> Option<f64> {
         self.micros.stock.filter(|_| standing == Standing::Fallback)
     }
@@ -44,7 +44,7 @@ impl Row {
         let time = |micros: Option<f64>| micros.map(|us| format!("{us:.1}")).unwrap_or("-".into());
         let entry = &self.record.entry;
         [
-            product_name(&entry.key, entry.tokens),
+            matmul_name(&entry.key, entry.tokens),
             self.micros.at.to_string(),
             time(self.before()),
             time(Some(self.after())),
@@ -58,7 +58,7 @@ impl Row {
 }
 
 pub fn report(rows: &[Row]) -> String {
-    let titles = ["product", "at", "before us", "after us", "gain", "stock us", "runs", "kernel"];
+    let titles = ["matmul", "at", "before us", "after us", "gain", "stock us", "runs", "kernel"];
     let cells: Vec<_> = rows.iter().map(Row::cells).collect();
     let logs: Vec<_> = rows.iter().filter_map(Row::gain).map(f64::ln).collect();
     let mean = (logs.iter().sum::<f64>() / logs.len().max(1) as f64).exp();

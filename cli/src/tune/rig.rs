@@ -3,11 +3,11 @@
 use std::fmt;
 
 use anyhow::Result;
-use ggml_rs_dispatch::mul_mat::Choice;
-use ggml_rs_tuning::door::Offer;
+use ggml_rs_ops::matmul::Choice;
+use ggml_rs_tuning::query::Offer;
 use serde::{Deserialize, Serialize};
 
-/// Something that can compute a product. It prints as the rule that forces it.
+/// Something that can compute a matmul. It prints as the rule that forces it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
     Ours(Choice),
@@ -34,12 +34,12 @@ pub enum Check {
     Whole,
 }
 
-/// One product on one device, with any number of tokens. An error ends the work on that product.
+/// One matmul on one device, with any number of tokens. An error ends the work on that matmul.
 pub trait Rig {
     /// The default and the candidates.
     fn offer(&mut self, tokens: usize) -> Result<Offer>;
 
-    /// Microseconds for one product, or `None` if the contender refuses it, is wrong or crashes.
+    /// Microseconds for one matmul, or `None` if the contender refuses it, is wrong or crashes.
     fn time(&mut self, tokens: usize, contender: Contender, check: Check) -> Result<Option<f64>>;
 }
 

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use fastrand::Rng;
-use ggml_rs_dispatch::mul_mat::Choice;
+use ggml_rs_ops::matmul::Choice;
 
 use super::rig::{Check, Contender, Rig, interleave, median};
 
-/// The candidates that are timed: fewer for a slow product, as many as would take this long in all.
+/// The candidates that are timed: fewer for a slow matmul, as many as would take this long in all.
 const EFFORT_MICROS: f64 = 60_000.0;
 const TRIALS: std::ops::RangeInclusive<usize> = 32..=96;
 /// One trial in this many is spent on sampling.

@@ -1,15 +1,15 @@
-//! What is to be tuned: the options, turned into products and ranges of tokens.
+//! What is to be tuned: the options, turned into matmuls and ranges of tokens.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use ggml_rs_dispatch::policy::{Key, Tokens};
-use ggml_rs_tuning::case::{self, Case, Product};
+use ggml_rs_dispatch::{Key, Tokens};
+use ggml_rs_tuning::case::{self, Case, MatmulCase};
 
 use super::range::ranges;
 use crate::model::{self, Layer};
 
-/// The products of Llama 3 8B in Q4_K_M and Q8_0, and the experts of Qwen3-30B-A3B in Q4_K_M. The
+/// The matmuls of Llama 3 8B in Q4_K_M and Q8_0, and the experts of Qwen3-30B-A3B in Q4_K_M. The
 /// number of tokens is there only to make each a case.
 const STANDARD: [&str; 5] = [
     "mul_mat:q4_K,q8_0:4096x4096,4096x1024,14336x4096:1",
@@ -24,7 +24,7 @@ const OUTPUT_TOKENS: usize = 512;
 
 #[derive(clap::Args)]
 pub struct Subject {
-    /// Tune the products of this model [default: those of some common models]
+    /// Tune the matmuls of this model [default: those of some common models]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
     /// Tune the ranges that hold these cases, such as mul_mat:q4_K:4096x4096:1,512; may be repeated
@@ -41,7 +41,7 @@ fn bounded(text: &str) -> Result<Tokens> {
     Ok(tokens)
 }
 
-/// One range of one product.
+/// One range of one matmul.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Job {
     pub key: Key,
@@ -51,18 +51,18 @@ pub struct Job {
 }
 
 impl Subject {
-    /// Those of one product are neighbours, and in rising order.
+    /// Those of one matmul are neighbours, and in rising order.
     pub fn jobs(&self) -> Result<Vec<Job>> {
         let mut jobs: Vec<Job> = match &self.model {
             Some(path) => model::layers(path)?.iter().flat_map(|l| self.jobs_of(l)).collect(),
             None if self.specs.is_empty() => {
-                let layer = |product: Product| Layer { key: product.key, is_output: false };
-                let layers = products(&STANDARD)?.into_iter().map(layer);
+                let layer = |matmul: MatmulCase| Layer { key: matmul.key, is_output: false };
+                let layers = matmuls(&STANDARD)?.into_iter().map(layer);
                 layers.flat_map(|layer| self.jobs_of(&layer)).collect()
             }
-            None => products(&self.specs)?.into_iter().map(job_around).collect(),
+            None => matmuls(&self.specs)?.into_iter().map(job_around).collect(),
         };
-        ensure!(!jobs.is_empty(), "no product is used with {} tokens", self.tokens);
+        ensure!(!jobs.is_empty(), "no matmul is used with {} tokens", self.tokens);
         jobs.sort_by_key(|job| (job.key, job.focus));
         Ok(jobs)
     }
@@ -73,15 +73,15 @@ impl Subject {
     }
 }
 
-fn job_around(Product { key, tokens }: Product) -> Job {
+fn job_around(MatmulCase { key, tokens }: MatmulCase) -> Job {
     let last = tokens.next_power_of_two().min(i32::MAX as usize);
     Job { key, tokens: Tokens { first: last / 2 + 1, last }, focus: tokens }
 }
 
-fn products(specs: &[impl AsRef<str>]) -> Result<Vec<Product>> {
-    let product = |case| match case {
-        Case::Product(product) => Ok(product),
-        Case::TopK(_) => bail!("{case} has nothing to tune: only products have several kernels"),
+fn matmuls(specs: &[impl AsRef<str>]) -> Result<Vec<MatmulCase>> {
+    let matmul = |case| match case {
+        Case::Matmul(matmul) => Ok(matmul),
+        Case::TopK(_) => bail!("{case} has nothing to tune: only matmuls have several kernels"),
     };
-    case::parse_all(specs)?.into_iter().map(product).collect()
+    case::parse_all(specs)?.into_iter().map(matmul).collect()
 }

@@ -3,17 +3,17 @@
 use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
-use ggml_rs_tuning::case::{Case, Product};
+use ggml_rs_tuning::case::{Case, MatmulCase};
 
 use super::card::Card;
 use super::rig::{Check, Contender, Rig, interleave, median};
 
 const ROUNDS: usize = 2;
 
-/// Prints a tab-separated line for each contender of each product, the fastest first.
-pub fn run(card: &mut Card, products: impl Iterator<Item = Product>) -> Result<()> {
+/// Prints a tab-separated line for each contender of each matmul, the fastest first.
+pub fn run(card: &mut Card, matmuls: impl Iterator<Item = MatmulCase>) -> Result<()> {
     let stock = card.description.stock.as_ref().map(|_| Contender::Stock);
-    for product @ Product { key, tokens } in products {
+    for matmul @ MatmulCase { key, tokens } in matmuls {
         let rig = &mut card.rig(key);
         let offer = rig.offer(tokens)?;
         let default = Contender::Ours(offer.default.0);
@@ -26,7 +26,7 @@ pub fn run(card: &mut Card, products: impl Iterator<Item = Product>) -> Result<(
         results.sort_by(|a, b| a.0.total_cmp(&b.0));
         for (micros, contender) in results {
             let mark = if contender == default { "\tdefault" } else { "" };
-            writeln!(stdout(), "{}\t{micros:.2}\t{contender}{mark}", Case::Product(product))?;
+            writeln!(stdout(), "{}\t{micros:.2}\t{contender}{mark}", Case::Matmul(matmul))?;
         }
     }
     ensure!(card.faults == 0, "{} candidates were wrong or failed", card.faults);

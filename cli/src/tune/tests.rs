@@ -3,11 +3,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
-use ggml_rs_dispatch::mul_mat::Choice;
-use ggml_rs_dispatch::policy::{Entry, Key, Policy, Tokens};
-use ggml_rs_dispatch::{Caps, Standing};
+use ggml_rs_core::{Caps, Standing};
+use ggml_rs_dispatch::{Entry, Key, Policy, Tokens};
+use ggml_rs_ops::matmul::Choice;
 use ggml_rs_tuning::case::Case;
-use ggml_rs_tuning::door::Offer;
+use ggml_rs_tuning::query::Offer;
 
 use super::range::ranges;
 use super::rig::{Check, Contender};
@@ -27,7 +27,7 @@ struct Model<'a> {
 
 impl<'a> Model<'a> {
     fn new(seed: u64, defaults: &str, cost: Cost<'a>) -> Self {
-        let Ok(Case::Product(Product { key, .. })) = "mul_mat:q4_K:4096x4096:1".parse() else {
+        let Ok(Case::Matmul(MatmulCase { key, .. })) = "mul_mat:q4_K:4096x4096:1".parse() else {
             unreachable!()
         };
         let policy = Policy { rules: defaults.parse().unwrap(), ..Policy::new(Caps::H100) };
@@ -42,7 +42,7 @@ impl<'a> Model<'a> {
 
 impl Rig for Model<'_> {
     fn offer(&mut self, tokens: usize) -> Result<Offer> {
-        Offer::new(Case::Product(Product { key: self.key, tokens }), &self.policy)
+        Offer::new(Case::Matmul(MatmulCase { key: self.key, tokens }), &self.policy)
     }
 
     /// With jitter of up to 2%, a stall in one trial of fifty, and a card that slows as it warms.

@@ -1,6 +1,6 @@
 //! Whether a challenger replaces the default, and whether either beats stock.
 
-use ggml_rs_dispatch::Standing;
+use ggml_rs_core::Standing;
 use ggml_rs_tuning::profile::Micros;
 
 use super::rig::median;

@@ -1,4 +1,4 @@
-//! The child process that owns the device. It runs products through the host as a model would,
+//! The child process that owns the device. It runs matmuls through the host as a model would,
 //! with one contender forced at a time. Stock is timed by delegating to it, on the same tensors.
 
 use std::rc::Rc;
@@ -8,8 +8,8 @@ use anyhow::{Context as _, Result, bail, ensure};
 use ggml_rs_client::workload::{Weights, Workload};
 use ggml_rs_client::{Backend, Context, Device};
 use ggml_rs_tuning::Text;
-use ggml_rs_tuning::case::{Case, Product};
-use ggml_rs_tuning::door::{self, Description, Offer};
+use ggml_rs_tuning::case::{Case, MatmulCase};
+use ggml_rs_tuning::query::{self, Description, Offer};
 use serde::{Deserialize, Serialize};
 
 use super::rig::{Check, Contender, median};
@@ -27,9 +27,9 @@ const LONG_ENOUGH: Duration = Duration::from_millis(3);
 pub enum Request {
     /// Answered with an [`Offer`].
     Offer { case: Text<Case>, defaults: String },
-    /// Makes the inputs of a product.
+    /// Makes the inputs of a matmul.
     Load { case: Text<Case>, method: Method },
-    /// Answered with a [`Trial`] of the loaded product under this rule.
+    /// Answered with a [`Trial`] of the loaded matmul under this rule.
     Time { rule: String, check: Check },
 }
 
@@ -44,7 +44,7 @@ pub enum Trial {
 struct Server {
     backend: Backend,
     stock: Option<Device>,
-    /// Those of the latest product, which serve all its numbers of tokens.
+    /// Those of the latest matmul, which serve all its numbers of tokens.
     weights: Option<Rc<Weights>>,
 }
 
@@ -88,7 +88,8 @@ impl Server {
                 Request::Load { case, method } => return Ok(Some((case.0, method))),
                 Request::Offer { case, defaults } => {
                     let device = self.backend.device();
-                    let ask = door::Request::Offer { device: device.name(), case, rules: defaults };
+                    let ask =
+                        query::Request::Offer { device: device.name(), case, rules: defaults };
                     answer(device.plugin().ask::<Offer>(&ask))?;
                 }
                 Request::Time { rule, check } => {
@@ -100,7 +101,7 @@ impl Server {
     }
 
     fn load<'c>(&mut self, context: &'c Context, case: Case, method: Method) -> Result<Loaded<'c>> {
-        let Case::Product(Product { key, tokens }) = case else { bail!("{case} is no product") };
+        let Case::Matmul(MatmulCase { key, tokens }) = case else { bail!("{case} is no matmul") };
         let device = self.backend.device();
         self.weights.take_if(|weights| weights.key() != key);
         let (free, total) = device.free_and_total_memory();
@@ -109,7 +110,7 @@ impl Server {
             Some(weights) => weights,
             None => {
                 // One token reads the least, and so needs the most copies.
-                let least = Case::Product(Product { key, tokens: 1 });
+                let least = Case::Matmul(MatmulCase { key, tokens: 1 });
                 let copies = method.copies(least, free);
                 self.weights.insert(Weights::new(device, key, copies)?)
             }

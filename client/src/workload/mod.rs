@@ -1,6 +1,6 @@
 //! A case turned into a graph with inputs, ready to run and to check.
 
-mod product;
+mod matmul;
 mod top_k;
 mod weights;
 
@@ -9,7 +9,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 pub use self::weights::Weights;
-use crate::case::{Case, Product};
+use crate::case::{Case, MatmulCase};
 use crate::{Context, Device, Graph, Tensor, Usage};
 
 /// Independent copies of one op, with inputs on the host to check the results against.
@@ -48,20 +48,20 @@ impl<'c> Workload<'c> {
                 let copies = top_k::Selections::new(context, device, case, count);
                 Self::of(context, device, Box::new(copies))
             }
-            Case::Product(Product { key, tokens }) => {
+            Case::Matmul(MatmulCase { key, tokens }) => {
                 Self::with_weights(context, &Weights::new(device, key, count)?, tokens, count)
             }
         }
     }
 
-    /// As [`new`](Self::new), for a product whose `weights` exist and have at least `count` copies.
+    /// As [`new`](Self::new), for a matmul whose `weights` exist and have at least `count` copies.
     pub fn with_weights(
         context: &'c Context,
         weights: &Rc<Weights>,
         tokens: usize,
         count: usize,
     ) -> Result<Option<Self>> {
-        let copies = product::Products::new(context, weights.clone(), tokens, count);
+        let copies = matmul::Matmuls::new(context, weights.clone(), tokens, count);
         Self::of(context, weights.device, Box::new(copies))
     }
 

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
-use ggml_rs_dispatch::policy::Rules;
+use ggml_rs_dispatch::Rules;
 use ggml_rs_ffi::{AllocationDeps, BackendInterface, Graph, Object, raw};
 
 use super::event;

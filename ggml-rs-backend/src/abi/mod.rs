@@ -7,10 +7,10 @@
 mod backend;
 mod buffer;
 mod device;
-mod door;
 mod event;
 mod gpu;
 mod pinned;
 pub mod precedence;
+pub mod query;
 pub mod registry;
 mod transfer;

@@ -7,7 +7,7 @@ use ggml_rs_ffi::{Host, Object, RegistryInterface, raw};
 use ggml_rs_kernels_common::Vendor;
 
 use super::gpu::{GPUS, gpus};
-use super::{device, door, precedence};
+use super::{device, precedence, query};
 use crate::card::{Card, c_string};
 use crate::settings::Settings;
 use crate::{error, logging};
@@ -16,14 +16,13 @@ const INTERFACE: RegistryInterface = RegistryInterface {
     get_name: Some(get_name),
     get_device_count: Some(get_device_count),
     get_device: Some(get_device),
-    get_proc_address: Some(door::get_proc_address),
+    get_proc_address: Some(query::get_proc_address),
 };
 
 /// Makes the one registry, which lasts as long as the process.
 pub fn create(host: &'static Host, vendor: Vendor) -> *mut raw::Registry {
     tracing::debug!("the host has the layout of {}", host.layout().name);
     let registry = host.new_registry(&INTERFACE, c_string(vendor.name));
-    door::TARGETS.get_or_init(|| vendor.targets);
     GPUS.get_or_init(|| {
         let cards = cards(host, vendor).unwrap_or_else(|cause| {
             tracing::warn!("no {} devices: {cause}", vendor.name);

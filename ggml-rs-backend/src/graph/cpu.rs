@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ggml_rs_dispatch::Refusal;
+use ggml_rs_core::Refusal;
 use ggml_rs_ffi::{Node, raw};
 use ggml_rs_kernels_common::{Command, Transfer};
 

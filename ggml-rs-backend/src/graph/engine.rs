@@ -1,13 +1,13 @@
 //! Runs graphs on one stream of ours and one of stock's.
 
-use ggml_rs_dispatch::policy::{Policy, Rules};
+use ggml_rs_dispatch::{Policy, Rules};
 use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_kernels_common::{Allocation, Event, Memory, Recording, Stream};
 
 use super::cache::{Cache, Others};
-use super::partition::Planner;
+use super::cpu;
+use super::partition::{Planner, protect_operands};
 use super::program::{self, Mode, Program, Step};
-use super::{cpu, fusion};
 use crate::card::Card;
 use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
@@ -80,7 +80,7 @@ impl Engine {
         if let Some(stock) = self.runner.stock.as_mut().filter(|_| !graph.is_empty()) {
             stock.optimize(graph, deps)?;
         }
-        fusion::protect_operands(graph, deps);
+        protect_operands(graph, deps);
         Ok(())
     }
 

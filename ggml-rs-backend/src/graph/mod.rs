@@ -1,28 +1,16 @@
 //! From a ggml graph to work on a stream.
 //!
 //! ```text
-//! nodes --translate--------> ops --partition--> units --program--> steps --engine--> stream
-//!    |---pattern, fusion----|     merge, projections                         `-- cache
-//!    `---row_fusion, routing, weighting
+//! nodes --partition--> units --join--> units --program--> steps --engine--> stream
+//!                                                                    `-- cache
 //! ```
 
-mod attention;
 pub mod cache;
-mod chain;
 mod cpu;
 mod engine;
-mod footprint;
-mod function;
-pub mod fusion;
-mod merge;
+mod join;
 pub mod partition;
-pub mod pattern;
-mod precision;
 mod program;
-mod projections;
-mod routing;
-mod row_fusion;
-pub mod translate;
-mod weighting;
+pub mod unit;
 
 pub use engine::Engine;

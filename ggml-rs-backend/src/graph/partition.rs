@@ -1,22 +1,18 @@
 //! Gives each node to our kernels or to the stock backend.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
 use std::iter;
-use std::ops::Range;
 
-use ggml_rs_dispatch::policy::{CANNOT_OBEY, Decision, Policy, Reason};
-use ggml_rs_dispatch::{Format, MulMat, Op, Plan, Refusal, Standing};
-use ggml_rs_ffi::{Graph, Node};
+use ggml_rs_core::{Format, Reason, Refusal, Standing};
+use ggml_rs_dispatch::{CANNOT_OBEY, Policy};
+use ggml_rs_ffi::{AllocationDeps, Graph, Node};
+use ggml_rs_ops::fusion::{Fused, Work, hazard};
+use ggml_rs_ops::{Op, Plan, families, read};
 
-use super::chain::Fused;
-use super::fusion::fuse;
-use super::pattern::patterns;
-use super::routing::Routing;
-use super::translate::{has_work, translate, writes_nothing};
-use super::weighting::Weighting;
-use super::{merge, projections, row_fusion};
+use super::join::join;
 use crate::counters::Fate;
 use crate::error::Error;
+use crate::graph::unit::{Unit, has_work, writes_nothing};
 
 pub const UNMEASURED: Refusal = left_to_stock(Reason::Unmeasured);
 const WRITES_ELSEWHERE: Refusal = Refusal::Unsupported("in place on memory that is not ours");
@@ -27,28 +23,6 @@ const fn left_to_stock(reason: Reason) -> Refusal {
     Refusal::Unsupported(reason.text())
 }
 
-/// Work for one of the two streams.
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "units are lowered as soon as they are made")]
-pub enum Unit {
-    /// One op of ours: a node, or several fused.
-    Ours(Op, Plan),
-    /// A slice of the graph for stock. It includes the views among and after its nodes, which are
-    /// part of some of stock's fusions.
-    Stock(Range<usize>),
-    /// The node at this index, which works in place on our memory although no kernel here can.
-    Cpu(usize),
-}
-
-impl Unit {
-    pub fn product(&self) -> Option<&MulMat> {
-        match self {
-            Self::Ours(Op::MulMat(op), _) => Some(op),
-            _ => None,
-        }
-    }
-}
-
 /// The facts from which nodes are assigned.
 pub struct Planner<'a> {
     pub policy: &'a Policy,
@@ -56,12 +30,6 @@ pub struct Planner<'a> {
     pub stock_supports: &'a dyn Fn(Node<'_>) -> bool,
     /// Whether several nodes may become one op.
     pub fuses: bool,
-}
-
-/// Our plans for the nodes at `members`.
-struct Claim {
-    members: Vec<usize>,
-    ops: Vec<(Op, Plan)>,
 }
 
 /// Why the nodes from the one asked about to the one at `last` are not ours.
@@ -99,8 +67,8 @@ impl<'a> Planner<'a> {
         if self.may_delegate(node) {
             return Ok(());
         }
-        let op = translate(node)?;
-        if writes_nothing(node) { Ok(()) } else { self.policy.decide(&op).map(drop) }
+        let op = read(node)?;
+        if writes_nothing(node) { Ok(()) } else { self.policy.decide(&*op).map(drop) }
     }
 
     /// Stock's TOP_K breaks ties differently from run to run, which ours promises not to.
@@ -115,34 +83,25 @@ impl<'a> Planner<'a> {
         note: &mut dyn FnMut(Node<'_>, Fate),
     ) -> Result<Vec<Unit>, Error> {
         let mut units = Vec::new();
-        let mut norm_readers = HashMap::new();
         let mut slice_start = None;
         let mut next = 0;
         while let Some(index) = (next..graph.len()).find(|&index| has_work(graph.node(index))) {
             let node = graph.node(index);
             match self.claim(graph, index, slice_start.is_some()) {
-                Ok(Claim { members, ops }) => {
+                Ok(works) => {
+                    let members = &works[0].members;
                     let fate = if members.len() > 1 { Fate::Fused } else { Fate::Ours };
                     members.iter().for_each(|&member| note(graph.node(member), fate));
-                    units.extend(slice_start.take().map(|start| Unit::Stock(start..index)));
-                    for (op, plan) in ops {
-                        tracing::debug!(
-                            "{} \"{}\" and {} more: {plan}",
-                            node.op_name(),
-                            node.name(),
-                            members.len() - 1
-                        );
-                        if self.fuses {
-                            merge::push(&mut units, Unit::Ours(op, plan), self.policy);
-                        } else {
-                            units.push(Unit::Ours(op, plan));
-                        }
-                    }
-                    if let Some(Unit::Ours(Op::Norm(_), _)) = units.last() {
-                        let readers = projections::sole_readers(graph, &members);
-                        norm_readers.extend(readers.map(|count| (units.len() - 1, count)));
-                    }
                     next = members[members.len() - 1] + 1;
+                    for Work { plan, members, .. } in &works {
+                        let (op, name, more) = (node.op_name(), node.name(), members.len() - 1);
+                        tracing::debug!("{op} \"{name}\" and {more} more: {plan}");
+                    }
+                    units.extend(slice_start.take().map(|start| Unit::Stock(start..index)));
+                    match units.last_mut() {
+                        Some(Unit::Ours(run)) => run.extend(works),
+                        _ => units.push(Unit::Ours(works)),
+                    }
                 }
                 Err(Declined { reason, .. }) if node.root() != node && !self.may_delegate(node) => {
                     note(node, Fate::Refused(reason));
@@ -161,7 +120,12 @@ impl<'a> Planner<'a> {
             }
         }
         units.extend(slice_start.map(|start| Unit::Stock(start..graph.len())));
-        Ok(if self.fuses { projections::join(units, &norm_readers, self.policy) } else { units })
+        for unit in units.iter_mut().filter(|_| self.fuses) {
+            if let Unit::Ours(run) = unit {
+                join(graph, run, self.policy);
+            }
+        }
+        Ok(units)
     }
 
     /// Fails if stock cannot take `node` either.
@@ -180,65 +144,62 @@ impl<'a> Planner<'a> {
         graph: &Graph<'_>,
         index: usize,
         follows_stock: bool,
-    ) -> Result<Claim, Declined> {
+    ) -> Result<Vec<Work>, Declined> {
         let may_delegate = self.may_delegate(graph.node(index));
-        // Fusions follow the wiring, and would pass over whatever else a newer host has added.
-        let may_fuse = |members: &[usize]| {
-            self.fuses && members.iter().all(|&at| translate(graph.node(at)).is_ok())
-        };
-        for pattern in patterns(graph, index) {
-            let members = pattern.members(graph);
-            let Some(ops) = fuse(graph, &pattern).filter(|_| may_fuse(&members)) else {
-                continue;
+        let declined = |reason| Declined { reason, last: index };
+        let op = read(graph.node(index)).map_err(declined)?;
+        let alone = self.policy.decide(&*op).map(|decision| decision.plan);
+        // There it adds no change of streams, and cuts through none of stock's fusions.
+        if may_delegate
+            && follows_stock
+            && alone.as_ref().is_ok_and(|it| it.reason == Reason::Minor)
+        {
+            return Err(declined(FOLLOWS_STOCK));
+        }
+        for Fused { members, ops, is_decided_whole, .. } in self.fusions(graph, index) {
+            let work = |op: Box<dyn Op>| {
+                let plan = keep(self.policy.decide(&*op)?.plan, may_delegate)?;
+                Ok(Work { op, plan, members: members.clone() })
             };
-            let is_pair = ops[0].gate_product().is_some();
-            match ops.into_iter().map(|op| self.consider(Op::MulMat(op), may_delegate)).collect() {
-                Ok(ops) => return Ok(Claim { members, ops }),
-                Err(reason) if is_pair && self.binds(reason, graph, &members) => {
-                    return Err(Declined { reason, last: pattern.last() });
+            match ops.into_iter().map(work).collect() {
+                Ok(works) => return Ok(works),
+                Err(reason) if is_decided_whole && self.binds(reason, graph, &members) => {
+                    return Err(Declined { reason, last: members[members.len() - 1] });
                 }
                 Err(_) => {}
             }
         }
-        let declined = |reason| Declined { reason, last: index };
-        let op = translate(graph.node(index)).map_err(declined)?;
-        let decision = self.policy.decide(&op).map_err(declined)?;
-        let is_small = matches!(decision.plan, Plan::Rows(_) | Plan::Sort(_));
-        // There it adds no change of streams, and cuts through none of stock's fusions.
-        if may_delegate && is_small && follows_stock {
-            return Err(declined(FOLLOWS_STOCK));
-        }
-        for Fused { members, op } in small_fusions(graph, index) {
-            if may_fuse(&members)
-                && let Ok(planned) = self.consider(op, may_delegate)
-            {
-                return Ok(Claim { members, ops: vec![planned] });
-            }
-        }
-        let plan = keep(decision, may_delegate).map_err(declined)?;
-        Ok(Claim { ops: vec![(op, plan)], members: vec![index] })
+        let plan = alone.and_then(|plan| keep(plan, may_delegate)).map_err(declined)?;
+        Ok(vec![Work { op, plan, members: vec![index] }])
     }
 
-    /// Whether `reason`, given for a gated pair, holds for its `members` too. Run one by one they
+    /// The safe fusions that start at node `first`, the longest first.
+    pub fn fusions<'g>(&self, graph: &Graph<'g>, first: usize) -> impl Iterator<Item = Fused<'g>> {
+        let families = families().filter(|_| self.fuses);
+        let mut offers: Vec<_> = families.flat_map(|family| (family.fuse)(graph, first)).collect();
+        offers.sort_by_key(|fused| Reverse(fused.members.len()));
+        // Fusions follow the wiring, and would pass over whatever else a newer host has added.
+        let is_understood = |&member: &usize| read(graph.node(member)).is_ok();
+        offers
+            .into_iter()
+            .filter(move |it| hazard::is_safe(graph, it) && it.members.iter().all(is_understood))
+    }
+
+    /// Whether `reason`, given for a fusion, holds for its `members` too. Run one by one they
     /// would escape a measurement or a rule.
     fn binds(&self, reason: Refusal, graph: &Graph<'_>, members: &[usize]) -> bool {
         reason == CANNOT_OBEY
             || [Reason::NotFaster, Reason::Forced].map(left_to_stock).contains(&reason)
                 && members.iter().all(|&member| self.may_delegate(graph.node(member)))
     }
-
-    fn consider(&self, op: Op, may_delegate: bool) -> Result<(Op, Plan), Refusal> {
-        let plan = keep(self.policy.decide(&op)?, may_delegate)?;
-        Ok((op, plan))
-    }
 }
 
 /// The plan, unless stock should and can do better.
-fn keep(decision: Decision<'_>, may_delegate: bool) -> Result<Plan, Refusal> {
-    if may_delegate && decision.plan.standing() == Standing::Fallback {
-        return Err(left_to_stock(decision.reason));
+fn keep(plan: Plan, may_delegate: bool) -> Result<Plan, Refusal> {
+    if may_delegate && plan.standing == Standing::Fallback {
+        return Err(left_to_stock(plan.reason));
     }
-    Ok(decision.plan)
+    Ok(plan)
 }
 
 /// The first node to write the memory that `node` overwrites. It may be `node` itself.
@@ -259,9 +220,10 @@ fn router_of_lookup(node: Node<'_>) -> Option<Node<'_>> {
     Some(if indices.op() == "CONT" { indices.source(0)?.root() } else { indices })
 }
 
-/// The fusions of small ops that start at node `first`, the longest first.
-fn small_fusions(graph: &Graph<'_>, first: usize) -> Vec<Fused> {
-    let routing = Routing::at(graph, first).and_then(|routing| routing.fuse());
-    let weightings = Weighting::at(graph, first).into_iter().filter_map(|found| found.fuse());
-    routing.into_iter().chain(weightings).chain(row_fusion::fusions(graph, first)).collect()
+/// Keeps the allocator from putting a fusion's results on operands that it still reads.
+pub fn protect_operands(graph: &Graph<'_>, deps: &AllocationDeps) {
+    let mut next = 0;
+    while let Some(index) = (next..graph.len()).find(|&index| !graph.node(index).is_passive()) {
+        next = families().find_map(|family| (family.keep)(graph, index, deps)).unwrap_or(index + 1);
+    }
 }

@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use ggml_rs_ffi::{Graph, Node};
-use ggml_rs_kernels_common::{Command, Recording, lower};
+use ggml_rs_kernels_common::{Command, Recording};
 
-use super::partition::Unit;
-use super::translate::has_work;
+use super::unit::{Unit, has_work};
 use crate::counters::Counters;
 
 /// What one stream does before the other takes over.
@@ -46,16 +45,12 @@ impl Program {
 
 /// The scratch memory that `units` need. They run one after another, so they share it.
 pub fn scratch_bytes(units: &[Unit]) -> u64 {
-    let bytes = |unit: &Unit| match unit {
-        Unit::Ours(_, plan) => plan.scratch_bytes(),
-        Unit::Stock(_) | Unit::Cpu(_) => 0,
-    };
-    units.iter().map(bytes).max().unwrap_or(0)
+    units.iter().flat_map(Unit::works).map(|work| work.plan.scratch_bytes).max().unwrap_or(0)
 }
 
 /// Whether the host's launches could hold the device up.
 pub fn gains_from_replay(units: &[Unit]) -> bool {
-    !units.iter().any(|unit| matches!(unit, Unit::Ours(_, plan) if plan.hides_launches()))
+    !units.iter().flat_map(Unit::works).any(|work| work.plan.hides_launches)
 }
 
 /// Lowers `units` for the scratch memory at `scratch`.
@@ -63,22 +58,16 @@ pub fn steps(units: Vec<Unit>, scratch: u64) -> Vec<Step> {
     if let [Unit::Stock(_)] = units[..] {
         return vec![Step::Stock(None)];
     }
-    let mut steps = Vec::new();
-    for unit in units {
-        match (unit, steps.last_mut()) {
-            (Unit::Stock(range), _) => steps.push(Step::Stock(Some(range))),
-            (Unit::Cpu(index), _) => steps.push(Step::Cpu(index)),
-            (Unit::Ours(op, plan), Some(Step::Ours(commands))) => {
-                lower(&op, &plan, scratch, commands)
-            }
-            (Unit::Ours(op, plan), _) => {
-                let mut commands = Vec::new();
-                lower(&op, &plan, scratch, &mut commands);
-                steps.push(Step::Ours(commands));
-            }
+    let step = |unit| match unit {
+        Unit::Stock(range) => Step::Stock(Some(range)),
+        Unit::Cpu(index) => Step::Cpu(index),
+        Unit::Ours(works) => {
+            let mut commands = Vec::new();
+            works.iter().for_each(|work| work.plan.lower(scratch, &mut commands));
+            Step::Ours(commands)
         }
-    }
-    steps
+    };
+    units.into_iter().map(step).collect()
 }
 
 /// Whether there is work in `steps`, and all of it can be recorded.

@@ -5,7 +5,7 @@ use std::fs::File;
 
 use elf::ElfStream;
 use elf::endian::NativeEndian;
-use ggml_rs_dispatch::Format::{self, *};
+use ggml_rs_core::Format::{self, *};
 use ggml_rs_ffi::{ForeignDevice, Host, Node};
 
 /// The most tokens for which stock's MUL_MAT_ID takes its vector kernel in every quantized format

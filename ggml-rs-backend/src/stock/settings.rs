@@ -4,7 +4,7 @@
 
 use std::env;
 
-use ggml_rs_dispatch::OFFLOAD_TOKENS;
+use ggml_rs_core::OFFLOAD_TOKENS;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StockSettings {

@@ -5,7 +5,7 @@ use std::ffi::{CString, c_int, c_void};
 use std::sync::LazyLock;
 use std::{env, ptr};
 
-use ggml_rs_dispatch::Format;
+use ggml_rs_core::Format;
 use ggml_rs_ffi::{Graph, Host, Library, Node, raw};
 
 pub static HOST: LazyLock<Host> = LazyLock::new(|| {
@@ -102,7 +102,7 @@ impl Builder {
         self.allocated(ggml!(c"ggml_mul_mat"(self.context, weights, input)))
     }
 
-    /// A product with fresh Q4_K weights.
+    /// A matmul with fresh Q4_K weights.
     pub fn project(&self, input: Tensor) -> Tensor {
         self.mul_mat(self.weights(Format::Q4_K), input)
     }
@@ -112,24 +112,24 @@ impl Builder {
         (self.tensor(Format::F32, [WIDTH, 1, tokens]), self.tensor(Format::I32, [2, tokens, 1]))
     }
 
-    /// A product with fresh experts.
+    /// A matmul with fresh experts.
     pub fn experts(&self, format: Format, input: Tensor, routes: Tensor) -> Tensor {
         let weights = self.tensor(format, [WIDTH, WIDTH, EXPERTS]);
         self.allocated(ggml!(c"ggml_mul_mat_id"(self.context, weights, input, routes)))
     }
 
-    /// A product with experts that we have no kernel for.
+    /// A matmul with experts that we have no kernel for.
     pub fn foreign_experts(&self, format: Format, input: Tensor, routes: Tensor) -> Tensor {
         const UNKNOWN_PRECISION: i32 = 5;
         self.experts(format, input, routes).edit(|tensor| tensor.op_params[3] = UNKNOWN_PRECISION)
     }
 
     /// `product` times its experts' entries in `table`, as llama.cpp wires that.
-    pub fn scale_experts(&self, product: Tensor, table: Tensor, routes: Tensor) -> Tensor {
+    pub fn scale_experts(&self, matmul: Tensor, table: Tensor, routes: Tensor) -> Tensor {
         let (context, tokens) = (self.context, routes.node().shape()[1]);
         let all = ggml!(c"ggml_repeat_4d"(context, table, 1i64, EXPERTS, tokens, 1i64));
         let picked = ggml!(c"ggml_get_rows"(context, self.allocated(all), routes));
-        self.mul(product, self.allocated(picked))
+        self.mul(matmul, self.allocated(picked))
     }
 
     pub fn add_id(&self, left: Tensor, table: Tensor, routes: Tensor) -> Tensor {

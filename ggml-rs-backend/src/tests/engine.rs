@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use ggml_rs_dispatch::Format;
+use ggml_rs_core::Format;
 use ggml_rs_ffi::{Graph, raw};
 
 use super::builder::{Builder, HOST, Tensor};

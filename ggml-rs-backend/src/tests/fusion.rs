@@ -1,20 +1,22 @@
 use std::ffi::c_void;
 
-use ggml_rs_dispatch::{Affine, Format, MulMat, Precision};
+use ggml_rs_core::Format;
 use ggml_rs_ffi::{AllocationDeps, Graph, raw};
+use ggml_rs_ops::common::Precision;
+use ggml_rs_ops::matmul::{Affine, Matmul};
 
 use super::builder::{Builder, EXPERTS, HOST, Tensor, WIDTH};
-use crate::graph::fusion::{fuse, protect_operands};
-use crate::graph::pattern::patterns;
+use super::partition::no_stock;
+use crate::graph::partition::protect_operands;
 
 /// The nodes and the ops of the best fusion at the start of `graph`.
-fn best(graph: Graph<'_>) -> Option<(Vec<usize>, Vec<MulMat>)> {
-    let patterns = patterns(&graph, 0);
-    patterns.iter().find_map(|pattern| Some((pattern.members(&graph), fuse(&graph, pattern)?)))
+fn best(graph: Graph<'_>) -> Option<(Vec<usize>, Vec<Matmul>)> {
+    let best = no_stock().fusions(&graph, 0).next()?;
+    Some((best.members, best.ops.iter().map(|op| op.downcast().cloned()).collect::<Option<_>>()?))
 }
 
 /// Those nodes, and the last op.
-fn fused(graph: Graph<'_>) -> Option<(Vec<usize>, MulMat)> {
+fn fused(graph: Graph<'_>) -> Option<(Vec<usize>, Matmul)> {
     best(graph).and_then(|(members, mut ops)| Some((members, ops.pop()?)))
 }
 
@@ -55,7 +57,7 @@ fn gate_and_up_fuse_in_either_order() {
         let (members, op) = fused(b.graph(&[first, f.glu])).unwrap();
         assert_eq!(members, [0, 1, 2]);
         assert_eq!(op.weights.address, f.up_weights.node().address());
-        assert_eq!(op.gate_product().unwrap().0.address, f.gate_weights.node().address());
+        assert_eq!(op.gate_matmul().unwrap().0.address, f.gate_weights.node().address());
         assert_eq!(op.output.address, f.glu.node().address());
         assert!(op.constant_weights && !op.overwrites_input && op.addend.is_none());
     }
@@ -70,14 +72,14 @@ fn the_stricter_precision_wins() {
 }
 
 #[test]
-fn products_of_different_inputs_do_not_fuse() {
+fn matmuls_of_different_inputs_do_not_fuse() {
     let b = Builder::new();
     let glu = b.swiglu(b.project(b.tokens(4)), b.project(b.tokens(4)));
     assert_eq!(members(b.graph(&[glu])), [0; 0]);
 }
 
 #[test]
-fn a_product_that_is_read_elsewhere_does_not_fuse() {
+fn a_matmul_that_is_read_elsewhere_does_not_fuse() {
     const FLAG_OUTPUT: i32 = 2;
     let b = Builder::new();
     let f = ffn(&b, 4);
@@ -99,11 +101,11 @@ fn an_output_on_the_input_is_flagged_and_one_on_the_weights_is_not_fused() {
 #[test]
 fn an_add_fuses_from_either_side_and_may_broadcast() {
     let b = Builder::new();
-    let (product, residual, bias) = (b.project(b.tokens(4)), b.tokens(4), b.tokens(1));
+    let (matmul, residual, bias) = (b.project(b.tokens(4)), b.tokens(4), b.tokens(1));
     for (sum, addend) in [
-        (b.add(product, residual), residual),
-        (b.add(residual, product), residual),
-        (b.add(product, bias), bias),
+        (b.add(matmul, residual), residual),
+        (b.add(residual, matmul), residual),
+        (b.add(matmul, bias), bias),
     ] {
         let (members, op) = fused(b.graph(&[sum])).unwrap();
         assert_eq!(members, [0, 1]);
@@ -115,13 +117,13 @@ fn an_add_fuses_from_either_side_and_may_broadcast() {
 #[test]
 fn other_adds_do_not_fuse() {
     let b = Builder::new();
-    let product = b.project(b.tokens(4));
+    let matmul = b.project(b.tokens(4));
     for sum in [
-        b.add(product, product),
-        b.add(product, b.view(product)),
-        b.add(product, b.tokens(2)),
-        b.add(b.tokens(8), product),
-        b.add(product, b.tensor(Format::F16, [1, 1, 1])),
+        b.add(matmul, matmul),
+        b.add(matmul, b.view(matmul)),
+        b.add(matmul, b.tokens(2)),
+        b.add(b.tokens(8), matmul),
+        b.add(matmul, b.tensor(Format::F16, [1, 1, 1])),
     ] {
         assert_eq!(members(b.graph(&[sum])), [0; 0]);
     }
@@ -136,26 +138,26 @@ fn an_addend_may_be_the_output_but_not_overlap_it_otherwise() {
     assert_eq!(members(b.graph(&[sum.place_on(residual, 256)])), [0, 1, 2]);
 }
 
-/// A product with a scale and a bias.
-struct Lane {
-    product: Tensor,
+/// A matmul with a scale and a bias.
+struct Linear {
+    matmul: Tensor,
     scale: Tensor,
     bias: Tensor,
     result: Tensor,
 }
 
-impl Lane {
+impl Linear {
     fn dense(b: &Builder, format: Format, input: Tensor) -> Self {
-        let product = b.mul_mat(b.weights(format), input);
+        let matmul = b.mul_mat(b.weights(format), input);
         let (scale, bias) = (b.tensor(Format::F32, [1, 1, 1]), b.tokens(1));
-        Self { product, scale, bias, result: b.add(b.mul(product, scale), bias) }
+        Self { matmul, scale, bias, result: b.add(b.mul(matmul, scale), bias) }
     }
 
     fn routed(b: &Builder, format: Format, (input, routes): (Tensor, Tensor)) -> Self {
-        let product = b.experts(format, input, routes);
+        let matmul = b.experts(format, input, routes);
         let (scale, bias) = (b.tensor(Format::F32, [1, EXPERTS, 1]), b.tokens(EXPERTS));
-        let result = b.add_id(b.scale_experts(product, scale, routes), bias, routes);
-        Self { product, scale, bias, result }
+        let result = b.add_id(b.scale_experts(matmul, scale, routes), bias, routes);
+        Self { matmul, scale, bias, result }
     }
 
     fn addresses(&self) -> [Option<u64>; 2] {
@@ -166,35 +168,35 @@ impl Lane {
 #[test]
 fn a_lone_add_is_an_addend_and_the_first_of_two_is_a_bias() {
     let b = Builder::new();
-    let (lane, residual) = (Lane::dense(&b, Format::Q4_K, b.tokens(4)), b.tokens(4));
-    let (members, op) = fused(b.graph(&[lane.result])).unwrap();
-    assert_eq!((members.len(), addresses(&op.affine)), (3, [Some(address(lane.scale)), None]));
-    assert_eq!(op.addend.unwrap().address, address(lane.bias));
+    let (linear, residual) = (Linear::dense(&b, Format::Q4_K, b.tokens(4)), b.tokens(4));
+    let (members, op) = fused(b.graph(&[linear.result])).unwrap();
+    assert_eq!((members.len(), addresses(&op.affine)), (3, [Some(address(linear.scale)), None]));
+    assert_eq!(op.addend.unwrap().address, address(linear.bias));
 
-    let (members, op) = fused(b.graph(&[b.add(lane.result, residual)])).unwrap();
-    assert_eq!((members.len(), addresses(&op.affine)), (4, lane.addresses()));
+    let (members, op) = fused(b.graph(&[b.add(linear.result, residual)])).unwrap();
+    assert_eq!((members.len(), addresses(&op.affine)), (4, linear.addresses()));
     assert_eq!(op.addend.unwrap().address, address(residual));
 }
 
 #[test]
 fn what_varies_by_token_is_no_scale_or_bias() {
     let b = Builder::new();
-    let product = b.project(b.tokens(4));
-    assert_eq!(members(b.graph(&[b.mul(product, b.tokens(4))])), [0; 0]);
-    assert_eq!(members(b.graph(&[b.add(b.add(product, b.tokens(4)), b.tokens(1))])), [0, 1]);
+    let matmul = b.project(b.tokens(4));
+    assert_eq!(members(b.graph(&[b.mul(matmul, b.tokens(4))])), [0; 0]);
+    assert_eq!(members(b.graph(&[b.add(b.add(matmul, b.tokens(4)), b.tokens(1))])), [0, 1]);
 }
 
 #[test]
-fn each_lane_under_a_glu_keeps_its_own_scale_and_bias() {
+fn each_linear_under_a_glu_keeps_its_own_scale_and_bias() {
     let b = Builder::new();
     let (input, routed) = (b.tokens(4), b.routed_tokens(4));
-    let dense = || Lane::dense(&b, Format::Q4_K, input);
-    let experts = || Lane::routed(&b, Format::Q4_K, routed);
+    let dense = || Linear::dense(&b, Format::Q4_K, input);
+    let experts = || Linear::routed(&b, Format::Q4_K, routed);
     for (gate, up, count) in [(dense(), dense(), 7), (experts(), experts(), 11)] {
         for first in [gate.result, up.result] {
             let (members, op) = fused(b.graph(&[first, b.swiglu(gate.result, up.result)])).unwrap();
             assert_eq!((members.len(), addresses(&op.affine)), (count, up.addresses()));
-            assert_eq!(addresses(op.gate_product().unwrap().1), gate.addresses());
+            assert_eq!(addresses(op.gate_matmul().unwrap().1), gate.addresses());
         }
     }
 }
@@ -202,8 +204,8 @@ fn each_lane_under_a_glu_keeps_its_own_scale_and_bias() {
 #[test]
 fn the_tables_of_experts_have_a_plane_for_each() {
     let b = Builder::new();
-    let lane = Lane::routed(&b, Format::Q4_K, b.routed_tokens(3));
-    let Affine { scale, bias } = fused(b.graph(&[lane.result])).unwrap().1.affine;
+    let linear = Linear::routed(&b, Format::Q4_K, b.routed_tokens(3));
+    let Affine { scale, bias } = fused(b.graph(&[linear.result])).unwrap().1.affine;
     for (table, width) in [(scale.unwrap(), 1), (bias.unwrap(), WIDTH as u64)] {
         assert_eq!((table.shape, table.strides[2]), ([width, 1, EXPERTS as u64, 1], 4 * width));
     }
@@ -213,14 +215,14 @@ fn the_tables_of_experts_have_a_plane_for_each() {
 fn experts_fuse_only_with_what_follows_their_routes() {
     let b = Builder::new();
     let ((input, routes), other) = (b.routed_tokens(3), b.routed_tokens(3).1);
-    let product = b.experts(Format::Q4_K, input, routes);
+    let matmul = b.experts(Format::Q4_K, input, routes);
     for output in [
-        b.scale_experts(product, b.tensor(Format::F32, [1, EXPERTS, 1]), other),
-        b.add_id(product, b.tokens(EXPERTS), other),
-        b.add_id(product, b.tokens(1), routes),
-        b.swiglu(product, b.experts(Format::Q4_K, input, other)),
-        b.mul(product, b.tensor(Format::F32, [1, 2, 3])),
-        b.add(product, b.tokens(1)),
+        b.scale_experts(matmul, b.tensor(Format::F32, [1, EXPERTS, 1]), other),
+        b.add_id(matmul, b.tokens(EXPERTS), other),
+        b.add_id(matmul, b.tokens(1), routes),
+        b.swiglu(matmul, b.experts(Format::Q4_K, input, other)),
+        b.mul(matmul, b.tensor(Format::F32, [1, 2, 3])),
+        b.add(matmul, b.tokens(1)),
     ] {
         assert_eq!(members(b.graph(&[output])), [0; 0]);
     }
@@ -230,7 +232,7 @@ fn experts_fuse_only_with_what_follows_their_routes() {
 fn an_output_on_the_routes_a_scale_or_a_bias_ends_the_fusion_earlier() {
     let b = Builder::new();
     let routed = b.routed_tokens(4);
-    let [gate, up] = [(); 2].map(|()| Lane::routed(&b, Format::Q4_K, routed));
+    let [gate, up] = [(); 2].map(|()| Linear::routed(&b, Format::Q4_K, routed));
     let glu = b.swiglu(gate.result, up.result);
     let nodes_and_ops = || best(b.graph(&[glu])).map(|(members, ops)| (members.len(), ops.len()));
     assert_eq!(nodes_and_ops(), Some((11, 1)));
@@ -253,7 +255,7 @@ fn an_output_on_the_routes_a_scale_or_a_bias_ends_the_fusion_earlier() {
 fn a_gate_in_another_format_is_computed_first_and_apart() {
     let b = Builder::new();
     let input = b.tokens(4);
-    let [gate, up] = [Format::Q6_K, Format::Q4_K].map(|format| Lane::dense(&b, format, input));
+    let [gate, up] = [Format::Q6_K, Format::Q4_K].map(|format| Linear::dense(&b, format, input));
     let glu = b.swiglu(gate.result, up.result);
     for first in [gate.result, up.result] {
         let (members, ops) = best(b.graph(&[first, b.add(glu, b.tokens(4))])).unwrap();
@@ -267,12 +269,12 @@ fn a_gate_in_another_format_is_computed_first_and_apart() {
 }
 
 #[test]
-fn a_gate_does_not_overtake_an_up_lane_whose_operands_it_overwrites() {
+fn a_gate_does_not_overtake_an_up_linear_whose_operands_it_overwrites() {
     let b = Builder::new();
     let input = b.tokens(4);
-    let [gate, up] = [Format::Q6_K, Format::Q4_K].map(|format| Lane::dense(&b, format, input));
+    let [gate, up] = [Format::Q6_K, Format::Q4_K].map(|format| Linear::dense(&b, format, input));
     let glu = b.swiglu(gate.result, up.result);
-    for operand in [input, up.product.source(0), up.scale, up.bias] {
+    for operand in [input, up.matmul.source(0), up.scale, up.bias] {
         gate.result.place_on(operand, 0);
         assert_eq!(members(b.graph(&[up.result, glu])), [0, 1, 2]);
     }
@@ -308,9 +310,10 @@ fn routes_scales_and_biases_are_kept_at_every_batch_size() {
     let b = Builder::new();
     for tokens in [0, 1, 512] {
         let (input, routes) = b.routed_tokens(tokens);
-        let lanes = [Format::Q6_K, Format::Q4_K].map(|f| Lane::routed(&b, f, (input, routes)));
-        let glu = b.swiglu(lanes[0].result, lanes[1].result);
-        let kept = lanes.iter().flat_map(|l| [l.product.source(0), input, routes, l.scale, l.bias]);
+        let linears = [Format::Q6_K, Format::Q4_K].map(|f| Linear::routed(&b, f, (input, routes)));
+        let glu = b.swiglu(linears[0].result, linears[1].result);
+        let kept =
+            linears.iter().flat_map(|l| [l.matmul.source(0), input, routes, l.scale, l.bias]);
         let expected: Vec<_> = kept.map(|kept| [kept, glu].map(|t| t.node().as_ptr())).collect();
         assert_eq!(requests(b.graph(&[glu])), expected);
     }

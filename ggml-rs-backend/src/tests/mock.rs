@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
-use ggml_rs_dispatch::Caps;
+use ggml_rs_core::Caps;
 use ggml_rs_ffi::{AllocationDeps, Graph, Node, raw};
 use ggml_rs_kernels_common::{
     Allocation, Command, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Recording, Stream,

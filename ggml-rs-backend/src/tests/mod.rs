@@ -4,8 +4,8 @@
 mod builder;
 mod engine;
 mod fusion;
+mod grouped_matmul;
 mod mock;
 mod partition;
-mod projections;
+mod reading;
 mod row_fusion;
-mod translate;

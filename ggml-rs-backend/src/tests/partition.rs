@@ -1,13 +1,17 @@
 use std::sync::LazyLock;
 
-use ggml_rs_dispatch::policy::{Policy, Rules};
-use ggml_rs_dispatch::{Caps, Format, Op};
+use ggml_rs_core::{Caps, Format};
+use ggml_rs_dispatch::{Policy, Rules};
 use ggml_rs_ffi::{Graph, Node, raw};
+use ggml_rs_ops::fused::grouped_matmul::GroupedMatmul;
+use ggml_rs_ops::fused::heads::Heads;
+use ggml_rs_ops::fusion::Work;
+use ggml_rs_ops::matmul::Matmul;
 
 use super::builder::{Builder, EXPERTS, WIDTH};
 use crate::counters::{Counters, Fate};
 use crate::graph::partition::Planner;
-use crate::graph::partition::Unit;
+use crate::graph::unit::Unit;
 
 static H100: LazyLock<Policy> = LazyLock::new(|| Policy::new(Caps::H100));
 
@@ -19,21 +23,34 @@ pub fn no_stock() -> Planner<'static> {
     Planner::new(&H100, &|_| false)
 }
 
+/// The ops of a graph that is wholly ours.
+pub fn works(planner: &Planner<'_>, graph: Graph<'_>) -> Vec<Work> {
+    match &mut planner.partition(&graph, &mut |_, _| {}).unwrap()[..] {
+        [Unit::Ours(works)] => std::mem::take(works),
+        units => panic!("{units:?}"),
+    }
+}
+
+fn name(Work { op, .. }: &Work) -> String {
+    if let Some(op) = op.downcast::<Matmul>() {
+        let (gate, add) = (op.gate.as_ref().map(|_| " gate"), op.addend.map(|_| " add"));
+        format!("matmul{}{}", gate.unwrap_or(""), add.unwrap_or(""))
+    } else if let Some(op) = op.downcast::<GroupedMatmul>() {
+        format!("{}matmuls {}", op.norm.map_or("", |_| "norm, "), op.matmuls.len())
+    } else if let Some(op) = op.downcast::<Heads>() {
+        format!("heads {}", op.parts.len())
+    } else {
+        format!("{op:?}").split(' ').next().unwrap().to_owned()
+    }
+}
+
 pub fn outline(planner: &Planner<'_>, graph: Graph<'_>) -> Vec<String> {
     let describe = |unit: &Unit| match unit {
-        Unit::Stock(range) => format!("stock {range:?}"),
-        Unit::Cpu(index) => format!("cpu {index}"),
-        Unit::Ours(Op::MulMat(op), _) => {
-            let (gate, add) = (op.gate.as_ref().map(|_| " gate"), op.addend.map(|_| " add"));
-            format!("product{}{}", gate.unwrap_or(""), add.unwrap_or(""))
-        }
-        Unit::Ours(Op::Projections(op), _) => {
-            format!("{}products {}", op.norm.map_or("", |_| "norm, "), op.products.len())
-        }
-        Unit::Ours(Op::Heads(op), _) => format!("heads {}", op.parts.len()),
-        Unit::Ours(op, _) => format!("{op:?}").split('(').next().unwrap().to_owned(),
+        Unit::Stock(range) => vec![format!("stock {range:?}")],
+        Unit::Cpu(index) => vec![format!("cpu {index}")],
+        Unit::Ours(works) => works.iter().map(name).collect(),
     };
-    planner.partition(&graph, &mut |_, _| {}).unwrap().iter().map(describe).collect()
+    planner.partition(&graph, &mut |_, _| {}).unwrap().iter().flat_map(describe).collect()
 }
 
 #[test]
@@ -44,7 +61,7 @@ fn a_layer_alternates_between_stock_and_our_fusions() {
         let input = b.view(b.foreign(residual));
         let hidden = b.swiglu(b.project(input), b.project(input));
         let graph = b.graph(&[b.foreign(b.foreign(b.add(b.project(hidden), residual)))]);
-        let expected = ["stock 0..2", "product gate", "product add", "stock 7..9"];
+        let expected = ["stock 0..2", "matmul gate", "matmul add", "stock 7..9"];
         assert_eq!(outline(&full_stock(), graph), expected);
 
         let mut counters = Counters::default();
@@ -59,7 +76,7 @@ fn a_layer_alternates_between_stock_and_our_fusions() {
 }
 
 #[test]
-fn the_glu_and_add_of_delegated_products_stay_with_stock() {
+fn the_glu_and_add_of_delegated_matmuls_stay_with_stock() {
     let b = Builder::new();
     let (input, routes) = b.routed_tokens(1);
     let bias = b.tensor(Format::F32, [WIDTH, EXPERTS, 1]);
@@ -73,7 +90,7 @@ fn small_ops_are_ours_beside_stock_unless_they_follow_its_nodes() {
     let b = Builder::new();
     let norm = || b.norm(b.tokens(1));
     let graph = b.graph(&[norm(), b.foreign(b.tokens(1)), norm(), b.norm(b.project(b.tokens(1)))]);
-    assert_eq!(outline(&full_stock(), graph), ["Norm", "stock 1..3", "product", "Norm"]);
+    assert_eq!(outline(&full_stock(), graph), ["Norm", "stock 1..3", "matmul", "Norm"]);
 }
 
 #[test]
@@ -81,7 +98,7 @@ fn gate_and_up_in_different_formats_count_as_fused() {
     let b = Builder::new();
     let input = b.tokens(1);
     let glu = b.swiglu(b.mul_mat(b.weights(Format::Q6_K), input), b.project(input));
-    assert_eq!(outline(&full_stock(), b.graph(&[glu])), ["product", "product gate"]);
+    assert_eq!(outline(&full_stock(), b.graph(&[glu])), ["matmul", "matmul gate"]);
     let mut fates = Vec::new();
     full_stock().partition(&b.graph(&[glu]), &mut |_, fate| fates.push(fate)).unwrap();
     assert_eq!(fates, [Fate::Fused; 3]);
@@ -97,14 +114,14 @@ fn a_fallback_kernel_runs_only_where_stock_does_not() {
 }
 
 #[test]
-fn a_glu_that_cannot_be_fused_runs_after_its_products() {
+fn a_glu_that_cannot_be_fused_runs_after_its_matmuls() {
     let b = Builder::new();
     let input = b.tokens(1);
     let graph = b.graph(&[b.reglu(b.project(input), b.project(input))]);
-    assert_eq!(outline(&full_stock(), graph), ["products 2", "Unary"]);
+    assert_eq!(outline(&full_stock(), graph), ["matmuls 2", "Unary"]);
 }
 
-/// A gated pair, a product with a residual, and a pair in two formats.
+/// A gated pair, a matmul with a residual, and a pair in two formats.
 fn fusions(b: &Builder) -> Graph<'_> {
     let input = b.tokens(1);
     let hidden = b.swiglu(b.project(input), b.project(input));
@@ -119,10 +136,9 @@ fn forcing(rules: &str) -> Policy {
 #[test]
 fn every_fusion_obeys_a_forced_kernel() {
     let (b, policy) = (Builder::new(), &forcing("tiled"));
-    let units = Planner { policy, ..full_stock() }.partition(&fusions(&b), &mut |_, _| {}).unwrap();
-    assert_eq!(units.len(), 4);
-    for unit in units {
-        let Unit::Ours(_, plan) = unit else { panic!("{unit:?}") };
+    let works = works(&Planner { policy, ..full_stock() }, fusions(&b));
+    assert_eq!(works.len(), 4);
+    for Work { plan, .. } in works {
         assert!(plan.to_string().ends_with("with tiled (forced)"), "{plan}");
     }
 }
@@ -130,7 +146,7 @@ fn every_fusion_obeys_a_forced_kernel() {
 #[test]
 fn a_pair_that_is_declined_does_not_come_back_unfused() {
     let b = Builder::new();
-    let rest = ["product add", "product", "product gate"];
+    let rest = ["matmul add", "matmul", "matmul gate"];
     for rules in ["swiglu: stock", "swiglu: matvec_float"] {
         let found = outline(&Planner { policy: &forcing(rules), ..full_stock() }, fusions(&b));
         assert!(found[0] == "stock 0..3" && found[1..] == rest, "{rules}: {found:?}");
@@ -142,7 +158,7 @@ fn a_pair_that_is_declined_does_not_come_back_unfused() {
 }
 
 #[test]
-fn on_an_unmeasured_card_products_go_to_stock_and_the_counts_say_why() {
+fn on_an_unmeasured_card_matmuls_go_to_stock_and_the_counts_say_why() {
     let (b, policy, mut counters) = (Builder::new(), &Policy::new(Caps::T4), Counters::default());
     let note = &mut |node: Node<'_>, fate| counters.count(node, fate);
     Planner { policy, ..full_stock() }.partition(&fusions(&b), note).unwrap();
@@ -206,7 +222,7 @@ fn cached_experts_are_looked_up_only_where_they_are_picked() {
 fn a_node_that_is_not_understood_joins_no_fusion() {
     let b = Builder::new();
     let sum = b.add(b.project(b.tokens(1)), b.tokens(1)).edit(|tensor| tensor.op_params[0] = 1);
-    assert_eq!(outline(&full_stock(), b.graph(&[sum])), ["product", "stock 1..2"]);
+    assert_eq!(outline(&full_stock(), b.graph(&[sum])), ["matmul", "stock 1..2"]);
 }
 
 #[test]
@@ -230,5 +246,5 @@ fn fusion_can_be_turned_off() {
     let input = b.mul(b.norm(b.tokens(1)), b.tokens(1));
     let graph = b.graph(&[b.swiglu(b.project(input), b.project(input))]);
     let planner = Planner { fuses: false, ..no_stock() };
-    assert_eq!(outline(&planner, graph), ["Norm", "Binary", "product", "product", "Glu"]);
+    assert_eq!(outline(&planner, graph), ["Norm", "Binary", "matmul", "matmul", "Glu"]);
 }

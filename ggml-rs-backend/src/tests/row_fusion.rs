@@ -1,12 +1,13 @@
 //! The launches that a layer's small ops come to, and the cases in which they must stay apart.
 
-use ggml_rs_dispatch::{Format, Gating, Op, Rescaling};
+use ggml_rs_core::Format;
 use ggml_rs_ffi::raw;
+use ggml_rs_ops::Op;
+use ggml_rs_ops::routing::{Gating, Rescaling, Route};
 
 use super::builder::{Builder, EXPERTS, Tensor, WIDTH};
 use super::fusion::requests;
-use super::partition::{full_stock, no_stock, outline};
-use crate::graph::partition::Unit;
+use super::partition::{full_stock, no_stock, outline, works};
 
 const HEAD: i64 = 128;
 
@@ -14,11 +15,8 @@ fn launches(b: &Builder, outputs: &[Tensor]) -> Vec<String> {
     outline(&no_stock(), b.graph(outputs))
 }
 
-fn first_op(b: &Builder, outputs: &[Tensor]) -> Op {
-    match no_stock().partition(&b.graph(outputs), &mut |_, _| {}).unwrap().remove(0) {
-        Unit::Ours(op, _) => op,
-        unit => panic!("{unit:?}"),
-    }
+fn first_op<T: Op + Clone>(b: &Builder, outputs: &[Tensor]) -> T {
+    works(&no_stock(), b.graph(outputs))[0].op.downcast().cloned().unwrap()
 }
 
 fn row(b: &Builder, length: i64) -> Tensor {
@@ -74,22 +72,22 @@ fn attention(b: &Builder, tokens: i64, cache: Format) -> Attention {
 }
 
 #[test]
-fn queries_keys_and_values_share_one_launch_after_their_products() {
+fn queries_keys_and_values_share_one_launch_after_their_matmuls() {
     for tokens in [1, 512] {
         let b = Builder::new();
         let graph = b.graph(&attention(&b, tokens, Format::F16).outputs);
         for planner in [no_stock(), full_stock()] {
-            assert_eq!(outline(&planner, graph), ["products 3", "heads 3"]);
+            assert_eq!(outline(&planner, graph), ["matmuls 3", "heads 3"]);
         }
     }
 }
 
 #[test]
-fn queries_are_not_put_off_past_a_product_that_reuses_their_memory() {
+fn queries_are_not_put_off_past_a_matmul_that_reuses_their_memory() {
     let b = Builder::new();
     let Attention { raw_queries, values, outputs, .. } = attention(&b, 2, Format::F16);
     values.source(0).place_on(raw_queries, 0);
-    assert_eq!(launches(&b, &outputs), ["product", "heads 1", "product", "product", "heads 2"]);
+    assert_eq!(launches(&b, &outputs), ["matmul", "heads 1", "matmul", "matmul", "heads 2"]);
 }
 
 #[test]
@@ -121,7 +119,7 @@ fn router(b: &Builder, tokens: i64) -> Router {
 fn routing_is_one_launch_unless_its_odds_are_wanted() {
     let b = Builder::new();
     let Router { odds, weights, .. } = router(&b, 5);
-    let Op::Route(op) = first_op(&b, &[weights]) else { panic!() };
+    let op: Route = first_op(&b, &[weights]);
     assert_eq!(op.gating, Gating::SoftMax);
     assert_eq!(op.rescaling, Rescaling::Sum { offset: 0.0, least: 0.25 });
     assert_eq!(launches(&b, &[weights]), ["Route"]);
@@ -149,8 +147,8 @@ fn weights_may_lie_on_the_logits_of_one_token_only() {
 /// The weights, and the sum of these of three experts' results and a residual.
 fn weighted_sum(b: &Builder, tokens: i64, slots: &[usize]) -> (Tensor, Tensor) {
     let weights = b.tensor(Format::F32, [1, 3, tokens]);
-    let product = b.mul(b.tensor(Format::F32, [WIDTH, 3, tokens]), weights);
-    let sum = slots.iter().map(|&slot| b.slot(product, slot)).reduce(|sum, term| b.add(sum, term));
+    let matmul = b.mul(b.tensor(Format::F32, [WIDTH, 3, tokens]), weights);
+    let sum = slots.iter().map(|&slot| b.slot(matmul, slot)).reduce(|sum, term| b.add(sum, term));
     (weights, b.add(sum.unwrap(), b.tokens(tokens)))
 }
 
@@ -167,13 +165,13 @@ fn a_weighted_sum_needs_each_expert_once_and_its_weights_intact() {
 
 #[test]
 fn a_norm_joins_a_weighted_sum_unless_it_overwrites_other_tokens_weights() {
-    for (tokens, overlapping) in [(1, &["WeightedSum"][..]), (4, &["WeightedSum", "Norm"])] {
+    for (tokens, overlapping) in [(1, &["NormedSum"][..]), (4, &["WeightedSum", "Norm"])] {
         let b = Builder::new();
         let (weights, sum) = weighted_sum(&b, tokens, &[0, 1, 2]);
         // Room for the norm, which would otherwise reach the sum.
         let room = b.tokens(tokens);
         let normed = b.mul(b.norm(sum), row(&b, WIDTH));
-        assert_eq!(launches(&b, &[normed]), ["WeightedSum"]);
+        assert_eq!(launches(&b, &[normed]), ["NormedSum"]);
         weights.place_on(room, 0);
         assert_eq!(launches(&b, &[normed.place_on(room, 0)]), overlapping);
     }

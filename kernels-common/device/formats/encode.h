@@ -56,7 +56,7 @@ DEVICE void store_linear(const BlockValues& values, float origin, float scale, i
     BlockQuants quants;
 #pragma unroll
     for (int i = 0; i < ENCODED_VALUES; ++i) {
-        // Adding zero keeps the product from being fused with the sum, which would move ties, and
+        // Adding zero keeps the matmul from being fused with the sum, which would move ties, and
         // values that were BF16 tie often.
         const float level = fmaf(values[i] - origin, inverse, 0.0f) + (zero_point + 0.5f);
         quants[i] = static_cast<u32>(fminf(fmaxf(level, 0.0f), (1 << Bits) - 1));

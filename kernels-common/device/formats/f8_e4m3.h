@@ -10,14 +10,14 @@ struct F8_E4M3 {
     static constexpr int block_bytes = 1;
 
     // Laid in an FP16, whose bias is 8 higher, it is 256 times too small, subnormal or not.
-    static DEVICE float widen(u8 stored) {
+    static DEVICE float dequantize(u8 stored) {
         const u32 magnitude = stored & 0x7f;
         const u32 half = magnitude == 0x7f ? 0x7e00 : (stored & 0x80) << 8 | magnitude << 7;
         return 256.0f * half_to_float(half);
     }
 
     // Bytes 0 and 1 of a word, or 2 and 3, as two FP16 values.
-    static DEVICE u32 widen_pair(u32 word, int pair) {
+    static DEVICE u32 dequantize_pair(u32 word, int pair) {
         const u32 high_bytes = select_bytes(word, 0, pair ? 0x3424 : 0x1404);
         const u32 magnitudes = high_bytes >> 1 & 0x3f803f80;
         // Only a NaN's magnitude carries into the exponent's top bit.
@@ -27,7 +27,7 @@ struct F8_E4M3 {
     }
 
     // Rounds to nearest even, and saturates at 448.
-    static DEVICE u8 narrow(float value) {
+    static DEVICE u8 convert(float value) {
         const u32 bits = float_bits(value) & 0x7fffffff;
         if (bits > 0x7f800000) {
             return 0x7f;

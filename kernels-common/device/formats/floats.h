@@ -8,10 +8,10 @@ struct F32 {
     static constexpr int block_elements = 1;
     static constexpr int block_bytes = 4;
 
-    static DEVICE float widen(float stored) {
+    static DEVICE float dequantize(float stored) {
         return stored;
     }
-    static DEVICE float narrow(float value) {
+    static DEVICE float convert(float value) {
         return value;
     }
 };
@@ -21,10 +21,10 @@ struct F16 {
     static constexpr int block_elements = 1;
     static constexpr int block_bytes = 2;
 
-    static DEVICE float widen(u16 stored) {
+    static DEVICE float dequantize(u16 stored) {
         return half_to_float(stored);
     }
-    static DEVICE u16 narrow(float value) {
+    static DEVICE u16 convert(float value) {
         return float_to_half(value);
     }
 };
@@ -35,10 +35,10 @@ struct BF16 {
     static constexpr int block_elements = 1;
     static constexpr int block_bytes = 2;
 
-    static DEVICE float widen(u16 stored) {
+    static DEVICE float dequantize(u16 stored) {
         return bits_float(static_cast<u32>(stored) << 16);
     }
-    static DEVICE u16 narrow(float value) {
+    static DEVICE u16 convert(float value) {
         const u32 bits = float_bits(value);
         // Rounding could carry a NaN's payload away and leave an infinity.
         const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
@@ -52,5 +52,5 @@ DEVICE float load_float(ElementFormat format, u64 address) {
         return *global<const float>(address);
     }
     const u16 stored = *global<const u16>(address);
-    return format == ElementFormat::F16 ? F16::widen(stored) : BF16::widen(stored);
+    return format == ElementFormat::F16 ? F16::dequantize(stored) : BF16::dequantize(stored);
 }

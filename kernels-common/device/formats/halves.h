@@ -6,9 +6,9 @@
 
 // Whether a format's weights are multiplied as BF16, and not as FP16.
 template <typename Format>
-constexpr bool IS_BRAIN = false;
+constexpr bool IS_BF16 = false;
 template <>
-inline constexpr bool IS_BRAIN<BF16> = true;
+inline constexpr bool IS_BF16<BF16> = true;
 
 template <typename Format>
 constexpr bool IS_HALF = false;
@@ -23,7 +23,8 @@ constexpr bool HAS_FIXED_GAIN<Format> = false;
 
 // The power of two by which a row's weights are multiplied on their way to FP16, so that small ones
 // keep their digits. FP16 holds every multiple of 2^-24, if the instruction reads subnormal
-// numbers, and otherwise every multiple of 2^-14. Large weights may overflow: see ops/exact_sums.h.
+// numbers, and otherwise every multiple of 2^-14. Large weights may overflow: see
+// matmul/exact_sums.h.
 template <typename Format, bool DropsSubnormals = false>
 DEVICE float half_gain(u64 row, u32 depth) {
     constexpr float to_normal = DropsSubnormals ? 0x1p10f : 1.0f;
@@ -55,17 +56,17 @@ struct HalfScale {
           lowest(Format::has_minimum ? twice(span.minimums[group], -gain) : 0) {}
 
     // Quants 0 and 1 of a word, or 2 and 3, as two FP16 weights.
-    DEVICE u32 widen_pair(u32 word, int pair) const {
-        return widen_bytes(word, pair ? 0x4342 : 0x4140);
+    DEVICE u32 dequantize_pair(u32 word, int pair) const {
+        return dequantize_bytes(word, pair ? 0x4342 : 0x4140);
     }
 
     // The same, for a word of a span.
-    DEVICE u32 widen_pair(const Span& span, int word, int pair) const {
+    DEVICE u32 dequantize_pair(const Span& span, int word, int pair) const {
         if constexpr (Format::is_interleaved) {
-            return widen_bytes(span.interleaved[word / 8 * 8 + 4 * pair + word % 4],
-                               word % 8 < 4 ? 0x4240 : 0x4341);
+            return dequantize_bytes(span.interleaved[word / 8 * 8 + 4 * pair + word % 4],
+                                    word % 8 < 4 ? 0x4240 : 0x4341);
         } else {
-            return widen_pair(span.quants[word], pair);
+            return dequantize_pair(span.quants[word], pair);
         }
     }
 
@@ -75,7 +76,7 @@ struct HalfScale {
         return pack_halves(value, value);
     }
 
-    DEVICE u32 widen_bytes(u32 word, u32 selector) const {
+    DEVICE u32 dequantize_bytes(u32 word, u32 selector) const {
         // A byte below 0x64 is the FP16 number 1024 + byte, so one subtraction converts it exactly.
         constexpr u32 offset = 0x6400 + Format::zero_point + (Format::has_signs ? 128 : 0);
         const u32 quants = word ^ (Format::has_signs ? 0x80808080 : 0);

@@ -5,8 +5,8 @@
 //     weight[16 * g + i] = scales[g] * (quant[16 * g + i] - Format::zero_point) - minimums[g]
 //
 // with each quant a byte, unsigned unless the format has_signs. Integer kernels multiply the quants
-// as they are; tensor-core kernels widen them in registers. One lane decodes a whole span, so it
-// unpacks each scale once.
+// as they are; tensor-core kernels dequantize them in registers. One lane decodes a whole span, so
+// it unpacks each scale once.
 //
 // A format is a struct that derives from Blocks and defines
 //
@@ -37,7 +37,7 @@ struct Scale {
 
 struct Span {
     u32 quants[SPAN_WEIGHTS / 4];
-    // If the format is_interleaved, the same quants as look_up_nibbles first has them. Widening
+    // If the format is_interleaved, the same quants as look_up_nibbles first has them. Dequantizing
     // takes them from here, and the work of ordering them is then compiled away.
     u32 interleaved[SPAN_WEIGHTS / 4];
     Scale scales[SPAN_GROUPS];

@@ -3,7 +3,7 @@
 // contracts.
 #pragma once
 
-DEVICE void admit_next_kernel() {}
+DEVICE void pdl_launch_dependents() {}
 
 template <typename T>
 DEVICE T shuffle_xor(T value, int mask) {

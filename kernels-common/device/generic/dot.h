@@ -4,10 +4,10 @@
 #include "platform.h"
 
 DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
-    const auto product = [&](int shift) { return i8(a >> shift) * i8(b >> shift); };
-    return product(0) + product(8) + product(16) + product(24) + sum;
+    const auto matmul = [&](int shift) { return i8(a >> shift) * i8(b >> shift); };
+    return matmul(0) + matmul(8) + matmul(16) + matmul(24) + sum;
 }
 DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
-    const auto product = [&](int shift) { return u8(a >> shift) * i8(b >> shift); };
-    return product(0) + product(8) + product(16) + product(24) + sum;
+    const auto matmul = [&](int shift) { return u8(a >> shift) * i8(b >> shift); };
+    return matmul(0) + matmul(8) + matmul(16) + matmul(24) + sum;
 }

@@ -6,7 +6,7 @@ use half::f16;
 
 use super::Scene;
 
-/// Constant rows lose almost nothing to any narrowing, so they are held to this relative error.
+/// Constant rows lose almost nothing to any conversion, so they are held to this relative error.
 const TOLERANCE: f32 = 0.002;
 
 /// `count` weights that each decode to `value`. Formats that have a minimum get a non-zero one.

@@ -69,7 +69,7 @@ impl Server {
         Ok(true)
     }
 
-    /// Stops it, and checks that our kernels did its products without a complaint.
+    /// Stops it, and checks that our kernels did its matmuls without a complaint.
     pub fn finish(self) -> Result<Counters> {
         let printed = self.daemon.stop()?;
         let counters = Counters::read(&printed)?;

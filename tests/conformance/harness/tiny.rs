@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::{Card, Llama, Printed, given_path, succeed};
 
-/// Long enough for products to be offloaded. Each token after it leads the next best by 0.5 or more,
+/// Long enough for matmuls to be offloaded. Each token after it leads the next best by 0.5 or more,
 /// so rounding cannot change the text.
 pub const PROMPT: &str = "the tiny model is offered a line";
 pub const GENERATED_TOKENS: usize = 6;

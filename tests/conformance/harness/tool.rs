@@ -44,7 +44,7 @@ impl Tool {
         Ok(command)
     }
 
-    /// `tune` with one copy of each product, as the simulator has no cache to miss.
+    /// `tune` with one copy of each matmul, as the simulator has no cache to miss.
     pub fn tune(&self, arguments: &str) -> Result<Command> {
         self.command(&format!("tune --timeout 600 --rotate 0 {arguments}"))
     }

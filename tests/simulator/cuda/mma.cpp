@@ -63,8 +63,8 @@ void evaluate_product(void* const* operands, u32 lanes, Dot dot) {
 using FloatProduct = Product<float, ElementFormat>;
 void evaluate_floats(void* const* operands, u32 lanes) {
     evaluate_product<FloatProduct>(operands, lanes, [](u32* a, u32* b, ElementFormat format) {
-        const __m256 terms = sim::widen(a, format) * sim::widen(b, format) +
-                             sim::widen(a + 4, format) * sim::widen(b + 4, format);
+        const __m256 terms = sim::dequantize(a, format) * sim::dequantize(b, format) +
+                             sim::dequantize(a + 4, format) * sim::dequantize(b + 4, format);
         float sum = 0.0f;
         for (int i = 0; i < 8; ++i) {
             sum += terms[i];

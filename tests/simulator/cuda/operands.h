@@ -7,7 +7,7 @@
 namespace sim {
 
 // Two values for each of four words. A word of TF32 is one value, and a zero.
-inline __m256 widen(const void* words, ElementFormat format) {
+inline __m256 dequantize(const void* words, ElementFormat format) {
     const __m128i bits = _mm_loadu_si128(static_cast<const __m128i*>(words));
     switch (format) {
     case ElementFormat::F32:

@@ -121,20 +121,20 @@ using Floats = float __attribute__((vector_size(16)));
 using Halves = short __attribute__((vector_size(16)));
 using HalfPairs = u32 __attribute__((vector_size(16)));
 
-inline Floats widen_pair(u32 pair) {
+inline Floats dequantize_pair(u32 pair) {
     return __builtin_ia32_vcvtph2ps(Halves(HalfPairs{pair}));
 }
-inline u32 narrow_pair(Floats pair) {
+inline u32 convert_pair(Floats pair) {
     return HalfPairs(__builtin_ia32_vcvtps2ph(pair, 0))[0];
 }
 
 } // namespace sim
 
 DEVICE float half_to_float(u16 bits) {
-    return sim::widen_pair(bits)[0];
+    return sim::dequantize_pair(bits)[0];
 }
 DEVICE u16 float_to_half(float value) {
-    return sim::narrow_pair(sim::Floats{value});
+    return sim::convert_pair(sim::Floats{value});
 }
 // The hardware saturates, and turns a NaN into zero.
 DEVICE i32 round_to_int(float value) {
@@ -145,14 +145,15 @@ DEVICE i32 round_to_int(float value) {
 }
 
 DEVICE u32 pack_halves(float first, float second) {
-    return sim::narrow_pair(sim::Floats{first, second});
+    return sim::convert_pair(sim::Floats{first, second});
 }
 DEVICE u32 subtract_halves(u32 a, u32 b) {
-    return sim::narrow_pair(sim::widen_pair(a) - sim::widen_pair(b));
+    return sim::convert_pair(sim::dequantize_pair(a) - sim::dequantize_pair(b));
 }
 // Rounds to F32 on the way, which moves a rare near-tie by one unit in the last place.
 DEVICE u32 multiply_add_halves(u32 a, u32 b, u32 c) {
-    return sim::narrow_pair(sim::widen_pair(a) * sim::widen_pair(b) + sim::widen_pair(c));
+    return sim::convert_pair(sim::dequantize_pair(a) * sim::dequantize_pair(b) +
+                             sim::dequantize_pair(c));
 }
 
 DEVICE float fast_exp(float value) {

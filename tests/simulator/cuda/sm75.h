@@ -1,7 +1,7 @@
 // kernels-cuda/device/sm75.h, for the CPU. That file says what each name means.
 #pragma once
 
-#include "ops/operands.h"
+#include "operand_types.h"
 
 void load_matrices(u32 (&words)[4], const u8* row);
 void mma_issue(float* d, const u32* a, const u32* b, ElementFormat format);

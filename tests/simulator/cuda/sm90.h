@@ -1,7 +1,7 @@
 // kernels-cuda/device/sm90.h, for the CPU. That file says what each name means.
 #pragma once
 
-#include "ops/operands.h"
+#include "operand_types.h"
 
 DEVICE u32 shared_address(const void* pointer) {
     return static_cast<const u8*>(pointer) - shared_memory();

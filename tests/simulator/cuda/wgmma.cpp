@@ -62,7 +62,7 @@ void load_line(float* values, u32 start, u32 n, ElementFormat format) {
     for (u32 piece = 0; piece < 2; ++piece) {
         const u32 address = start + n * LINE_BYTES + 16 * piece;
         const u8* stored = shared_memory() + (address ^ (address >> 3 & 0x70));
-        _mm256_storeu_ps(values + 8 * piece, sim::widen(stored, format));
+        _mm256_storeu_ps(values + 8 * piece, sim::dequantize(stored, format));
     }
 }
 
@@ -75,7 +75,7 @@ void load_column(float* values, u32 start, u32 panel_bytes, u32 n, ElementFormat
             *reinterpret_cast<const u16*>(shared_memory() + (address ^ (address >> 3 & 0x70)));
     }
     for (u32 piece = 0; piece < 2; ++piece) {
-        _mm256_storeu_ps(values + 8 * piece, sim::widen(bits + 8 * piece, format));
+        _mm256_storeu_ps(values + 8 * piece, sim::dequantize(bits + 8 * piece, format));
     }
 }
 
@@ -93,7 +93,7 @@ void multiply(const Product* const (&parts)[WARP_SIZE]) {
         if (part.b != first.b || part.n != first.n || part.format != first.format) {
             sim::fail("the lanes of a warp issued different wgmmas");
         }
-        const __m256 held = sim::widen(part.a, first.format);
+        const __m256 held = sim::dequantize(part.a, first.format);
         for (int i = 0; i < 8; ++i) {
             a[2 * (lane % 4) + i % 2 + 8 * (i / 4)][lane / 4 + 8 * (i / 2 % 2)] = held[i];
         }

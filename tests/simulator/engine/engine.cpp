@@ -152,7 +152,7 @@ void run_threads() {
         launch.kernel->run(launch.arguments);
         Thread& thread = threads[current_thread];
         if (!thread.awaited_inputs) {
-            fail("returned without calling await_inputs()");
+            fail("returned without calling pdl_wait()");
         }
         thread.wait_name = nullptr;
         if (--live_count == 0) {

@@ -24,7 +24,7 @@ template <typename T>
 DEVICE T* global(u64 address) {
     return reinterpret_cast<T*>(address);
 }
-DEVICE void await_inputs() {
+DEVICE void pdl_wait() {
     sim::note_inputs_awaited();
 }
 DEVICE void compute_now(float&) {}

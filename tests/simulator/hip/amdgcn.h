@@ -80,11 +80,12 @@ inline uint32_t __builtin_amdgcn_alignbit(uint32_t high, uint32_t low, uint32_t 
 
 inline int32_t __builtin_amdgcn_sudot4(bool a_has_signs, uint32_t a, bool b_has_signs, uint32_t b,
                                        int32_t sum, bool) {
-    const auto widen = [](bool has_signs, uint32_t word) {
+    const auto dequantize = [](bool has_signs, uint32_t word) {
         return has_signs ? __builtin_ia32_pmovsxbw128(sim::bytes_of(word))
                          : __builtin_ia32_pmovzxbw128(sim::bytes_of(word));
     };
-    const auto pairs = __builtin_ia32_pmaddwd128(widen(a_has_signs, a), widen(b_has_signs, b));
+    const auto pairs =
+        __builtin_ia32_pmaddwd128(dequantize(a_has_signs, a), dequantize(b_has_signs, b));
     return sum + pairs[0] + pairs[1];
 }
 inline int32_t __builtin_amdgcn_sdot4(uint32_t a, uint32_t b, int32_t sum, bool clamp) {
@@ -95,11 +96,11 @@ inline int32_t __builtin_amdgcn_sdot4(uint32_t a, uint32_t b, int32_t sum, bool 
 // last place.
 template <typename Two>
 Two fused_halves(Two a, Two b, Two c) {
-    const auto widen = [](Two two) {
+    const auto dequantize = [](Two two) {
         return __builtin_ia32_vcvtph2ps(
             sim::Lanes<short, 8>(sim::bytes_of(__builtin_bit_cast(uint32_t, two))));
     };
-    const auto halves = __builtin_ia32_vcvtps2ph(widen(a) * widen(b) + widen(c), 0);
+    const auto halves = __builtin_ia32_vcvtps2ph(dequantize(a) * dequantize(b) + dequantize(c), 0);
     return __builtin_bit_cast(Two, uint32_t{sim::Lanes<uint32_t, 4>(halves)[0]});
 }
 #define __builtin_elementwise_fma fused_halves
@@ -117,15 +118,15 @@ inline float __builtin_amdgcn_rcpf(float value) {
 
 // ---- Matrices ----
 
-template <sim::MatrixUnit Unit, bool Brain, bool DropsSubnormals, typename Operand, typename Sums>
+template <sim::MatrixUnit Unit, bool Bf16, bool DropsSubnormals, typename Operand, typename Sums>
 Sums matrix_builtin(Operand a, Operand b, Sums sums, int = 0, int = 0, int = 0) {
-    sim::multiply_matrices({Unit, Brain, DropsSubnormals, &a, &b, reinterpret_cast<float*>(&sums)});
+    sim::multiply_matrices({Unit, Bf16, DropsSubnormals, &a, &b, reinterpret_cast<float*>(&sums)});
     return sums;
 }
 
 // The build defines SIMULATED_MATRIX as the table's name for the card's instructions.
-#define MATRIX(unit, brain)                                                                        \
-    matrix_builtin<sim::MatrixUnit::unit, brain,                                                   \
+#define MATRIX(unit, bf16)                                                                         \
+    matrix_builtin<sim::MatrixUnit::unit, bf16,                                                    \
                    __builtin_strcmp(SIMULATED_MATRIX, "MfmaCdna2") == 0>
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 MATRIX(Rdna3, false)
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 MATRIX(Rdna3, true)

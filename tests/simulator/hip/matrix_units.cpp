@@ -47,17 +47,17 @@ using Row = float __attribute__((vector_size(32)));
 template <uint32_t Depth>
 struct Operand {
     alignas(16) uint16_t stored[Depth][16];
-    Row widened[Depth][2];
+    Row dequantized[Depth][2];
 
-    void widen(const MatrixOperands& kind) {
-        const float least_normal = kind.is_brain ? 0x1p-126f : 0x1p-14f;
+    void dequantize(const MatrixOperands& kind) {
+        const float least_normal = kind.is_bf16 ? 0x1p-126f : 0x1p-14f;
         const float least = kind.drops_subnormals ? least_normal : 0.0f;
         for (uint32_t i = 0; i < 2 * Depth; ++i) {
             const __m128i eight = reinterpret_cast<const __m128i*>(stored)[i];
-            const Row values = kind.is_brain
+            const Row values = kind.is_bf16
                                    ? Row(_mm256_slli_epi32(_mm256_cvtepu16_epi32(eight), 16))
                                    : Row(_mm256_cvtph_ps(eight));
-            widened[i / 2][i % 2] = values < least && values > -least ? Row{} : values;
+            dequantized[i / 2][i % 2] = values < least && values > -least ? Row{} : values;
         }
     }
 };
@@ -86,17 +86,17 @@ void evaluate(void* const* operands, uint32_t lanes) {
             b.stored[k][lane % 16] = static_cast<const uint16_t*>(of(lane).b)[i];
         }
     }
-    a.widen(of(0));
-    b.widen(of(0));
+    a.dequantize(of(0));
+    b.dequantize(of(0));
 
     float d[16][16];
     for (uint32_t row = 0; row < 16; ++row) {
         Row sums[2] = {};
 #pragma GCC unroll 16
         for (uint32_t k = 0; k < Layout::depth; ++k) {
-            const float factor = reinterpret_cast<const float*>(a.widened[k])[row];
-            sums[0] += factor * b.widened[k][0];
-            sums[1] += factor * b.widened[k][1];
+            const float factor = reinterpret_cast<const float*>(a.dequantized[k])[row];
+            sums[0] += factor * b.dequantized[k][0];
+            sums[1] += factor * b.dequantized[k][1];
         }
         memcpy(d[row], sums, sizeof sums);
     }

@@ -9,7 +9,7 @@ enum class MatrixUnit { Rdna3, Rdna4, Cdna, CdnaHalfDepth };
 struct MatrixOperands {
     MatrixUnit unit;
     // BF16, or else FP16.
-    bool is_brain;
+    bool is_bf16;
     bool drops_subnormals;
     const void* a;
     const void* b;

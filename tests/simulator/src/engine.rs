@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Mutex, PoisonError};
 
-use ggml_rs_dispatch::{Architecture, Geometry};
+use ggml_rs_core::{Architecture, Geometry};
 
 use crate::memory::Guarded;
 

@@ -1,4 +1,4 @@
-//! A test-only GPU driver that runs the kernel source on the CPU. See `docs/testing.md`.
+//! A test-only GPU driver that runs the kernel source on the CPU. See `docs/contributing.md`.
 //!
 //! [`engine`] and [`memory`] know no vendor. `driver` builds on them what the CUDA driver and the
 //! HIP runtime have in common, and `cuda` and `hip` export the rest of each.

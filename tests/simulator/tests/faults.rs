@@ -1,7 +1,7 @@
 //! The simulator finds the mistakes that it is meant to, in the kernels of `fixtures/`.
 
-use ggml_rs_dispatch::Architecture::{self, Hip};
-use ggml_rs_dispatch::Geometry;
+use ggml_rs_core::Architecture::{self, Hip};
+use ggml_rs_core::Geometry;
 use ggml_rs_simulator::engine::Kernel;
 use ggml_rs_simulator::memory::Guarded;
 use half::f16;
@@ -148,7 +148,7 @@ fn a_misaligned_vector_is_a_fault() {
 
 #[test]
 fn a_thread_must_await_its_inputs() {
-    assert_fault(reverse(256, Mistake::NoAwaitInputs, 0), "without calling await_inputs()");
+    assert_fault(reverse(256, Mistake::NoAwaitInputs, 0), "without calling pdl_wait()");
 }
 
 #[test]

@@ -2,9 +2,10 @@
 
 mod spec;
 
-use ggml_rs_dispatch::policy::Key;
-use ggml_rs_dispatch::{Format, Op, Tensor};
-pub use spec::{parse, parse_all, product_name};
+use ggml_rs_core::{Format, Tensor};
+use ggml_rs_dispatch::Key;
+use ggml_rs_ops::Op;
+pub use spec::{matmul_name, parse, parse_all};
 
 const STANDARD: &[&str] = &[
     "top_k:131072x1:2048",
@@ -34,8 +35,8 @@ pub fn standard() -> Vec<Case> {
 pub enum Case {
     /// TOP_K.
     TopK(TopK),
-    /// A matrix product.
-    Product(Product),
+    /// A matmul.
+    Matmul(MatmulCase),
 }
 
 /// The `k` largest values of each row.
@@ -64,7 +65,7 @@ pub enum Scores {
 
 /// Weights times F32 activations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Product {
+pub struct MatmulCase {
     /// The op and its weights.
     pub key: Key,
     /// Rows of activations.
@@ -73,15 +74,15 @@ pub struct Product {
 
 impl Case {
     /// The op that the planner is given, with no addresses.
-    pub fn op(&self) -> Op {
+    pub fn op(&self) -> Box<dyn Op> {
         match *self {
-            Self::Product(Product { key, tokens }) => Op::MulMat(key.at(tokens)),
+            Self::Matmul(MatmulCase { key, tokens }) => Box::new(key.at(tokens)),
             Self::TopK(TopK { columns, rows, k, .. }) => {
                 let tensor = |format, width: usize| {
                     Tensor::packed(format, [width as u64, rows as u64, 1, 1], 0)
                 };
                 let (input, output) = (tensor(Format::F32, columns), tensor(Format::I32, k));
-                Op::TopK(ggml_rs_dispatch::TopK { input, output })
+                Box::new(ggml_rs_ops::top_k::TopK { input, output })
             }
         }
     }
@@ -90,7 +91,7 @@ impl Case {
     pub fn bytes_read(&self) -> f64 {
         match self {
             Self::TopK(case) => 4.0 * case.columns as f64 * case.rows as f64,
-            Self::Product(case) => {
+            Self::Matmul(case) => {
                 case.matrices_read() * case.matrix_bytes() + case.activation_bytes()
             }
         }
@@ -100,13 +101,13 @@ impl Case {
     pub fn bytes_written(&self) -> f64 {
         match self {
             Self::TopK(case) => 4.0 * case.k as f64 * case.rows as f64,
-            Self::Product(case) => 4.0 * case.results(),
+            Self::Matmul(case) => 4.0 * case.results(),
         }
     }
 
     /// The device memory that one copy takes.
     pub fn bytes_held(&self) -> f64 {
-        let Self::Product(case) = self else { return self.bytes_read() + self.bytes_written() };
+        let Self::Matmul(case) = self else { return self.bytes_read() + self.bytes_written() };
         let results = if case.key.gated { 3.0 } else { 1.0 };
         case.matrices() as f64 * case.matrix_bytes()
             + case.activation_bytes()
@@ -115,12 +116,12 @@ impl Case {
 
     /// Multiplications and additions in one run.
     pub fn flops(&self) -> f64 {
-        let Self::Product(case) = self else { return 0.0 };
+        let Self::Matmul(case) = self else { return 0.0 };
         2.0 * (case.key.matrix.depth * case.lanes()) as f64 * case.results()
     }
 }
 
-impl Product {
+impl MatmulCase {
     /// Tensors of weights: two with a gate.
     pub fn lanes(&self) -> usize {
         1 + usize::from(self.key.gated)

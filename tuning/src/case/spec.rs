@@ -4,10 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use ggml_rs_dispatch::policy::{Key, Matrix, ProductOp, Routing};
-use ggml_rs_dispatch::text::{BadText, named, size};
+use ggml_rs_core::text::{BadText, named, size};
+use ggml_rs_dispatch::{Key, MatmulOp, Matrix, Routing};
 
-use super::{Case, Product, Scores, TopK};
+use super::{Case, MatmulCase, Scores, TopK};
 
 /// The routing of a case that names none, as in Qwen3-30B-A3B.
 const USUAL_ROUTING: Routing = Routing { used: 8, experts: 128 };
@@ -27,9 +27,9 @@ pub fn parse(spec: &str) -> Result<Vec<Case>> {
         ["top_k", shapes, ks] => top_k(shapes, ks, "normal"),
         ["top_k", shapes, ks, scores] => top_k(shapes, ks, scores),
         [op, formats, shapes, tokens, ref routing @ ..] if routing.len() < 2 => {
-            let op: ProductOp = op.parse()?;
+            let op: MatmulOp = op.parse()?;
             let routing = routing.first().map(|text| text.parse()).transpose()?;
-            products(op, routing.or(op.routed.then_some(USUAL_ROUTING)), [formats, shapes, tokens])
+            matmuls(op, routing.or(op.routed.then_some(USUAL_ROUTING)), [formats, shapes, tokens])
         }
         _ => bail!(
             "expected mul_mat|swiglu:FORMAT:KxN:TOKENS, \
@@ -61,8 +61,8 @@ fn top_k(shapes: &str, ks: &str, scores: &str) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
-fn products(
-    op: ProductOp,
+fn matmuls(
+    op: MatmulOp,
     routing: Option<Routing>,
     [formats, shapes, tokens]: [&str; 3],
 ) -> Result<Vec<Case>> {
@@ -70,8 +70,8 @@ fn products(
     for format in list(formats, str::parse)? {
         for matrix in list(shapes, str::parse)? {
             let key = Key::new(op, format, matrix, routing)?;
-            let product = |tokens| Case::Product(Product { key, tokens });
-            cases.extend(list(tokens, size)?.into_iter().map(product));
+            let matmul = |tokens| Case::Matmul(MatmulCase { key, tokens });
+            cases.extend(list(tokens, size)?.into_iter().map(matmul));
         }
     }
     Ok(cases)
@@ -81,8 +81,8 @@ fn list<T>(field: &str, item: impl Fn(&str) -> Result<T, BadText>) -> Result<Vec
     field.split(',').map(item).collect()
 }
 
-/// The name of a product with `tokens`, which may be a range.
-pub fn product_name(key: &Key, tokens: impl fmt::Display) -> String {
+/// The name of a matmul with `tokens`, which may be a range.
+pub fn matmul_name(key: &Key, tokens: impl fmt::Display) -> String {
     let routing = key.routing.filter(|&routing| routing != USUAL_ROUTING);
     let routing = routing.map(|routing| format!(":{routing}")).unwrap_or_default();
     format!("{}:{}:{}:{tokens}{routing}", key.op(), key.format, key.matrix)
@@ -96,7 +96,7 @@ impl fmt::Display for Case {
                 let scores = name.map(|(name, _)| format!(":{name}")).unwrap_or_default();
                 format!("top_k:{columns}x{rows}:{k}{scores}")
             }
-            Self::Product(Product { key, tokens }) => product_name(&key, tokens),
+            Self::Matmul(MatmulCase { key, tokens }) => matmul_name(&key, tokens),
         })
     }
 }

@@ -6,13 +6,14 @@ mod write;
 use std::fmt;
 use std::str::FromStr;
 
-use ggml_rs_dispatch::policy::{Entry, Table, Tokens};
-use ggml_rs_dispatch::text::{BadText, named};
-use ggml_rs_dispatch::{Architecture, Caps, Standing};
+use ggml_rs_core::text::{BadText, named};
+use ggml_rs_core::{Architecture, Caps, Standing};
+use ggml_rs_dispatch::{Entry, Table, Tokens};
 use serde::{Deserialize, Serialize};
 
-pub use self::read::Expected;
 use crate::Text;
+
+pub use self::read::Expected;
 
 /// The format that this release writes. A later one must still read it.
 const VERSION: i64 = 1;
@@ -52,7 +53,7 @@ impl Identity {
 pub struct Profile {
     /// The card.
     pub identity: Identity,
-    /// No two are for the same product and number of tokens.
+    /// No two are for the same matmul and number of tokens.
     pub records: Vec<Record>,
     /// The entries whose kernels this build lacks or cannot run here. They keep who runs them.
     pub lost_kernels: Vec<Fault>,
@@ -67,7 +68,7 @@ pub struct Record {
     pub micros: Option<Micros>,
 }
 
-/// Microseconds for one product.
+/// Microseconds for one matmul.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Micros {

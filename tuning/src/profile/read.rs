@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use ggml_rs_dispatch::mul_mat::{Choice, plan_choice};
-use ggml_rs_dispatch::policy::{Entry, Key, Matrix, ProductOp, Routing, Tokens};
-use ggml_rs_dispatch::{Architecture, Caps, Format};
+use ggml_rs_core::{Architecture, Caps, Format};
+use ggml_rs_dispatch::{Entry, Key, MatmulOp, Matrix, Routing, Tokens};
+use ggml_rs_ops::matmul::{Choice, plan_choice};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
@@ -44,7 +44,7 @@ struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Line {
-    op: Text<ProductOp>,
+    op: Text<MatmulOp>,
     format: Text<Format>,
     shape: Text<Matrix>,
     experts: Option<Text<Routing>>,

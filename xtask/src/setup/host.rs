@@ -9,7 +9,6 @@ use xshell::cmd;
 use super::system::{CXX, require};
 use super::{conda, pip};
 use crate::project::{Project, show};
-use crate::vendors::{Purpose, Vendor, cuda, join};
 
 /// The pinned host is the llama.cpp that this release of llama-cpp-python vendors.
 const PINNED: &str = "llama.cpp-f5e6915";
@@ -96,28 +95,9 @@ pub fn build_tools(project: &Project) -> Result<(PathBuf, PathBuf)> {
     Ok((tools.join("cmake/data/bin/cmake"), tools.join("bin/ninja")))
 }
 
-/// Builds the pinned host, with or without ggml's own CUDA backend, and returns its bin folder.
-pub fn pinned(project: &Project, stock_cuda: bool) -> Result<PathBuf> {
-    require(&project.sh, &[CXX])?;
-    if !stock_cuda {
-        return build(project, "build-cpu", &[shortening(project)?]);
-    }
-    let archs = Vendor::Cuda.architectures(project, Purpose::ThisMachine)?;
-    let numbers = |separator| join(&archs, separator).replace("sm_", "");
-    let toolkit = cuda::full_toolkit(project)?;
-    let toolkit = toolkit.display();
-    let options = [
-        "-DGGML_CUDA=ON".into(),
-        "-DGGML_CUDA_NCCL=OFF".into(),
-        format!("-DCMAKE_CUDA_ARCHITECTURES={}-real", numbers("-real;")),
-        format!("-DCMAKE_CUDA_COMPILER={toolkit}/bin/nvcc"),
-        format!("-DCUDAToolkit_ROOT={toolkit}"),
-        // CMake takes the toolkit for a system folder, which the loader would search unasked.
-        format!("-DCMAKE_BUILD_RPATH={toolkit}/lib"),
-        // The driver's stub is empty, so the linker would drop it as unused.
-        "-DCMAKE_MODULE_LINKER_FLAGS=-Wl,--no-as-needed".into(),
-    ];
-    build(project, &format!("build-cuda-{}", numbers("-")), &options)
+/// Builds the pinned host for the CPU, and returns its bin folder.
+pub fn pinned(project: &Project) -> Result<PathBuf> {
+    build(project, "build-cpu", &[shortening(project)?])
 }
 
 /// The option that includes `host.cmake`. The build with CUDA is what we are measured against, so it
@@ -130,7 +110,9 @@ fn shortening(project: &Project) -> Result<String> {
     Ok(format!("-DCMAKE_PROJECT_llama.cpp_INCLUDE={}", file.display()))
 }
 
-fn build(project: &Project, folder: &str, extra_options: &[String]) -> Result<PathBuf> {
+/// Builds the pinned host in the cache's `folder`, and returns its bin folder.
+pub fn build(project: &Project, folder: &str, extra_options: &[String]) -> Result<PathBuf> {
+    require(&project.sh, &[CXX])?;
     let (cmake, ninja) = build_tools(project)?;
     let source = source(project)?;
     let options: Vec<&str> =

@@ -13,7 +13,7 @@ const FLAGS: &[&str] = &["-std=c++17", "-DNDEBUG", "-DGGML_BACKEND_DL", "-pthrea
 
 /// The folder with `ggml-rpc-server` and `libggml-rpc.so`.
 pub fn build(project: &Project) -> Result<PathBuf> {
-    let (source, host) = (host::source(project)?, host::pinned(project, false)?);
+    let (source, host) = (host::source(project)?, host::pinned(project)?);
     let recipe = format!("{} {}", host.display(), FLAGS.join(" "));
     project.cache.entry("llama.cpp-rpc", &recipe, |folder, _| {
         project.sh.create_dir(folder)?;

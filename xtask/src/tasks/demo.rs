@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 use xshell::cmd;
 
 use crate::products;

@@ -8,7 +8,8 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use super::install::lay_out;
-use crate::products::{self, Products, install};
+use crate::files::install;
+use crate::products::{self, Products};
 use crate::project::Project;
 use crate::setup::system::{XZ, require};
 use crate::vendors::{Purpose, Vendor, join};
@@ -74,7 +75,7 @@ mod tests {
         let checkout = sh.create_temp_dir()?;
         let (root, dist) = (checkout.path(), checkout.path().join("dist"));
         sh.change_dir(root);
-        for file in ["LICENSE", "README.md", "docs/install.md", "ggml-rs"] {
+        for file in ["CHANGELOG.md", "LICENSE", "README.md", "docs/install.md", "ggml-rs"] {
             sh.write_file(file, file)?;
         }
         for &vendor in Vendor::value_variants() {
@@ -86,7 +87,7 @@ mod tests {
             let listing = cmd!(sh, "tar -tf {archive}").read()?;
             let files = listing.lines().filter(|line| !line.ends_with('/'));
             let files: Vec<_> = files.filter_map(|line| Some(line.split_once('/')?.1)).collect();
-            let documents = ["LICENSE", "README.md", "docs/install.md"];
+            let documents = ["CHANGELOG.md", "LICENSE", "README.md", "docs/install.md"];
             assert_eq!(files[..2], ["bin/ggml-rs", &format!("lib/{file}")]);
             assert_eq!(files[2..], documents.map(|name| format!("share/doc/ggml-rs/{name}")));
         }

@@ -8,11 +8,10 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 
 use crate::products;
 use crate::project::Project;
-use crate::setup::host;
 use crate::vendors::{Purpose, Vendor, sycl};
 
 /// Becomes the command, so that its exit status and signals are the caller's. Returns only if
@@ -25,7 +24,7 @@ pub fn run(
     words: &[OsString],
 ) -> Result<ExitCode> {
     let (program, args) = words.split_first().context("no command was given")?;
-    let host = host::pinned(project, stock_cuda)?;
+    let host = crate::stock::host(project, stock_cuda)?;
     let mut command = Command::new(program);
     let products = if let Some(arch) = arch {
         ensure!(arch.vendor() == vendor.name(), "{arch} needs --vendor {}", arch.vendor());

@@ -6,7 +6,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::products::{self, Products, install};
+use crate::files::install;
+use crate::products::{self, Products};
 use crate::project::Project;
 use crate::vendors::{Purpose, Vendor};
 
@@ -53,7 +54,7 @@ pub fn lay_out(root: &Path, products: &Products, prefix: &Path) -> Result<()> {
     };
     copy(&products.cli, "bin".as_ref())?;
     copy(&products.plugin, "lib".as_ref())?;
-    for name in ["LICENSE", "README.md"] {
+    for name in ["CHANGELOG.md", "LICENSE", "README.md"] {
         copy(&root.join(name), DOCUMENTS.as_ref())?;
     }
     let pages = Path::new(DOCUMENTS).join("docs");

@@ -29,8 +29,10 @@ pub fn run(project: &Project) -> Result<()> {
     require(sh, &[RUSTFMT, CLIPPY, GIT, PYTHON, PIP, CXX])?;
     let linters = pip::packages(project, &format!("linters-{}", python::tag(project)?), PACKAGES)?;
 
-    show(cmd!(sh, "cargo fmt --all --check"))
-        .context("checking format (`cargo fmt --all` mends it)")?;
+    // `cargo fmt` would miss the families, whose modules a macro declares.
+    let rust = sources(sh, &["rs"])?;
+    show(cmd!(sh, "rustfmt --check {rust...}"))
+        .context("checking format (`rustfmt $(git ls-files '*.rs')` mends it)")?;
     check_c_family(sh, &linters)?;
     check_python(project, &linters)?;
     let clippy = ["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"];

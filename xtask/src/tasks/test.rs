@@ -44,7 +44,7 @@ pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
         ("GGML_RS_TEST_MODEL", model::smollm2(project)?),
         (MORE_HOSTS, more_hosts(project)?.into()),
         // Last, since CI compiles it in the background while all the others are fetched.
-        (HOST, setting(HOST).map_or_else(|| host::pinned(project, false), |it| Ok(it.into()))?),
+        (HOST, setting(HOST).map_or_else(|| host::pinned(project), |it| Ok(it.into()))?),
         ("GGML_RS_TEST_RPC", rpc::build(project)?),
     ];
     // Next to --workspace, cargo would ignore a choice of package.

@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 use xshell::cmd;
 
 use super::{Toolchain, Variables};
@@ -71,7 +71,7 @@ pub fn full_toolkit(project: &Project) -> Result<PathBuf> {
 
 #[cfg(test)]
 mod tests {
-    use ggml_rs_dispatch::Architecture::Cuda;
+    use ggml_rs_core::Architecture::Cuda;
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 
 use super::{Toolchain, Variables};
 use crate::cache::setting;
@@ -61,7 +61,7 @@ fn environment(project: &Project, name: &str, specs: &[&str]) -> Result<PathBuf>
 
 #[cfg(test)]
 mod tests {
-    use ggml_rs_dispatch::Architecture::Hip;
+    use ggml_rs_core::Architecture::Hip;
 
     use super::*;
 

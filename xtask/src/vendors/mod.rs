@@ -8,7 +8,7 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 
 use crate::cache::setting;
 use crate::project::Project;

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 use xshell::cmd;
 
 use super::{Toolchain, Variables};
 use crate::cache::setting;
-use crate::products::install;
+use crate::files::install;
 use crate::project::Project;
 use crate::setup::system::{CXX, require};
 use crate::setup::{conda, pip};

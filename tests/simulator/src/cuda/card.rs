@@ -6,7 +6,7 @@ use std::ptr;
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use cudarc::driver::sys::CUresult::{self, *};
 use cudarc::driver::sys::{CUcontext, CUdevice};
-use ggml_rs_dispatch::Architecture;
+use ggml_rs_core::Architecture;
 
 use crate::driver::card::{Card, put_text, setting};
 use crate::driver::context::set_current;
@@ -24,7 +24,7 @@ impl Card {
         Ok(match attribute {
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => self.capability()? / 10,
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => self.capability()? % 10,
-            CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => self.caps.processors,
+            CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => self.caps.sms,
             CU_DEVICE_ATTRIBUTE_WARP_SIZE => self.caps.warp_size,
             CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK => self.caps.max_threads,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => self.caps.shared_bytes,

@@ -7,13 +7,13 @@ use std::str::FromStr;
 
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUresult::*;
-use ggml_rs_dispatch::Caps;
+use ggml_rs_core::Caps;
 
 use super::fault::Fault;
 use super::{Outcome, fail};
 
 /// So few that persistent grids loop even on small inputs.
-const PROCESSORS: u32 = 4;
+const SMS: u32 = 4;
 const DEFAULT_MEMORY_MIB: u64 = 8192;
 
 pub(crate) struct Card {
@@ -37,7 +37,7 @@ impl Card {
         let caps = Caps::typical(setting("GGML_RS_SIMULATOR_ARCH", Caps::H100.architecture)?);
         let mebibytes = setting("GGML_RS_SIMULATOR_MEMORY", DEFAULT_MEMORY_MIB)?;
         Ok(Self {
-            caps: Caps { processors: PROCESSORS, ..caps },
+            caps: Caps { sms: SMS, ..caps },
             count,
             fault: setting("GGML_RS_SIMULATOR_FAULT", Fault::default())?,
             loses_peer_copies: setting("GGML_RS_SIMULATOR_BAD_PEERS", false)?,

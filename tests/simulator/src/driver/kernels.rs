@@ -4,7 +4,7 @@ use std::slice;
 
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{CUdevice, CUfunction, CUstream};
-use ggml_rs_dispatch::{Architecture, Geometry};
+use ggml_rs_core::{Architecture, Geometry};
 
 use super::context::{check_owner, current};
 use super::memory::Allocations;

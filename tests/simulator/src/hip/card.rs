@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::c_int;
 
 use cudarc::driver::sys::CUresult::{self, *};
-use ggml_rs_dispatch::Architecture::Hip;
+use ggml_rs_core::Architecture::Hip;
 
 use crate::driver::context::set_current;
 use crate::driver::{Out, enter, fail, put, report, start};
@@ -52,7 +52,7 @@ exports! {
         set(0, format!("Simulated {architecture} on the CPU").as_bytes());
         set(296, &caps.shared_bytes.to_le_bytes());
         set(320, &caps.max_threads.to_le_bytes());
-        set(388, &caps.processors.to_le_bytes());
+        set(388, &caps.sms.to_le_bytes());
         set(396, &[architecture.spec().is_integrated.into()]);
         set(1160, format!("{architecture}{features}").as_bytes());
         put(out, properties)

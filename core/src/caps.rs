@@ -1,0 +1,64 @@
+//! What the policy knows about a device.
+
+use crate::{Architecture, Kernel, SharedMemory};
+
+/// The limits and features of one device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Caps {
+    /// The instruction set of the code that was loaded for the device.
+    pub architecture: Architecture,
+    /// SMs, or compute units.
+    pub sms: u32,
+    /// Lanes that execute in step.
+    pub warp_size: u32,
+    /// The most threads in one block.
+    pub max_threads: u32,
+    /// The most shared memory that one block may use, in bytes.
+    pub shared_bytes: u32,
+    /// Whether it has Intel's matrix engines, 16 lanes wide. Cards that run the same code differ.
+    pub has_xmx: bool,
+    /// The symbols of the kernels that the compiler could not keep in registers.
+    pub spilling: &'static [&'static str],
+}
+
+impl Caps {
+    /// An H100 SXM, the card on which the measured policy entries were taken.
+    pub const H100: Self = Self::typical(Architecture::Cuda(90));
+
+    /// A T4, which has the tightest limits of the supported NVIDIA cards.
+    pub const T4: Self = Self::typical(Architecture::Cuda(75));
+
+    /// A well-known card of an architecture, with no spilling kernels. Real cards report their own.
+    pub const fn typical(architecture: Architecture) -> Self {
+        let spec = architecture.spec();
+        Self {
+            architecture,
+            sms: spec.typical_sms,
+            warp_size: spec.warp_size,
+            max_threads: spec.max_threads,
+            shared_bytes: spec.shared.block_kib * 1024,
+            has_xmx: false,
+            spilling: &[],
+        }
+    }
+
+    /// The most shared memory that each of `blocks` blocks may use if they are to share a
+    /// SM.
+    pub fn shared_share(&self, blocks: u32) -> u32 {
+        let SharedMemory { block_kib, sm_kib, reserved_kib } = self.architecture.spec().shared;
+        // The card's own report of a block's limit overrides the table's.
+        let (pool, reserved) = (sm_kib / block_kib * self.shared_bytes, reserved_kib * 1024);
+        ((pool + reserved) / blocks - reserved).min(self.shared_bytes)
+    }
+
+    /// Whether the defaults were timed on this architecture.
+    pub const fn is_measured(&self) -> bool {
+        self.architecture.spec().is_measured
+    }
+
+    /// Whether `kernel` keeps values in memory for want of registers. Such a kernel can be several
+    /// times slower than its neighbours, so no plan names it.
+    pub fn spills(&self, kernel: &Kernel) -> bool {
+        !self.spilling.is_empty() && self.spilling.contains(&kernel.symbol().as_str())
+    }
+}

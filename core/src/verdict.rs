@@ -1,0 +1,91 @@
+//! What a plan says besides its kernels: why there is none, or who should run the op.
+
+use std::fmt;
+
+use crate::Format;
+
+/// The most scratch memory that any plan asks for, in bytes.
+pub const SCRATCH_LIMIT: u64 = 256 << 20;
+
+/// Why no kernel computes an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Refusal {
+    /// An operand, named by its role, has a format that the op's kernels do not handle.
+    #[error("{0} in {1}")]
+    Format(&'static str, Format),
+    /// Shapes, strides or parameters that the op's kernels do not handle.
+    #[error("{0}")]
+    Unsupported(&'static str),
+}
+
+/// Who should run a plan's op when the stock backend could too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Our kernel: it is faster here, or promises something that stock's does not.
+    Preferred,
+    /// Stock: our kernel is there for hosts and cases without it.
+    Fallback,
+}
+
+/// Where a policy entry comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// Timed by this project on the architecture.
+    Measured,
+    /// Timed by others.
+    Reported,
+    /// Reasoned from the hardware's limits.
+    Guessed,
+    /// Read from a profile.
+    Tuned,
+    /// Demanded by the user.
+    Forced,
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Measured => "measured",
+            Self::Reported => "reported",
+            Self::Guessed => "guessed",
+            Self::Tuned => "tuned",
+            Self::Forced => "forced",
+        })
+    }
+}
+
+/// Why an op goes to our kernel or to the stock backend, when both could compute it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Reason {
+    Faster,
+    NotFaster,
+    Unmeasured,
+    Forced,
+    Repeatable,
+    Minor,
+}
+
+impl Reason {
+    /// In a few words.
+    pub const fn text(self) -> &'static str {
+        match self {
+            Self::Faster => "measured faster than stock",
+            Self::NotFaster => "measured no faster than stock",
+            Self::Unmeasured => "not measured against stock",
+            Self::Forced => "forced",
+            Self::Repeatable => "stock's choice among ties varies",
+            Self::Minor => "stock preferred",
+        }
+    }
+
+    /// For a default that has this `evidence` and `standing`.
+    pub fn of(evidence: Evidence, standing: Standing) -> Self {
+        if evidence == Evidence::Measured { Self::timed(standing) } else { Self::Unmeasured }
+    }
+
+    /// For a kernel that was timed against stock.
+    pub fn timed(standing: Standing) -> Self {
+        if standing == Standing::Preferred { Self::Faster } else { Self::NotFaster }
+    }
+}

@@ -1,0 +1,213 @@
+//! The defaults, with what was measured on a card and what its user asks for laid over them.
+//!
+//! A matmul is decided by the first [`Rules`] that applies to it, else by the first [`Table`] with
+//! an entry for it, else by its family's default.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ggml_rs_core::{Caps, Evidence, Format, Reason, Refusal, Standing};
+use ggml_rs_ops::common::Precision;
+use ggml_rs_ops::fused::grouped_matmul::GroupedMatmul;
+use ggml_rs_ops::matmul::{self, Choice, Matmul, MatmulPlan, PartialChoice};
+use ggml_rs_ops::{Op, Plan};
+
+use crate::rules::{Action, Rule};
+use crate::{Entry, Key, Rules, Table};
+
+/// The refusal of a matmul for which a strict rule demands a kernel that cannot compute it.
+pub const CANNOT_OBEY: Refusal = Refusal::Unsupported("the forced kernel cannot compute it");
+
+/// Everything that decides how one device computes.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// The device.
+    pub caps: Caps,
+    /// Measurements, the most trusted first.
+    pub tables: Vec<Arc<Table>>,
+    /// Overrides.
+    pub rules: Rules,
+}
+
+/// A plan, and how it came about.
+#[derive(Clone, Debug)]
+pub struct Decision<'a, P = Plan> {
+    /// The plan.
+    pub plan: P,
+    /// What chose it.
+    pub source: Source<'a>,
+    /// The first rule that was passed over because its kernel cannot compute the op.
+    pub unmet: Option<&'a str>,
+}
+
+/// A matmul's plan as its family has it, and why it has its standing.
+type Chosen<'a> = Decision<'a, (MatmulPlan, Reason)>;
+
+/// What chose a plan.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// The rules in this crate.
+    BuiltIn,
+    /// An entry of a table.
+    Entry(&'a Table, &'a Entry),
+    /// An override, as it was written.
+    Rule(&'a str),
+}
+
+impl Policy {
+    /// The built-in defaults alone.
+    pub fn new(caps: Caps) -> Self {
+        Self { caps, tables: Vec::new(), rules: Rules::default() }
+    }
+
+    /// As [`Op::plan`], but obeying the tables and the rules. Fused or not, every op comes here.
+    ///
+    /// # Errors
+    /// Also if a [strict](Rules::strict) rule demands a kernel that cannot compute the op.
+    pub fn decide(&self, op: &dyn Op) -> Result<Decision<'_>, Refusal> {
+        if let Some(op) = op.downcast::<Matmul>() {
+            let Decision { plan: (plan, reason), source, unmet } = self.choose(op)?;
+            let mut plan = plan.bind(op);
+            plan.reason = reason;
+            return Ok(Decision { plan, source, unmet });
+        }
+        let plan = match op.downcast::<GroupedMatmul>() {
+            Some(group) => group.plan_each(&self.caps, |op| self.plan_matmul(op))?,
+            None => op.plan(&self.caps)?,
+        };
+        Ok(Decision { plan, source: Source::BuiltIn, unmet: None })
+    }
+
+    /// The same for a matmul, as its family plans it.
+    ///
+    /// # Errors
+    /// As for [`decide`](Self::decide).
+    pub fn plan_matmul(&self, op: &Matmul) -> Result<MatmulPlan, Refusal> {
+        Ok(self.choose(op)?.plan.0)
+    }
+
+    fn choose(&self, op: &Matmul) -> Result<Chosen<'_>, Refusal> {
+        let plan = matmul::plan(op, &self.caps)?;
+        let reason = Reason::of(plan.evidence, plan.standing);
+        let default = Chosen { plan: (plan, reason), source: Source::BuiltIn, unmet: None };
+        let usual = self.tuned(op, &default).unwrap_or(default);
+        let (key, tokens) = Key::of(op);
+        let mut unmet = None;
+        for rule in self.rules.list.iter().filter(|rule| rule.scope.contains(&key, tokens)) {
+            match self.forced(op, rule, &usual.plan.0) {
+                Some(Ok(decision)) => return Ok(Decision { unmet, ..decision }),
+                Some(Err(refusal)) if self.rules.are_strict => return Err(refusal),
+                Some(Err(_)) => unmet = unmet.or(Some(&*rule.text)),
+                None => {}
+            }
+        }
+        Ok(Decision { unmet, ..usual })
+    }
+
+    /// The kernels that can compute `op` and their parameters' values, as in
+    /// `matvec warps=2|4 stages=2; tiled`. Not every combination need work.
+    pub fn valid_choices(&self, op: &Matmul) -> String {
+        let mut choices: Vec<_> =
+            matmul::candidates(op, &self.caps).iter().map(|p| p.choice).collect();
+        choices.sort_by_key(Choice::name);
+        let describe = |alike: &[Choice]| {
+            let parameters =
+                alike[0].parameters().into_iter().enumerate().map(|(index, (name, _))| {
+                    let values: BTreeSet<_> =
+                        alike.iter().map(|it| it.parameters()[index].1).collect();
+                    format!(
+                        " {name}={}",
+                        Vec::from_iter(values.iter().map(u32::to_string)).join("|")
+                    )
+                });
+            alike[0].name() + &parameters.collect::<String>()
+        };
+        Vec::from_iter(choices.chunk_by(|a, b| a.name() == b.name()).map(describe)).join("; ")
+    }
+
+    /// Whether anything that it decides rests on timings of such a card.
+    pub fn is_measured(&self) -> bool {
+        !self.tables.is_empty() || self.caps.is_measured()
+    }
+
+    /// Whether `op` is of a kind that can be tuned, yet no table has timed its weights against stock,
+    /// with or without a gate and for any number of tokens.
+    pub fn awaits_tuning(&self, op: &Matmul) -> bool {
+        let keys = [false, true].map(|gated| Key { gated, ..Key::of(op).0 });
+        let mut entries =
+            self.tables.iter().flat_map(|table| keys.iter().flat_map(|k| table.of(k)));
+        is_as_timed(op) && entries.all(|entry| entry.standing.is_none())
+    }
+
+    fn tuned(&self, op: &Matmul, default: &Chosen<'_>) -> Option<Chosen<'_>> {
+        let (key, tokens) = Key::of(op);
+        let (default_plan, default_reason) = Some(&default.plan).filter(|_| is_as_timed(op))?;
+        let mut entries = self.tables.iter().filter_map(|table| {
+            Some((table, table.of(&key).iter().find(|entry| entry.tokens.contains(tokens))?))
+        });
+        // An entry's kernel is no slower than what it replaced, so it beats stock if that did.
+        let standing = entries.clone().find_map(|(_, entry)| entry.standing);
+        entries.find_map(|(table, entry)| {
+            let choice = entry.choice.unwrap_or(default_plan.choice);
+            let plan = MatmulPlan {
+                evidence: Evidence::Tuned,
+                standing: standing.unwrap_or(default_plan.standing),
+                ..matmul::plan_choice(op, &self.caps, choice).ok()?
+            };
+            let reason = standing.map_or(*default_reason, Reason::timed);
+            let source = Source::Entry(table, entry);
+            Some(Decision { plan: (plan, reason), source, unmet: None })
+        })
+    }
+
+    /// `None` if the rule sets only parameters that the usual kernel does not have.
+    fn forced<'a>(
+        &self,
+        op: &Matmul,
+        rule: &'a Rule,
+        usual: &MatmulPlan,
+    ) -> Option<Result<Chosen<'a>, Refusal>> {
+        let (plan, standing) = match &rule.action {
+            Action::Ours => (Some(usual.clone()), Standing::Preferred),
+            Action::Stock => (Some(usual.clone()), Standing::Fallback),
+            Action::Choose(wish) if wish.names_kernel() || wish.apply(usual.choice).is_some() => {
+                (self.fulfil(op, wish, usual), Standing::Preferred)
+            }
+            Action::Choose(_) => return None,
+        };
+        Some(plan.ok_or(CANNOT_OBEY).map(|plan| Decision {
+            plan: (MatmulPlan { evidence: Evidence::Forced, standing, ..plan }, Reason::Forced),
+            source: Source::Rule(&rule.text),
+            unmet: None,
+        }))
+    }
+
+    /// What `wish` leaves open comes from the usual choice, or else from the first that works.
+    fn fulfil(&self, op: &Matmul, wish: &PartialChoice, usual: &MatmulPlan) -> Option<MatmulPlan> {
+        let plan = |choice| matmul::plan_choice(op, &self.caps, choice).ok();
+        if let Ok(choice) = wish.complete() {
+            return plan(choice);
+        }
+        let candidates = |op: &Matmul| matmul::candidates(op, &self.caps);
+        // Kernels for few tokens can compute many, but are no candidates there.
+        let one_token = Key::of(op).0.at(1);
+        let others = [op, &one_token].into_iter().flat_map(candidates).map(|plan| plan.choice);
+        [usual.choice]
+            .into_iter()
+            .chain(matmul::defaults_near(usual.shape, &self.caps))
+            .chain(others)
+            .filter(|base| wish.names_kernel() || base.name() == usual.choice.name())
+            .find_map(|base| plan(wish.apply(base)?))
+    }
+}
+
+/// Whether `op` is laid out as [`Key::at`] has it, so that timings of that speak for it. Scales,
+/// biases and addends are taken not to change which kernel is best.
+pub(crate) fn is_as_timed(op: &Matmul) -> bool {
+    (op.routes.is_some() || op.output.planes() == 1)
+        && op.precision == Precision::Any
+        && !op.hadamard
+        && op.input.format == Format::F32
+        && op.input.has_packed_rows()
+        && op.weights.is_packed()
+}

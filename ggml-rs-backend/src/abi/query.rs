@@ -1,0 +1,118 @@
+//! Answers the command-line tool, which finds this through the registry's `get_proc_address`.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, ensure};
+use ggml_rs_core::{Architecture, Caps};
+use ggml_rs_dispatch::{Policy, Rules};
+use ggml_rs_ffi::raw;
+use ggml_rs_kernels_common::{Target, Vendor};
+use ggml_rs_tuning::Text;
+use ggml_rs_tuning::case::Case;
+use ggml_rs_tuning::explain::Report;
+use ggml_rs_tuning::query::{Ask, Description, Hostless, NAME, Offer, Reply, Request};
+use ggml_rs_tuning::store::default_policy;
+use serde_json::{Value, to_value};
+
+use super::backend;
+use super::gpu::gpus;
+use crate::card::{Card, c_string};
+use crate::profile::{Tuning, usage};
+use crate::{error, machine};
+
+/// Set before the first question.
+pub static VENDOR: OnceLock<Vendor> = OnceLock::new();
+
+pub static HOSTLESS: Hostless = Hostless { api_version: 0, ask };
+
+pub(super) unsafe extern "C" fn get_proc_address(
+    _: *mut raw::Registry,
+    name: *const c_char,
+) -> *mut c_void {
+    // SAFETY: ggml's contract.
+    let is_ours = unsafe { CStr::from_ptr(name) }.to_bytes() == NAME.as_bytes();
+    if is_ours { ask as Ask as *mut c_void } else { ptr::null_mut() }
+}
+
+unsafe extern "C" fn ask(
+    backend: *mut c_void,
+    request: *const c_char,
+    reply: Reply,
+    context: *mut c_void,
+) {
+    // SAFETY: the contract of `Ask`.
+    let answer = error::contain(|| unsafe { answer(backend.cast(), CStr::from_ptr(request)) });
+    let answer = answer
+        .map_err(|panic| panic.to_string())
+        .and_then(|answer| answer.map_err(|error| format!("{error:#}")));
+    let answer = c_string(&serde_json::to_string(&answer).unwrap_or_default());
+    // SAFETY: as above.
+    unsafe { reply(context, answer.as_ptr()) }
+}
+
+/// # Safety
+/// `backend` is null or a live backend of ours.
+unsafe fn answer(backend: *mut raw::Backend, request: &CStr) -> Result<Value> {
+    Ok(match serde_json::from_slice(request.to_bytes())? {
+        Request::Machine => to_value(machine::describe(*VENDOR.wait()))?,
+        Request::Describe { device } => to_value(describe(card(&device)?))?,
+        Request::ExplainDevice { device, cases } => to_value(explain(card(&device)?, &cases))?,
+        Request::ExplainArchitecture { architecture, cases } => {
+            to_value(explain_typical(architecture.0, &cases)?)?
+        }
+        Request::Offer { device, case, rules } => {
+            let info = card(&device)?.device.info();
+            let defaults = default_policy(&info.description, &info.caps);
+            to_value(Offer::new(
+                case.0,
+                &Policy { rules: rules.parse::<Rules>()?.strict(), ..defaults },
+            )?)?
+        }
+        Request::Force { rules } => {
+            ensure!(!backend.is_null(), "there is no backend to force");
+            // SAFETY: the caller's promise.
+            unsafe { backend::force(backend, rules.parse::<Rules>()?.strict()) };
+            Value::Null
+        }
+    })
+}
+
+fn card(name: &str) -> Result<&'static Card> {
+    let mut cards = gpus().iter().map(|gpu| &gpu.card);
+    cards.find(|card| card.to_string() == name).with_context(|| format!("{name} is not ours"))
+}
+
+fn stock_name(card: &Card) -> Option<String> {
+    card.stock().map(|stock| stock.foreign.name().to_owned())
+}
+
+fn describe(card: &Card) -> Description {
+    let Tuning { identity, found, .. } = &card.tuning;
+    Description {
+        identity: identity.clone(),
+        path: found.path.clone(),
+        profile: found.profile.clone().ok().flatten().map(Text),
+        stock: stock_name(card),
+    }
+}
+
+fn explain(card: &Card, cases: &[Text<Case>]) -> Report {
+    let Tuning { identity, found, policy, target, .. } = &card.tuning;
+    Report {
+        device: Some(format!("{card} ({})", identity.device)),
+        stock: stock_name(card),
+        profile_advice: found.advice(Some(identity)),
+        ..Report::new(cases, policy, found, &|kernel| usage(*target, kernel))
+    }
+}
+
+fn explain_typical(architecture: Architecture, cases: &[Text<Case>]) -> Result<Report> {
+    let targets = VENDOR.wait().targets;
+    let target = targets.iter().find(|target| target.architecture == architecture);
+    let target =
+        target.with_context(|| format!("it was built for {} only", Target::names(targets)))?;
+    let caps = Caps { spilling: target.spilling, ..Caps::typical(architecture) };
+    Report::typical(cases, &caps, &|kernel| usage(Some(target), kernel))
+}

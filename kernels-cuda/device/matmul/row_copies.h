@@ -1,0 +1,54 @@
+// Weights brought into shared memory by Hopper's TMA.
+//
+// cp.async asks the cache separately for each 32 bytes of such short, unaligned runs, and holds up
+// the loads behind it. With a tensor map, one instruction copies a chunk of eight rows.
+#pragma once
+
+#include "matmul/operands.h"
+#include "matmul/staging.h"
+#include <sm90.h>
+
+// The arguments of a launch that has maps of the two sides' rows; see `RowMap`.
+template <typename Arguments>
+struct Mapped {
+    TensorMap sides[2];
+    Arguments arguments;
+};
+
+// The copies into one warp's ring. A stage has 8 slots for side 0 of the warp's pairs, then 8 for
+// side 1, filled as Chunk::stage fills them. What lies outside the weights reads as zeros.
+template <typename Format>
+struct RowCopies {
+    static constexpr u32 most_stages = 4;
+
+    const TensorMap (&sides)[2];
+    u64* const barriers;
+    // A bit for each stage.
+    u32 parities = 0;
+
+    // A barrier of the warp must follow.
+    DEVICE RowCopies(const TensorMap (&sides)[2], u8* barrier_memory, u32 warp)
+        : sides(sides), barriers(reinterpret_cast<u64*>(barrier_memory) + most_stages * warp) {
+        if (lane_index() < most_stages) {
+            barrier_init(barriers + lane_index(), 1);
+            barrier_publish();
+        }
+    }
+
+    // Every lane has finished with the stage, and passes the same values.
+    DEVICE void request(u32 stage, u8* slots, u32 slot_bytes, u32 matrix, u32 pair,
+                        u32 chunk) const {
+        if (is_elected()) {
+            // Maps count in units of two bytes, and a copy starts at a multiple of 16.
+            const u32 start = chunk * Chunk<Format>::bytes / 16 * 8;
+            tile_copy(slots, sides[0], start, pair, matrix, barriers + stage);
+            tile_copy(slots + 8 * slot_bytes, sides[1], start, pair, matrix, barriers + stage);
+            barrier_expect(barriers + stage, 16 * slot_bytes);
+        }
+    }
+
+    DEVICE void await(u32 stage) {
+        barrier_wait(barriers + stage, parities >> stage & 1);
+        parities ^= 1 << stage;
+    }
+};

@@ -1,0 +1,72 @@
+//! FLASH_ATTN_EXT.
+//!
+//! A *row* is a token and a head, and the rows that share a head of the cache are cut into tiles. A
+//! block takes one tile of rows. If that leaves SMs idle, several blocks each take a *split*
+//! of the keys, and `attention_combine` merges their results.
+//!
+//! | Kernel | For | Tile of rows x keys | Method |
+//! |---|---|---|---|
+//! | `attention_decode` | NVIDIA, few rows | 16 x 16 | Each warp has its own keys, skips the hidden ones and stages the rest by itself. It prefetches while the last kernel ends |
+//! | `attention_wgmma` | Hopper, many rows, F16 or BF16 | 128 x 128, or x 32 for heads above 128 | The softmax of one tile overlaps the matmul of the last |
+//! | `attention_prefill` | NVIDIA, many rows | 128 x 16 to 64 | `mma.sync`, with 16 rows to a warp |
+//! | `attention` | Everything else | 8 x 128 | F32 arithmetic, straight from the cache |
+//!
+//! Before the two kernels for many rows, `scan_mask` reads the mask once for all heads. They
+//! then skip the hidden tiles, and read the mask only in tiles where it is not zero.
+//!
+//! From 256 rows, `attention_dequantize` first turns a quantized cache into FP16 in scratch memory,
+//! which is quicker than doing so in each tile of rows. It is left out with `kv_rows`, and where
+//! the copy would pass the limit of scratch memory.
+//!
+//! The tensor-core kernels are built for heads of 64, 128 and 256, and pad others to the next. They
+//! leave these to the portable kernel:
+//!
+//! - heads above 256, as in multi-head latent attention, and heads that are no multiple of 8;
+//! - an F32 or F8_E4M3 cache, BF16 on Turing, and BF16 for only one of K and V;
+//! - a mask whose length is no multiple of 8 (a KV cache's always is), and views that are not aligned to 16 bytes;
+//! - a scale that is not positive, or is above 1.
+
+pub mod args;
+mod launch;
+mod nvidia;
+mod op;
+mod plan;
+mod portable;
+mod read;
+#[cfg(test)]
+mod tests;
+
+use ggml_rs_core::{Caps, Reason, Refusal};
+
+use crate::{Family, Op, Plan};
+
+pub use self::plan::*;
+pub use op::{Attention, CACHE_FORMATS, Shape};
+
+pub(crate) const FAMILY: Family =
+    Family { read: read::read, kernels, ..Family::named("attention") };
+
+impl Op for Attention {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        Ok(plan(self, caps)?.bind(self))
+    }
+
+    fn candidates(&self, caps: &Caps) -> Vec<Plan> {
+        candidates(self, caps).unwrap_or_default().into_iter().map(|plan| plan.bind(self)).collect()
+    }
+}
+
+impl AttentionPlan {
+    /// The plan in the shape that all families share. It was made for `op`.
+    pub fn bind(self, op: &Attention) -> Plan {
+        let (op, own) = (op.clone(), self.clone());
+        let lower = move |scratch, commands: &mut _| launch::lower(&op, &own, scratch, commands);
+        Plan {
+            scratch_bytes: self.scratch_bytes(),
+            standing: self.standing,
+            reason: Reason::of(self.evidence, self.standing),
+            evidence: Some(self.evidence),
+            ..Plan::new(self.launches(), lower)
+        }
+    }
+}

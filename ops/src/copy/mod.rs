@@ -1,0 +1,68 @@
+//! Copies, conversions, lookups and the tensors that are pieced together.
+
+pub mod args;
+mod assemble;
+mod launch;
+mod op;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use ggml_rs_core::{Caps, Refusal};
+
+use crate::{Family, Op, Plan};
+
+pub use self::op::*;
+pub use self::plan::CACHE_BLOCK_FORMATS;
+
+pub(crate) const FAMILY: Family = Family {
+    read: op::read,
+    kernels: |_| plan::kernels().chain(assemble::kernels()).collect(),
+    ..Family::named("copy")
+};
+
+fn plan_transfer(transfer: &plan::Transfer, caps: &Caps) -> Result<Plan, Refusal> {
+    Ok(transfer.plan()?.launch(caps, |plan| launch::transfer(transfer, plan.width)))
+}
+
+impl Op for Convert {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        plan_transfer(&self.into(), caps)
+    }
+}
+
+impl Op for GetRows {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        plan_transfer(&self.into(), caps)
+    }
+}
+
+impl Op for SetRows {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        plan_transfer(&self.into(), caps)
+    }
+}
+
+impl Op for AddRows {
+    fn plan(&self, _: &Caps) -> Result<Plan, Refusal> {
+        Ok(plan::add_rows(self)?.launch_on_any_card(|plan| launch::add_rows(self, plan.width)))
+    }
+}
+
+impl Op for Repeat {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        Ok(plan::repeat(self)?.launch(caps, |plan| launch::transfer(&self.into(), plan.width)))
+    }
+}
+
+impl Op for Concat {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        Ok(assemble::concat(self)?.launch(caps, |plan| launch::concat(self, plan.width)))
+    }
+}
+
+impl Op for Pad {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        Ok(assemble::pad(self)?.launch(caps, |_| launch::pad(self)))
+    }
+}

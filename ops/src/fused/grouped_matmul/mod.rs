@@ -1,0 +1,69 @@
+//! Matmuls that share their input, and the norm that makes it.
+//!
+//! Each matmul keeps the parameters that it would have alone, from a profile or rule too. In a
+//! grouped launch the largest sets `warps` and `resident`, and one that is forced to other values
+//! runs apart. A launch has one format, any two of Q4_K to Q6_K, or IQ4_XS with Q5_K.
+
+pub mod args;
+mod fusion;
+mod launch;
+mod op;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+pub mod matvec;
+
+use ggml_rs_core::{Caps, Refusal};
+
+use crate::fusion::hazard::{Footprint, Reading};
+use crate::matmul::{Matmul, MatmulPlan};
+use crate::{Family, Op, Plan};
+
+pub use self::op::*;
+pub use self::plan::*;
+
+pub(crate) const FAMILY: Family = Family {
+    kernels: |_| matvec::kernels(),
+    join: fusion::join,
+    ..Family::named("grouped_matmul")
+};
+
+impl Op for GroupedMatmul {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        self.plan_each(caps, |op| crate::matmul::plan(op, caps))
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        let weight = self.norm.map(|norm| norm.weight.tensor);
+        let start = Footprint::default().reading(Reading::Throughout, weight);
+        self.matmuls.iter().try_fold(start, |all, op| Some(all.and(op.footprint()?)))
+    }
+}
+
+impl GroupedMatmul {
+    /// The plan, with each matmul as `choose` would have it alone.
+    ///
+    /// # Errors
+    /// If `choose` fails, or the plans have nothing to share.
+    pub fn plan_each(
+        &self,
+        caps: &Caps,
+        choose: impl FnMut(&Matmul) -> Result<MatmulPlan, Refusal>,
+    ) -> Result<Plan, Refusal> {
+        Ok(plan(self, self.matmuls.iter().map(choose).collect::<Result<_, _>>()?, caps)?.bind(self))
+    }
+}
+
+impl GroupedPlan {
+    /// The plan in the shape that all families share. It was made for `op`.
+    pub fn bind(self, op: &GroupedMatmul) -> Plan {
+        let (op, own) = (op.clone(), self.clone());
+        let lower = move |scratch, commands: &mut _| launch::lower(&op, &own, scratch, commands);
+        Plan {
+            scratch_bytes: self.scratch_bytes(),
+            hides_launches: self.matmuls[0].shape.tokens >= 256,
+            ..Plan::new(self.launches(), lower)
+        }
+    }
+}

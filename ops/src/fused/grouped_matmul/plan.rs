@@ -1,0 +1,120 @@
+//! Matmuls that share their input, and the norm that makes it.
+//!
+//! Each matmul is planned as it would be alone, so profiles and overrides hold here too. Then one
+//! token's matmuls share a launch, and a batch's share the conversion of their activations.
+
+use std::fmt;
+
+use ggml_rs_core::{Caps, Geometry, Kernel, Refusal};
+
+use super::matvec::{self, GroupedMatVecPlan};
+use crate::common::checks::require;
+use crate::common::items::float_width;
+use crate::fused::grouped_matmul::GroupedMatmul;
+use crate::matmul::tensor_core::{TensorCorePlan, normed};
+use crate::matmul::{MatmulPlan, Method};
+
+/// How [`GroupedMatmul`] will be computed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupedPlan {
+    /// What each matmul would do alone.
+    pub matmuls: Vec<MatmulPlan>,
+    /// What they do together.
+    pub sharing: Sharing,
+}
+
+/// What the matmuls of a [`GroupedPlan`] share.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Sharing {
+    /// These launches replace theirs.
+    Launches(Vec<GroupedMatVecPlan>),
+    /// These replace their methods, in order.
+    Conversion(Vec<TensorCorePlan>),
+}
+
+/// `products` has a plan for each of those in `op`.
+///
+/// # Errors
+/// If they have nothing to share.
+pub fn plan(
+    op: &GroupedMatmul,
+    matmuls: Vec<MatmulPlan>,
+    caps: &Caps,
+) -> Result<GroupedPlan, Refusal> {
+    let first = op.matmuls.first().ok_or(Refusal::Unsupported("no matmuls"))?;
+    let input = &first.input;
+    require(
+        op.matmuls.iter().all(|p| p.input == *input && p.routes.is_none() && !p.overwrites_input),
+        "matmuls that are routed, or do not share their input",
+    )?;
+    let mut rows = [input].into_iter().chain(op.norm.iter().map(|norm| &norm.weight.tensor));
+    require(
+        rows.all(|row| float_width(&[row]) > 1),
+        "an input or a norm's weights that are not F32 vectors",
+    )?;
+    require(
+        op.norm.is_none_or(|norm| norm.weight.tensor.shape == [input.shape[0], 1, 1, 1]),
+        "a norm's weights that are not one row",
+    )?;
+
+    let sharing = match matmuls[0].method {
+        Method::TensorCore(_) => Sharing::Conversion(share_conversion(op, &matmuls, caps)?),
+        _ => Sharing::Launches(matvec::plan(&op.matmuls, &matmuls, caps)?),
+    };
+    let apart: usize = matmuls.iter().map(|plan| plan.kernels().len()).sum();
+    let plan = GroupedPlan { matmuls, sharing };
+    require(op.norm.is_some() || plan.launches().len() < apart, "nothing to share")?;
+    Ok(plan)
+}
+
+/// A matmul converts the activations unless the one before has left them as it needs them.
+fn share_conversion(
+    op: &GroupedMatmul,
+    matmuls: &[MatmulPlan],
+    caps: &Caps,
+) -> Result<Vec<TensorCorePlan>, Refusal> {
+    let mut previous: Option<&TensorCorePlan> = None;
+    let mut shared = Vec::new();
+    for matmul in matmuls {
+        let Method::TensorCore(plan) = &matmul.method else {
+            return Err(Refusal::Unsupported("matmuls of different kinds"));
+        };
+        let is_ready = previous.replace(plan).is_some_and(|earlier| earlier.leaves_input_of(plan));
+        let convert = plan.convert.clone().filter(|_| !is_ready);
+        let convert = if op.norm.is_some() { convert.map(normed) } else { convert };
+        require(convert.iter().all(|kernel| !caps.spills(kernel)), "a kernel that spills")?;
+        let mut plan = plan.clone();
+        plan.convert = convert;
+        shared.push(plan);
+    }
+    Ok(shared)
+}
+
+impl GroupedPlan {
+    /// Bytes of scratch memory that the launches need.
+    pub fn scratch_bytes(&self) -> u64 {
+        self.matmuls.iter().map(MatmulPlan::scratch_bytes).max().unwrap_or(0)
+    }
+
+    /// Its kernels in order, each with its largest launch.
+    pub fn launches(&self) -> Vec<(Kernel, Geometry)> {
+        match &self.sharing {
+            Sharing::Launches(plans) => {
+                plans.iter().map(|plan| (plan.kernel.clone(), plan.geometry)).collect()
+            }
+            Sharing::Conversion(plans) => {
+                let launches = plans.iter().flat_map(TensorCorePlan::launches);
+                launches.map(|(kernel, geometry)| (kernel.clone(), geometry)).collect()
+            }
+        }
+    }
+}
+
+impl fmt::Display for GroupedPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (kernel, _) in self.launches() {
+            write!(f, "{kernel} ")?;
+        }
+        write!(f, "for {} matmuls", self.matmuls.len())
+    }
+}

@@ -1,0 +1,118 @@
+//! Whether a fusion leaves every value that anything reads as it would have been.
+//!
+//! The allocator takes a node's operands to be dead once that node has run, and may put a later
+//! result on them. A fused op reads them later than that, so it says how it reads each.
+
+use ggml_rs_core::Tensor;
+use ggml_rs_ffi::{Graph, Node};
+
+use crate::Op;
+use crate::fusion::{Fused, Joined, Work};
+
+/// When a kernel reads an operand, which says where its results may lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// At any time, so no result may overlap it.
+    Throughout,
+    /// Each element just before the same thread writes that element, so a result may be this very
+    /// tensor.
+    InPlace,
+    /// Before anything is written, so results may lie anywhere on it.
+    Upfront,
+}
+
+/// The memory that an op uses.
+#[derive(Clone, Debug, Default)]
+pub struct Footprint {
+    reads: Vec<(Tensor, Reading)>,
+    writes: Vec<Tensor>,
+}
+
+impl Footprint {
+    /// Adds a result.
+    #[must_use]
+    pub fn writing(mut self, tensor: Tensor) -> Self {
+        self.writes.push(tensor);
+        self
+    }
+
+    /// Adds operands.
+    #[must_use]
+    pub fn reading(mut self, how: Reading, tensors: impl IntoIterator<Item = Tensor>) -> Self {
+        self.reads.extend(tensors.into_iter().map(|tensor| (tensor, how)));
+        self
+    }
+
+    /// Adds all that `other` uses.
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.reads.extend(other.reads);
+        self.writes.extend(other.writes);
+        self
+    }
+
+    /// Whether the op's own results spoil nothing of its own.
+    fn is_consistent(&self) -> bool {
+        let written = self.writes.iter().map(|&tensor| (tensor, Reading::InPlace));
+        self.reads
+            .iter()
+            .copied()
+            .chain(written)
+            .all(|(tensor, how)| how == Reading::Upfront || self.leaves(&tensor, how))
+    }
+
+    fn leaves(&self, tensor: &Tensor, how: Reading) -> bool {
+        let is_own = |result| how == Reading::InPlace && result == tensor;
+        self.writes.iter().all(|result| is_own(result) || !result.overlaps(tensor))
+    }
+
+    fn spoils(&self, other: &Self) -> bool {
+        let mut used = other.reads.iter().map(|(tensor, _)| tensor).chain(&other.writes);
+        !used.all(|tensor| self.leaves(tensor, Reading::Throughout))
+    }
+}
+
+/// Whether two ops may run in either order, or at once.
+pub fn are_independent(a: &dyn Op, b: &dyn Op) -> bool {
+    a.footprint().zip(b.footprint()).is_some_and(|(a, b)| !a.spoils(&b) && !b.spoils(&a))
+}
+
+/// Whether `fused` may stand for its members.
+pub fn is_safe(graph: &Graph<'_>, fused: &Fused<'_>) -> bool {
+    let Fused { members, written, operands, ops, .. } = fused;
+    let Some(footprints) = ops.iter().map(|op| op.footprint()).collect::<Option<Vec<_>>>() else {
+        return false;
+    };
+    // What one op leaves for the next, that one reads in place. It must find all else untouched.
+    let follows =
+        |pair: &[Footprint]| pair[1].reads.iter().all(|(it, how)| pair[0].leaves(it, *how));
+    let is_among = |indices: &[usize], tensor: Node<'_>| {
+        indices.iter().any(|&index| [tensor, tensor.root()].contains(&graph.node(index)))
+    };
+    let skipped: Vec<_> =
+        members.iter().copied().filter(|index| !written.contains(index)).collect();
+    // Views of the skipped results vanish with them.
+    let inside: Vec<_> = (members[0]..=members[members.len() - 1])
+        .filter(|index| members.contains(index) || is_among(&skipped, graph.node(*index)))
+        .collect();
+    footprints.iter().all(Footprint::is_consistent)
+        && footprints.windows(2).all(follows)
+        && !operands.iter().any(|&operand| is_among(members, operand))
+        && (skipped.is_empty() || graph.can_fuse(&inside, written))
+}
+
+/// Whether `joined` may stand for the works that it takes from `run`.
+pub fn is_safe_to_join(graph: &Graph<'_>, run: &[Work], joined: &Joined) -> bool {
+    let Joined { taken, leading, readers, op } = joined;
+    let last = taken[taken.len() - 1];
+    // Each is put off past the works that stay, and runs beside those that are taken.
+    let may_move = |(rank, &own): (usize, &usize)| {
+        let mut later = (own + 1..=last).filter(|at| rank >= *leading || !taken.contains(at));
+        later.all(|at| are_independent(&*run[own].op, &*run[at].op))
+    };
+    let is_unread =
+        |readers: &Vec<usize>| graph.can_fuse(&[&run[0].members[..], readers].concat(), readers);
+    op.footprint().is_some_and(|footprint| footprint.is_consistent())
+        && taken.iter().enumerate().all(may_move)
+        && readers.as_ref().is_none_or(is_unread)
+}

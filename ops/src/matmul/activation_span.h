@@ -1,0 +1,77 @@
+// Activations in 8 bits, and their matmul with a span of quantized weights.
+#pragma once
+
+#include "formats/span.h"
+#include "matmul/operands.h"
+#include <dot.h>
+
+// A group of 16 activations in 8 bits. Lanes 2i and 2i + 1 hold the two groups of one scale.
+struct QuantizedGroup {
+    Vector<u32, 4> quants;
+    i32 sum = 0;
+    float scale;
+
+    DEVICE explicit QuantizedGroup(const ActivationRuns& values) {
+        const u32 own = values.largest_bits();
+        const float largest = bits_float(greater(own, shuffle_xor(own, 1)));
+        scale = largest * (1.0f / 127.0f);
+        // Near either end of F32's range the reciprocal would overflow or vanish.
+        const float shift = largest > 1.0f ? 0x1p-60f : 0x1p60f;
+        const float factor = fast_divide(127.0f, greater(largest * shift, 0x1p-100f));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            u32 rounded[4];
+#pragma unroll
+            for (int j = 0; j < 4; ++j) {
+                // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+                rounded[j] = float_bits(fmaf(values.runs[i].at[j] * shift, factor, 0x1.8p23f));
+            }
+            quants.at[i] = select_bytes(select_bytes(rounded[0], rounded[1], 0x40),
+                                        select_bytes(rounded[2], rounded[3], 0x40), 0x5410);
+            sum = dot4(quants.at[i], 0x01010101, sum);
+        }
+    }
+};
+
+// 64 activations with a scale for each 32. An odd number of 16-byte units long, so that lanes
+// which read neighbouring spans use different banks.
+struct alignas(16) ActivationSpan {
+    Vector<u32, 4> quants[SPAN_GROUPS];
+    float scale[2];
+    // The sum of each group's quants, which carries the weights' zero point and minimum.
+    i16 sum[SPAN_GROUPS];
+
+    DEVICE void store(const QuantizedGroup& values, u32 group) {
+        quants[group] = values.quants;
+        sum[group] = values.sum;
+        if (group % 2 == 0) {
+            scale[group / 2] = values.scale;
+        }
+    }
+};
+
+template <typename Format>
+DEVICE float add_span_product(const Span& weights, const ActivationSpan& activations, float total) {
+    constexpr int run = Format::scales_by_group ? 1 : 2;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        float scaled = 0.0f;
+#pragma unroll
+        for (int first = 2 * half; first < 2 * half + 2; first += run) {
+            const i32 sum = activations.sum[first] + (run == 2 ? activations.sum[first + 1] : 0);
+            i32 dot = -Format::zero_point * sum;
+#pragma unroll
+            for (int i = 4 * first; i < 4 * (first + run); ++i) {
+                const u32 four = activations.quants[i / 4].at[i % 4];
+                dot = Format::has_signs ? dot4(weights.quants[i], four, dot)
+                                        : dot4_unsigned(weights.quants[i], four, dot);
+            }
+            scaled = fmaf(weights.scales[first].value(), dot, scaled);
+            if constexpr (Format::has_minimum) {
+                scaled = fmaf(-weights.minimums[first].value(), sum, scaled);
+            }
+        }
+        total = fmaf(scaled, activations.scale[half], total);
+    }
+    return total;
+}

@@ -1,0 +1,103 @@
+//! The choices worth timing or testing for a matmul.
+
+use ggml_rs_core::{Caps, Feature};
+
+use super::matvec::{self, FloatMatVec, MMA_TOKENS, MatVec};
+use super::tensor_core::{Instruction, TensorCore};
+use super::{Choice, MatmulPlan, Shape, plan_choice};
+use crate::matmul::Matmul;
+
+/// Plans of `op` with every kernel that suits its size, over a grid of their parameters.
+pub fn candidates(op: &Matmul, caps: &Caps) -> Vec<MatmulPlan> {
+    let Ok(shape) = Shape::of(op) else { return Vec::new() };
+    let mut choices = vec![Choice::Tiled];
+    if shape.batch() <= 2 * MMA_TOKENS {
+        choices.extend(matrix_vector(&shape, caps).map(Choice::MatVec));
+        choices.extend(float_matrix_vector(&shape).map(Choice::FloatMatVec));
+    }
+    for &instruction in Instruction::ALL {
+        choices.extend(tensor_core(instruction, &shape, caps).map(Choice::TensorCore));
+    }
+    choices.into_iter().filter_map(|choice| plan_choice(op, caps, choice).ok()).collect()
+}
+
+/// Every combination of one value from each list.
+fn grid<const N: usize>(lists: [&[u32]; N]) -> impl Iterator<Item = [u32; N]> + use<N> {
+    let lists = lists.map(<[u32]>::to_vec);
+    (0..lists.iter().map(|list| list.len()).product()).map(move |mut index: usize| {
+        lists.each_ref().map(|list| {
+            let value = list[index % list.len()];
+            index /= list.len();
+            value
+        })
+    })
+}
+
+/// The least of `widths` that holds `tokens`, or else the greatest.
+pub(crate) fn covering(widths: &[u32], tokens: u32) -> Option<u32> {
+    widths.iter().find(|&&width| width >= tokens).or(widths.last()).copied()
+}
+
+fn matrix_vector(shape: &Shape, caps: &Caps) -> impl Iterator<Item = MatVec> {
+    let mut widths = matvec::usable_tokens(shape.format, caps);
+    let has_mma = widths.pop_if(|tokens| *tokens == MMA_TOKENS).is_some();
+    let tokens = [covering(&widths, shape.tokens).unwrap_or(1)];
+    // Rings need background copies. Without them it takes many blocks to hide the loads.
+    let lists: [&[u32]; 5] = if caps.architecture.has(Feature::AsyncCopy) {
+        [&tokens, &[8, 12, 14, 16], &[4, 8, 16, 32], &[2, 3, 4], &[1, 2]]
+    } else {
+        [&tokens, &[1, 2, 4, 8, 16], &[4, 8, 16, 32, 64], &[1], &[1, 2, 4, 8, 16]]
+    };
+    let mma = grid([&[MMA_TOKENS], &[7, 8, 12, 14, 16], &[4, 8, 16, 32, 64], &[2, 3, 4], &[1]]);
+    grid(lists)
+        .chain(mma.filter(move |_| has_mma && shape.tokens > 1))
+        .map(|[tokens, warps, team, stages, resident]| MatVec {
+            tokens,
+            warps,
+            team,
+            stages,
+            resident,
+        })
+        .filter(|choice| {
+            choice.shared_bytes(shape, caps) <= caps.shared_share(choice.resident).into()
+        })
+}
+
+fn float_matrix_vector(shape: &Shape) -> impl Iterator<Item = FloatMatVec> {
+    let tokens = if shape.tokens == 1 { 1 } else { 4 };
+    [4, 16, 32, 64, 128, 256].into_iter().map(move |team| FloatMatVec { tokens, team })
+}
+
+fn tensor_core(
+    instruction: Instruction,
+    shape: &Shape,
+    caps: &Caps,
+) -> impl Iterator<Item = TensorCore> {
+    let widths = instruction.usable_widths(shape.format, caps);
+    let is_routed = shape.experts.is_some();
+    let widest = covering(&widths, if is_routed { 2 * shape.batch() } else { shape.batch() });
+    let lists = [
+        &widths[..],
+        &[1, 2, 4, 7, 8, 12, 16],
+        &[1, 2, 4, 8],
+        &[1, 2, 3, 4],
+        &[1, 2, 3],
+        &[1, 2, 3],
+    ];
+    grid(lists).filter_map(move |[tokens, row_warps, parts, splits, weight_stages, resident]| {
+        let choice =
+            TensorCore { parts, splits, weight_stages, ..instruction.tile(tokens, row_warps) }
+                .fill_shared_memory(shape, caps, resident)?;
+        let tiles = choice.token_tiles(shape) * u64::from(choice.row_tiles(shape, caps));
+        let widest = widest?;
+        // Kernels with rings have so many other parameters that their small tiles are left out.
+        let is_large = (widest / 4..=widest).contains(&tokens)
+            && (is_routed || tokens >= widest.min(32))
+            && row_warps * parts >= 4;
+        let is_sensible = (is_large || instruction.is_direct() && tokens <= widest)
+            // Rings sized for some blocks may leave room for more, and are listed with those.
+            && choice.resident(shape, caps).min(3) == resident
+            && (splits == 1 || tiles <= 2 * u64::from(caps.sms));
+        is_sensible.then_some(choice)
+    })
+}

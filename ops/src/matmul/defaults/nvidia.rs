@@ -1,0 +1,67 @@
+//! NVIDIA's defaults. Every number here was fitted to timings on an H100. On other cards the same
+//! rules are a guess.
+
+use ggml_rs_core::{Caps, Evidence, Format, Standing};
+
+use super::{matvec, tensor_core};
+use crate::matmul::matvec::MMA_TOKENS;
+use crate::matmul::{Choice, Matmul, MatmulPlan, Shape};
+
+type Rule = fn(&Shape, &Caps) -> Option<Choice>;
+
+/// Choices from best to worst.
+pub(super) fn choices<'a>(shape: &'a Shape, caps: &'a Caps) -> impl Iterator<Item = Choice> + 'a {
+    use tensor_core::{narrow_mma, narrow_wgmma, wide_mma, wide_wgmma};
+    let rules: &[Rule] = match shape.batch() {
+        3 | 4 if shape.format.is_quantized() && shape.experts.is_none() => {
+            &[matvec::on_tensor_cores, matvec::choose, narrow_mma]
+        }
+        _ if suits_matvec(shape) => &[matvec::choose, narrow_mma],
+        ..=8 => &[matvec::on_tensor_cores, narrow_mma, matvec::choose],
+        9..=32 => &[narrow_wgmma, narrow_mma, matvec::choose],
+        // The last resort would spend a whole tile on each routed token.
+        _ if shape.experts.is_some() => &[wide_wgmma, wide_mma, narrow_mma, matvec::choose],
+        _ => &[wide_wgmma, wide_mma, narrow_mma],
+    };
+    rules.iter().filter_map(|rule| rule(shape, caps))
+}
+
+/// Tensor cores need a launch before the matmul, which costs about 5 us in all.
+fn suits_matvec(shape: &Shape) -> bool {
+    match shape.experts {
+        // Each routed token reads its expert's weights again, though partly from the cache.
+        Some(experts) => shape.planes <= 2 * experts,
+        None if shape.format.is_quantized() => shape.tokens <= 4,
+        None => shape.tokens == 1,
+    }
+}
+
+pub(super) fn rate(op: &Matmul, plan: &MatmulPlan, caps: &Caps) -> (Evidence, Standing) {
+    let is_layer = (op.weights.planes() == 1 || op.routes.is_some()) && !op.hadamard;
+    if !is_layer || !caps.is_measured() {
+        (Evidence::Guessed, Standing::Fallback)
+    } else if beats_stock(plan, caps) {
+        (Evidence::Measured, Standing::Preferred)
+    } else {
+        (Evidence::Measured, Standing::Fallback)
+    }
+}
+
+/// By `ggml-rs bench`. Where this is false, docs/performance.md has the figures.
+fn beats_stock(MatmulPlan { shape, choice, .. }: &MatmulPlan, caps: &Caps) -> bool {
+    use Format::{IQ3_S, IQ4_NL, IQ4_XS, Q3_K, Q4_K, Q5_K, Q6_K, Q8_0};
+    match (choice, shape.format) {
+        (Choice::Tiled, _) => false,
+        // Stock gains on it with every round of rows, and is ahead by those of a vocabulary.
+        (Choice::MatVec(choice), _) if choice.tokens == MMA_TOKENS => shape.pairs <= 128 * caps.sms,
+        (Choice::MatVec(_) | Choice::FloatMatVec(_), _) if !suits_matvec(shape) => false,
+        _ if shape.experts.is_some() || shape.tokens == 1 => true,
+        (_, Q8_0 | Q6_K | IQ4_XS) if shape.tokens > 8 && shape.pairs > 2048 => true,
+        // Stock has an integer tensor-core kernel for up to 24 tokens of these.
+        (_, Q8_0 | Q3_K | Q4_K | Q5_K | Q6_K | IQ3_S | IQ4_NL | IQ4_XS) => {
+            !(4..=if shape.pairs > 2048 { 16 } else { 24 }).contains(&shape.tokens)
+        }
+        // The others go to cuBLAS.
+        (_, format) => format.is_quantized(),
+    }
+}

@@ -1,0 +1,123 @@
+//! Default parameters of the tensor-core kernels.
+
+use ggml_rs_core::Caps;
+
+use crate::matmul::candidates::covering;
+use crate::matmul::tensor_core::{Instruction, TensorCore};
+use crate::matmul::{Choice, Shape};
+
+/// The tokens that a tile should hold. Routed counts scatter about their mean as Poisson's do.
+pub(crate) fn wanted_tokens(shape: &Shape) -> u32 {
+    shape.batch() + if shape.experts.is_some() { shape.batch().isqrt() } else { 0 }
+}
+
+/// The tiles of tokens that there will probably be.
+pub(crate) fn likely_token_tiles(shape: &Shape, width: u32) -> u64 {
+    let matrices = shape.experts.map_or(shape.planes, |experts| experts.min(shape.planes));
+    u64::from(matrices) * u64::from(wanted_tokens(shape).div_ceil(width))
+}
+
+/// Decoding bounds narrow tiles, so rows are shared until every SM has its 16 warps.
+pub(crate) fn narrow_mma(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let mut widths = Instruction::Mma.usable_widths(shape.format, caps);
+    widths.retain(|&tokens| tokens <= 32);
+    let tokens = covering(&widths, wanted_tokens(shape))?;
+    let warps = likely_token_tiles(shape, tokens) * u64::from(shape.pairs.div_ceil(8));
+    let spare = (u64::from(16 * caps.sms) / warps).min(shape.chunks().into());
+    let most_parts = spare.clamp(1, 8).ilog2();
+    (0..=most_parts)
+        .rev()
+        .find_map(|shift| {
+            let parts = 1 << shift;
+            let row_warps = match parts {
+                ..=2 => 4,
+                // Wider tiles move more activations, which the rows of a block share.
+                _ if tokens > 8 => 2,
+                _ => 1,
+            };
+            let choice = TensorCore { parts, ..Instruction::Mma.tile(tokens, row_warps) };
+            [(2, 16 / (parts * row_warps)), (1, 2), (1, 1)].into_iter().find_map(
+                |(weight_stages, blocks)| {
+                    TensorCore { weight_stages, ..choice }.fill_shared_memory(shape, caps, blocks)
+                },
+            )
+        })
+        .map(Choice::TensorCore)
+}
+
+pub(crate) fn wide_mma(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let tokens = Instruction::Mma.usable_widths(shape.format, caps).pop()?;
+    let choices = [4, 8].into_iter().filter_map(|row_warps| {
+        let choice = TensorCore { weight_stages: 1, ..Instruction::Mma.tile(tokens, row_warps) };
+        choice
+            .fill_shared_memory(shape, caps, 8 / row_warps)
+            .or_else(|| choice.fill_shared_memory(shape, caps, 1))
+    });
+    // The slowest SM sets the time. Two small blocks beat a large one, as one can decode
+    // while the other multiplies.
+    let warps_in_turn = |choice: &TensorCore| {
+        let blocks = likely_token_tiles(shape, tokens) * u64::from(choice.row_tiles(shape, caps));
+        let is_crowded = choice.row_warps * choice.resident(shape, caps) >= 8;
+        blocks.div_ceil(caps.sms.into())
+            * u64::from(choice.row_warps)
+            * if is_crowded { 2 } else { 3 }
+    };
+    choices.min_by_key(warps_in_turn).map(Choice::TensorCore)
+}
+
+/// wgmma, unless the format has only a tile that would be mostly padding.
+pub(crate) fn narrow_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let has_narrow_tile = Instruction::Wgmma.widths(shape.format, caps.architecture).contains(&32);
+    let is_mostly_full = shape.experts.is_none() || wanted_tokens(shape) > 16;
+    wide_wgmma(shape, caps).filter(|_| has_narrow_tile && is_mostly_full)
+}
+
+pub(crate) fn wide_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let most_splits = if shape.experts.is_some() { 1 } else { shape.chunks().min(4) };
+    let widths = Instruction::Wgmma.widths(shape.format, caps.architecture).iter();
+    // An expert's short rows leave much of a block's time to starts and ends, which more warps hide.
+    let suits =
+        |tile: &TensorCore| tile.row_warps <= 8 || shape.experts.is_some() && tile.tokens <= 64;
+    let tiles = widths
+        .flat_map(|&tokens| [8, 4, 12].map(|warps| Instruction::Wgmma.tile(tokens, warps)))
+        .filter(suits);
+    let best = tiles
+        .flat_map(|tile| (1..=most_splits).map(move |splits| TensorCore { splits, ..tile }))
+        .min_by_key(|choice| wgmma_nanoseconds(choice, shape, caps))?;
+
+    // A wide tile's chunk takes so long that one stage of weights hides their latency, and what
+    // remains of shared memory is better spent on activations.
+    let weight_stages = if best.tokens >= 128 || best.row_warps > 8 { 1 } else { 2 };
+    let resident = if best.tokens <= 128 { (8 / best.row_warps).max(1) } else { 1 };
+    let best = TensorCore { weight_stages, ..best };
+    (1..=resident)
+        .rev()
+        .find_map(|blocks| best.fill_shared_memory(shape, caps, blocks))
+        .map(Choice::TensorCore)
+}
+
+/// A model of a matmul's time, less what is the same for every choice.
+fn wgmma_nanoseconds(choice: &TensorCore, shape: &Shape, caps: &Caps) -> u64 {
+    let [tokens, row_warps, splits] =
+        [choice.tokens, choice.row_warps, choice.splits].map(u64::from);
+    let tiles = likely_token_tiles(shape, choice.tokens) * u64::from(choice.row_tiles(shape, caps));
+    let items = tiles.saturating_mul(splits).min(u32::MAX.into());
+
+    // An item's loop and epilogue when the SM runs four warps, and when it runs eight. A chunk
+    // of F32 takes as long as one of F16.
+    let depth = u64::from(shape.chunks().div_ceil(choice.splits) * shape.chunk_elements().max(128));
+    let alone = depth * (500 + 5 * tokens) / 256 + 600 + 5 * tokens;
+    let full = depth * (800 + 8 * tokens) / 256 + 600 + 10 * tokens;
+    let in_turn = items.div_ceil(caps.sms.into());
+    let multiplying = match row_warps {
+        8 => in_turn * full,
+        12 => in_turn * full * 4 / 3,
+        // Two blocks share an SM, but fetch the activations twice.
+        _ if tokens <= 128 => in_turn / 2 * (full + full / 16) + in_turn % 2 * alone,
+        _ => in_turn * alone,
+    };
+
+    // Partial sums are written and read again, at 3000 bytes a nanosecond, by one more launch.
+    let sum_bytes = items * row_warps * 16 * tokens * 4;
+    multiplying + if splits > 1 { 2500 + 2 * sum_bytes / 3000 } else { 0 }
+}

@@ -1,0 +1,118 @@
+//! MUL_MAT and MUL_MAT_ID, with what their kernels can do after the sum.
+//!
+//! | Kernel | Takes | Activations become | Method |
+//! |---|---|---|---|
+//! | `matvec` | Quantized weights and up to 4 tokens, or a few routed tokens | 8 bits, with a scale per 32 | Integer dot products. Each block quantizes the activations itself, so it is one launch |
+//! | `matvec_mma` | The seven commonest quantized formats, 3 to 8 tokens and many rows, on Hopper | The same | The same, on integer tensor cores. Profiles call it `matvec tokens=8` |
+//! | `matvec_float` | Floating-point weights and one token | F32 | |
+//! | `matmul_wgmma` | More than 8 tokens, on Hopper | FP16, with a scale per token; with BF16 or F32 weights, BF16 or TF32 | TMA fetches weights, which are dequantized in registers and feed `wgmma` |
+//! | `matmul_mma` | Other matmuls of up to 8 tokens on Hopper, and all batches on other NVIDIA cards | The same | The same, with `cp.async` and `mma.sync` |
+//! | `matmul_matrix` | Batches on AMD cards with WMMA or MFMA | The same | The same, but weights go from global memory straight to registers |
+//! | `matmul_dot4` | Quantized weights and batches, on GPUs with no matrix instructions | 8 bits, with a scale per 32 | Integer dot products, on tiles as in `matmul_matrix` |
+//! | `matmul_tiled` | The rest: unaligned floating-point rows, precision hints, and F32 weights where there is no TF32 | F32 | Plain arithmetic, 19 TFLOP/s on an H100 |
+//!
+//! A matmul of any `matmul_` kernel but the last is two to four launches: `sort_routes` gathers
+//! each expert's tokens on the device, `convert_activations` or `quantize_activations` converts
+//! them, the matmul runs, and `sum_splits` adds up rows that were cut to fill the card. Scratch
+//! memory is at most 256 MiB; more tokens than it holds run in passes.
+//!
+//! Every kernel ends in one epilogue: scale and bias, then the gate, then an addend. A fused SWIGLU
+//! is the same kernel with a gate row and an up row in place of two neighbouring rows.
+//!
+//! On Hopper a kernel starts while its predecessor ends, and fetches a model's weights during that
+//! time. Its copy engine needs an even number of rows that start at multiples of 16 bytes, as most
+//! models' do. Other weights come by `cp.async`, up to 15% more slowly, and `matvec_mma` does not
+//! take them.
+
+pub mod args;
+mod candidates;
+mod defaults;
+mod fusion;
+mod launch;
+pub mod matvec;
+mod op;
+mod pattern;
+mod plan;
+mod shape;
+pub mod tensor_core;
+#[cfg(test)]
+pub(crate) mod tests;
+mod text;
+pub mod tiled;
+
+use ggml_rs_core::{Caps, Reason, Refusal};
+
+use crate::fusion::hazard::{Footprint, Reading};
+use crate::{Family, Op, Plan};
+
+pub use self::candidates::candidates;
+pub(crate) use self::launch::{matmul_args, tensor_core as lower_tensor_core};
+pub use self::op::*;
+pub use self::plan::*;
+pub use self::shape::Shape;
+pub use self::text::PartialChoice;
+
+pub(crate) const FAMILY: Family = Family {
+    read: |fields| Ok(Box::new(op::read(fields)?)),
+    kernels,
+    fuse: fusion::fuse,
+    keep: fusion::keep,
+    ..Family::named("matmul")
+};
+
+impl Op for Matmul {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        Ok(plan(self, caps)?.bind(self))
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        // Every field is named, so that a new operand cannot be forgotten here.
+        let Self {
+            weights,
+            input,
+            output,
+            routes,
+            affine,
+            addend,
+            overwrites_input,
+            gate: _,
+            precision: _,
+            constant_weights: _,
+            hadamard: _,
+        } = self;
+        let linears = [(weights, affine)].into_iter().chain(self.gate_matmul());
+        let tables =
+            linears.flat_map(|(weights, affine)| [Some(*weights), affine.scale, affine.bias]);
+        // The plan then copies the input first, if its kernels need that.
+        let how = if *overwrites_input { Reading::Upfront } else { Reading::Throughout };
+        let footprint = Footprint::default()
+            .writing(*output)
+            .reading(how, [*input])
+            .reading(Reading::Throughout, tables.flatten().chain(*routes));
+        Some(footprint.reading(Reading::InPlace, addend.iter().chain(self.gate_values()).copied()))
+    }
+
+    fn candidates(&self, caps: &Caps) -> Vec<Plan> {
+        candidates(self, caps).into_iter().map(|plan| plan.bind(self)).collect()
+    }
+}
+
+impl MatmulPlan {
+    /// The plan in the shape that all families share. It was made for `op`.
+    pub fn bind(self, op: &Matmul) -> Plan {
+        let (op, own) = (op.clone(), self.clone());
+        let lower = move |scratch, commands: &mut _| launch::lower(&op, &own, scratch, commands);
+        Plan {
+            scratch_bytes: self.scratch_bytes(),
+            standing: self.standing,
+            reason: Reason::of(self.evidence, self.standing),
+            evidence: Some(self.evidence),
+            choice: Some(self.choice),
+            hides_launches: self.shape.tokens >= 256,
+            ..Plan::new(
+                self.launches().into_iter().map(|(kernel, size)| (kernel.clone(), size)).collect(),
+                lower,
+            )
+        }
+    }
+}

@@ -1,0 +1,94 @@
+use ggml_rs_core::{Architecture, Format, QUANTIZED, Standing, Tensor};
+
+use super::*;
+use crate::common::Precision;
+
+const CARDS: [Caps; 4] = [
+    Caps::H100,
+    Caps::T4,
+    Caps { architecture: Architecture::Cuda(80), shared_bytes: 163 << 10, ..Caps::H100 },
+    Caps { architecture: Architecture::Cuda(86), shared_bytes: 99 << 10, ..Caps::T4 },
+];
+
+pub fn dense(format: Format, depth: u64, rows: u64, tokens: u64) -> Matmul {
+    Matmul::new(
+        Tensor::packed(format, [depth, rows, 1, 1], 0),
+        Tensor::packed(Format::F32, [depth, tokens, 1, 1], 0),
+        Tensor::packed(Format::F32, [rows, tokens, 1, 1], 0),
+    )
+}
+
+fn routed(format: Format, depth: u64, rows: u64, tokens: u64) -> Matmul {
+    Matmul {
+        routes: Some(Tensor::packed(Format::I32, [8, tokens, 1, 1], 0)),
+        ..Matmul::new(
+            Tensor::packed(format, [depth, rows, 128, 1], 0),
+            Tensor::packed(Format::F32, [depth, 1, tokens, 1], 0),
+            Tensor::packed(Format::F32, [rows, 8, tokens, 1], 0),
+        )
+    }
+}
+
+#[test]
+fn a_layers_matmuls_never_fall_to_the_last_resort() {
+    for (caps, &format) in CARDS.iter().flat_map(|caps| QUANTIZED.iter().map(move |f| (caps, f))) {
+        for tokens in [1, 3, 8, 20, 64, 512] {
+            for op in [dense(format, 14336, 4096, tokens), routed(format, 2048, 768, tokens)] {
+                assert_ne!(plan(&op, caps).unwrap().choice, Choice::Tiled, "{op:?} on {caps:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn hints_limit_how_far_activations_are_converted() {
+    let choice = |format, tokens, precision| {
+        plan(&Matmul { precision, ..dense(format, 4096, 4096, tokens) }, &Caps::H100)
+            .unwrap()
+            .choice
+    };
+    assert!(matches!(choice(Format::Q4_K, 1, Precision::Any), Choice::MatVec(_)));
+    assert!(matches!(choice(Format::Q4_K, 1, Precision::F16), Choice::TensorCore(_)));
+    assert!(matches!(choice(Format::BF16, 512, Precision::BF16), Choice::TensorCore(_)));
+    assert_eq!(choice(Format::F16, 512, Precision::BF16), Choice::Tiled);
+    assert_eq!(choice(Format::BF16, 512, Precision::F32), Choice::Tiled);
+}
+
+#[test]
+fn stock_keeps_what_was_not_measured() {
+    let standing = |op, caps| plan(&op, caps).unwrap().standing;
+    assert_eq!(standing(dense(Format::Q4_K, 4096, 4096, 512), &Caps::H100), Standing::Preferred);
+    assert_eq!(standing(dense(Format::Q4_K, 4096, 4096, 512), &Caps::T4), Standing::Fallback);
+    assert_eq!(standing(dense(Format::F32, 4096, 4096, 512), &Caps::H100), Standing::Fallback);
+}
+
+#[test]
+fn an_input_under_the_output_is_copied_unless_it_is_read_first() {
+    let stash = |tokens| {
+        let op = Matmul { overwrites_input: true, ..dense(Format::Q8_0, 4096, 4096, tokens) };
+        plan(&op, &Caps::H100).map(|plan| plan.stash_bytes)
+    };
+    assert_eq!(stash(1), Ok(4 * 4096));
+    assert_eq!(stash(512), Ok(0));
+    assert!(stash(100_000).is_err());
+}
+
+#[test]
+fn operands_that_no_kernel_reads_rightly_are_refused() {
+    let good = dense(Format::Q4_K, 512, 64, 4);
+    let changed = |change: fn(&mut Matmul)| {
+        let mut op = good.clone();
+        change(&mut op);
+        plan(&op, &Caps::H100).err()
+    };
+    assert_eq!(changed(|_| {}), None);
+    assert_eq!(
+        changed(|op| op.input.format = Format::I32),
+        Some(Refusal::Format("activations", Format::I32))
+    );
+    assert!(changed(|op| op.weights.address = 8).is_some());
+    assert!(changed(|op| op.weights.strides[0] *= 2).is_some());
+    assert!(changed(|op| op.output.strides[0] = 8).is_some());
+    assert!(changed(|op| op.input.shape[0] = 256).is_some());
+    assert!(changed(|op| op.affine.bias = Some(op.output)).is_some());
+}

@@ -1,0 +1,22 @@
+//! What TOP_K computes.
+
+use ggml_rs_core::{Refusal, Tensor};
+use ggml_rs_ffi::Fields;
+
+use crate::{NO_KERNEL, Op};
+
+/// The indices of each row's largest values, in no particular order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopK {
+    /// The values.
+    pub input: Tensor,
+    /// I32 indices; its row length is k.
+    pub output: Tensor,
+}
+
+pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
+    if fields.node().op() != "TOP_K" {
+        return Err(NO_KERNEL);
+    }
+    Ok(Box::new(TopK { input: fields.operand(0)?, output: fields.output()? }))
+}

@@ -1,0 +1,163 @@
+//! Matmuls that share a launch or a conversion, with and without the norm before them.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+use ggml_rs_core::{FLOATS, Format, Kernel, QUANTIZED};
+use ggml_rs_dispatch::{Policy, Rules};
+use ggml_rs_ops::catalogue;
+use ggml_rs_ops::common::Weight;
+use ggml_rs_ops::fused::grouped_matmul::{self, GroupedMatmul, GroupedPlan, InputNorm};
+use ggml_rs_ops::matmul::{Choice, candidates};
+
+use crate::gpu::Gpu;
+use crate::matmul_cases::{Case, floats, grouped_case};
+
+pub fn is_grouped(kernel: &Kernel) -> bool {
+    kernel.function == "matvec_grouped" || is_tiled(kernel)
+}
+
+fn is_tiled(kernel: &Kernel) -> bool {
+    kernel.header == "fused/grouped_matmul/convert_normed.h"
+}
+
+/// Matmuls of one input, on the device.
+struct Layer {
+    gpu: Gpu,
+    norm: Option<InputNorm>,
+    cases: Vec<Case>,
+}
+
+impl Layer {
+    /// With a norm, tokens have sizes from where epsilon dominates to far beyond FP16's range.
+    fn new(rng: &mut Rng, formats: &[Format], [tokens, planes]: [u64; 2], has_norm: bool) -> Self {
+        const EPSILON: f32 = 1e-5;
+        let mut gpu = Gpu::new();
+        let unit = formats.iter().map(|format| format.block_elements()).max().unwrap().max(32);
+        // Long enough, for one token, that a small block takes several rounds over it.
+        let depth = unit * rng.u64(2..=if tokens == 1 { 4500 } else { 1100 } / unit);
+        let (input, mut values) = floats(&mut gpu, rng, [depth, tokens, planes, 1]);
+        let norm = has_norm.then(|| {
+            let (tensor, weights) = floats(&mut gpu, rng, [depth, 1, 1, 1]);
+            for token in values.chunks_mut(depth as usize) {
+                let size = rng.choice([1e-3, 1.0, 1e12]).unwrap();
+                token.iter_mut().for_each(|value| *value *= size);
+            }
+            gpu.write(input.address, &values);
+            for token in values.chunks_mut(depth as usize) {
+                let squares: f64 = token.iter().map(|&value| f64::from(value).powi(2)).sum();
+                let rms = (squares / depth as f64 + f64::from(EPSILON)).sqrt() as f32;
+                token.iter_mut().zip(&weights).for_each(|(value, weight)| *value *= weight / rms);
+            }
+            InputNorm { weight: Weight { tensor, is_constant: rng.bool() }, epsilon: EPSILON }
+        });
+        let mut case = |&format: &Format| {
+            let rows = rng.u64(1..=70);
+            grouped_case(&mut gpu, rng, format, (input, values.clone()), rows)
+        };
+        let cases = formats.iter().map(&mut case).collect();
+        Self { gpu, norm, cases }
+    }
+
+    /// Runs and checks it under `rules`. Gives the plan and the bits of all results.
+    fn check(&mut self, rules: &str) -> (GroupedPlan, Vec<u32>) {
+        let matmuls = self.cases.iter().map(|case| case.op.clone()).collect();
+        let op = GroupedMatmul { norm: self.norm, matmuls };
+        let policy = Policy {
+            rules: rules.parse::<Rules>().unwrap().strict(),
+            ..Policy::new(self.gpu.caps.clone())
+        };
+        let alone = op.matmuls.iter().map(|op| policy.plan_matmul(op).unwrap()).collect();
+        let plan = grouped_matmul::plan(&op, alone, &policy.caps)
+            .unwrap_or_else(|why| panic!("{why}: {rules}: {op:#?}"));
+        for Case { op, .. } in &self.cases {
+            self.gpu.write(op.output.address, &vec![f32::NAN; op.output.elements() as usize]);
+        }
+        self.gpu.run_plan(&plan.clone().bind(&op));
+        let mut bits = Vec::new();
+        for (case, matmul) in self.cases.iter().zip(&plan.matmuls) {
+            let results = self.gpu.read::<f32>(&case.op.output);
+            case.verify(&results, matmul);
+            bits.extend(results.iter().map(|result| result.to_bits()));
+        }
+        (plan, bits)
+    }
+}
+
+fn kernels(plan: &GroupedPlan) -> Vec<Kernel> {
+    plan.launches().into_iter().map(|(kernel, _)| kernel).collect()
+}
+
+/// Gives the kernel, which must be the only launch. The size of its blocks must not change a bit.
+pub fn check_one_token(rng: &mut Rng, [first, second]: [Format; 2]) -> Kernel {
+    let mut pair = Layer::new(rng, &[second, first], [1, 1], false);
+    let [kernel] = kernels(&pair.check("").0).try_into().unwrap();
+    let mut layer = Layer::new(rng, &[first, second, first], [1, 1], true);
+    let [small, large] =
+        [1, 4].map(|warps| layer.check(&format!("warps={warps} stages=1 resident=1")));
+    assert_eq!(kernels(&small.0), std::slice::from_ref(&kernel));
+    assert_eq!(small.0.launches()[0].1.threads, layer.gpu.caps.warp_size);
+    assert!(small.1 == large.1, "{kernel}");
+    kernel
+}
+
+/// Gives the kernel that converts for three matmuls, which must do so once.
+pub fn check_batch(rng: &mut Rng, format: Format, instruction: &str) -> Kernel {
+    let size = [rng.u64(9..=40), rng.u64(1..=2)];
+    let [_, normed] = [false, true].map(|has_norm| {
+        let mut layer = Layer::new(rng, &[format; 3], size, has_norm);
+        let plans = candidates(&layer.cases[0].op, &layer.gpu.caps).into_iter();
+        let choices: Vec<_> = plans.map(|p| p.choice).filter(|c| c.name() == instruction).collect();
+        let mut launched = kernels(&layer.check(&rng.choice(choices).unwrap().to_string()).0);
+        launched.retain(|kernel| {
+            !kernel.function.starts_with("mat") && kernel.function != "sum_splits"
+        });
+        let [conversion] = launched.try_into().unwrap();
+        conversion
+    });
+    normed
+}
+
+fn built(is_wanted: impl Fn(&Kernel) -> bool) -> Vec<Kernel> {
+    let caps = Gpu::new().caps;
+    let all = catalogue(caps.architecture).into_iter();
+    all.filter(|k| is_grouped(k) && is_wanted(k) && !caps.spills(k)).collect()
+}
+
+fn every_grouped_launch_is_right() {
+    let mut rng = Rng::with_seed(1);
+    let grouped = built(|kernel| !is_tiled(kernel));
+    assert!(!grouped.is_empty());
+    for kernel in grouped {
+        let format = |at: usize| QUANTIZED.iter().find(|f| f.decoder() == kernel.template[at]);
+        assert_eq!(check_one_token(&mut rng, [0, 1].map(|at| *format(at).unwrap())), kernel);
+    }
+}
+
+fn formats_with_no_kernel_in_common_take_a_launch_each() {
+    let formats = [Format::Q4_0, Format::Q8_0, Format::Q4_0, Format::Q4_0, Format::Q4_0];
+    let (plan, _) = Layer::new(&mut Rng::with_seed(2), &formats, [1, 1], true).check("");
+    let launched: Vec<_> = kernels(&plan).iter().map(|kernel| kernel.template[0].clone()).collect();
+    assert_eq!(launched, ["Q4_0", "Q8_0", "Q4_0"]);
+}
+
+fn every_shared_conversion_is_right() {
+    let (mut rng, mut reached) = (Rng::with_seed(3), BTreeSet::new());
+    for &format in [Format::Q4_K, Format::Q8_0].iter().chain(FLOATS) {
+        let sample = Layer::new(&mut rng, &[format], [40, 1], false);
+        let instructions: BTreeSet<_> = candidates(&sample.cases[0].op, &sample.gpu.caps)
+            .into_iter()
+            .filter(|plan| matches!(plan.choice, Choice::TensorCore(_)))
+            .map(|plan| plan.choice.name())
+            .collect();
+        reached.extend(instructions.iter().map(|it| check_batch(&mut rng, format, it).symbol()));
+    }
+    let missed: Vec<_> = built(|k| is_tiled(k) && !reached.contains(&k.symbol()));
+    assert!(!reached.is_empty() && missed.is_empty(), "{missed:?}");
+}
+
+crate::on_cards!(
+    every_grouped_launch_is_right,
+    formats_with_no_kernel_in_common_take_a_launch_each,
+    every_shared_conversion_is_right,
+);

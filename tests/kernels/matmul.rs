@@ -1,0 +1,122 @@
+//! Every matmul kernel, forced with random parameters on seeded, ragged matmuls.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use ggml_rs_core::{Caps, FLOATS, Format, QUANTIZED};
+use ggml_rs_ops::catalogue;
+use ggml_rs_ops::matmul::{Choice, Matmul, MatmulPlan, candidates};
+
+use crate::gpu::Gpu;
+use crate::grouped_matmul::is_grouped;
+use crate::matmul_cases::{Case, case_with_weights_of, random_case};
+
+/// Runs a plan over a poisoned output.
+fn compute(gpu: &mut Gpu, op: &Matmul, plan: &MatmulPlan) -> Vec<f32> {
+    gpu.write(op.output.address, &vec![f32::NAN; op.output.elements() as usize]);
+    gpu.run_plan(&plan.clone().bind(op));
+    gpu.read(&op.output)
+}
+
+pub fn check(gpu: &mut Gpu, case: &Case, plan: &MatmulPlan) {
+    case.verify(&compute(gpu, &case.op, plan), plan);
+}
+
+/// The plans for `op`, by the kernels that they launch.
+fn plans_by_kernels(op: &Matmul, caps: &Caps) -> BTreeMap<Vec<String>, Vec<MatmulPlan>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for plan in candidates(op, caps) {
+        groups.entry(plan.kernels().iter().map(|k| k.symbol()).collect()).or_default().push(plan);
+    }
+    groups
+}
+
+fn every_kernel_is_right(format: Format) {
+    let mut rng = Rng::with_seed(format as u64);
+    let mut reached = BTreeSet::new();
+    let dense = [1..=1, 2..=2, 3..=8, 9..=16, 17..=32, 33..=64, 129..=270].map(|t| (t, false));
+    for (tokens, is_routed) in dense.into_iter().chain([(1..=3, true), (33..=50, true)]) {
+        let mut gpu = Gpu::new();
+        let tokens = rng.u64(tokens);
+        let case = random_case(&mut gpu, &mut rng, format, tokens, is_routed);
+        for (symbols, plans) in plans_by_kernels(&case.op, &gpu.caps) {
+            let plan = rng.choice(&plans).unwrap();
+            // This kernel would take most of the time, and only its decoder differs by format.
+            let is_repeat = matches!(plan.choice, Choice::Tiled)
+                && QUANTIZED.contains(&format)
+                && format != Format::Q4_K
+                && symbols.iter().all(|symbol| reached.contains(symbol));
+            if !is_repeat {
+                check(&mut gpu, &case, plan);
+            }
+            reached.extend(symbols);
+        }
+    }
+    let caps = Gpu::new().caps;
+    let own = catalogue(caps.architecture)
+        .into_iter()
+        .filter(|kernel| !caps.spills(kernel) && !is_grouped(kernel))
+        .filter(|k| k.function.starts_with("mat") && k.template[0] == format.decoder());
+    let own: Vec<_> = own.map(|kernel| kernel.symbol()).collect();
+    assert!(!own.is_empty());
+    assert_eq!(own.iter().find(|&symbol| !reached.contains(symbol)), None, "never ran");
+}
+
+fn every_kernel_of_the_floating_point_formats_is_right() {
+    FLOATS.iter().copied().for_each(every_kernel_is_right);
+}
+
+fn every_kernel_of_the_formats_with_short_blocks_is_right() {
+    QUANTIZED.iter().copied().filter(|f| f.block_elements() < 256).for_each(every_kernel_is_right);
+}
+
+fn every_kernel_of_the_formats_with_long_blocks_is_right() {
+    QUANTIZED.iter().copied().filter(|f| f.block_elements() == 256).for_each(every_kernel_is_right);
+}
+
+fn a_batch_keeps_weights_at_both_ends_of_the_range_of_fp16() {
+    use Format::*;
+    let small = [F16, Q8_0, Q4_K, IQ1_S, IQ2_XXS, IQ3_XXS, MXFP4].map(|format| (format, 3e-5));
+    let large = [Q8_0, Q4_0, Q4_K, Q6_K, IQ2_XS, MXFP4].map(|format| (format, 1e5));
+    let mut rng = Rng::with_seed(2);
+    for weights in small.into_iter().chain(large).chain([(MXFP4, 1e-12), (F16, 1e3)]) {
+        for (tokens, is_routed) in [(5, false), (rng.u64(9..=40), rng.bool())] {
+            let mut gpu = Gpu::new();
+            let case = case_with_weights_of(&mut gpu, &mut rng, weights, tokens, is_routed);
+            for plans in plans_by_kernels(&case.op, &gpu.caps).into_values() {
+                let plan = rng.choice(&plans).unwrap();
+                if plan.choice != Choice::Tiled {
+                    check(&mut gpu, &case, plan);
+                }
+            }
+        }
+    }
+}
+
+fn tile_shapes_of_one_instruction_give_the_same_bits() {
+    let (mut gpu, mut rng) = (Gpu::new(), Rng::with_seed(1));
+    let case = random_case(&mut gpu, &mut rng, Format::Q4_K, 70, false);
+    let mut plans = candidates(&case.op, &gpu.caps);
+    rng.shuffle(&mut plans);
+    let mut first_results = BTreeMap::new();
+    let unsplit = plans.iter().filter_map(|plan| match plan.choice {
+        Choice::TensorCore(tile) if tile.parts == 1 && tile.splits == 1 => Some((plan, tile)),
+        _ => None,
+    });
+    let mut compared = 0;
+    for (plan, tile) in unsplit.take(12) {
+        let bits: Vec<u32> = bytemuck::cast_slice(&compute(&mut gpu, &case.op, plan)).to_vec();
+        let first = first_results.entry(format!("{:?}", tile.instruction)).or_insert(bits.clone());
+        assert!(*first == bits, "{plan}");
+        compared += 1;
+    }
+    assert!(compared >= 10, "{compared}");
+}
+
+crate::on_cards!(
+    every_kernel_of_the_floating_point_formats_is_right,
+    every_kernel_of_the_formats_with_short_blocks_is_right,
+    every_kernel_of_the_formats_with_long_blocks_is_right,
+    a_batch_keeps_weights_at_both_ends_of_the_range_of_fp16,
+    tile_shapes_of_one_instruction_give_the_same_bits,
+);

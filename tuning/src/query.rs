@@ -1,0 +1,162 @@
+//! How the command-line tool talks to a plugin.
+//!
+//! The plugin's registry offers one function through `get_proc_address`, or with no host as [`Hostless`]. It takes a [`Request`] and
+//! answers with a `Result` whose error is text, both as JSON. This is private between a tool and a
+//! plugin of one release, which the function's name ensures.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use ggml_rs_core::Architecture;
+use ggml_rs_dispatch::{Policy, Source};
+use ggml_rs_ops::matmul::Choice;
+use serde::{Deserialize, Serialize};
+
+use crate::Text;
+use crate::case::Case;
+use crate::profile::{Identity, Profile, Runner};
+
+/// Set by `ggml-rs run`: to [`NAMED_DEVICES`] if it has set [`DEVICES`] too.
+pub const RUN: &str = "GGML_RS_RUN";
+
+/// See [`RUN`].
+pub const NAMED_DEVICES: &str = "named";
+
+/// Stands for `--device` in every program that uses llama.cpp's common options.
+pub const DEVICES: &str = "LLAMA_ARG_DEVICE";
+
+/// The name of the function.
+pub const NAME: &str = concat!("ggml_rs_ask_", env!("CARGO_PKG_VERSION"));
+
+/// The function. It calls `reply` once, with `context` and a C string that lasts for that call.
+/// `backend` is null, or for [`Request::Force`] a live backend of this plugin.
+pub type Ask = unsafe extern "C" fn(
+    backend: *mut c_void,
+    request: *const c_char,
+    reply: Reply,
+    context: *mut c_void,
+);
+
+/// What `ggml_backend_init` returns in a process with no ggml that it can serve, such as the tool's own.
+#[repr(C)]
+pub struct Hostless {
+    /// Where a registry has its version. No ggml accepts 0.
+    pub api_version: c_int,
+    /// The function.
+    pub ask: Ask,
+}
+
+/// Receives an answer.
+pub type Reply = unsafe extern "C" fn(context: *mut c_void, answer: *const c_char);
+
+/// A question. A `device` is a name such as `RS-CUDA0`, and `rules` are as in `GGML_RS_FORCE`.
+#[derive(Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Request {
+    /// Answered with a [`Machine`]. It alone needs no host.
+    Machine,
+    /// Answered with a [`Description`].
+    Describe { device: String },
+    /// Answered with a [`Report`](crate::explain::Report).
+    ExplainDevice { device: String, cases: Vec<Text<Case>> },
+    /// The same for a typical card, which need not be present.
+    ExplainArchitecture { architecture: Text<Architecture>, cases: Vec<Text<Case>> },
+    /// Answered with an [`Offer`], whose default is what runs with `rules` and no profile.
+    Offer { device: String, case: Text<Case>, rules: String },
+    /// From now on the backend obeys these rules in place of the user's.
+    Force { rules: String },
+}
+
+/// One plugin's view of the machine.
+#[derive(Serialize, Deserialize)]
+pub struct Machine {
+    /// The plugin's version.
+    pub version: String,
+    /// What the names of ggml's own devices for the same cards start with.
+    pub stock_name: Option<String>,
+    /// The cards, or why there are none.
+    pub cards: Result<Vec<CardFacts>, String>,
+}
+
+/// What is known of a card before it is used.
+#[derive(Serialize, Deserialize)]
+pub struct CardFacts {
+    /// Its name in ggml.
+    pub name: String,
+    /// The product name.
+    pub description: String,
+    /// The code that runs on it.
+    pub architecture: String,
+    /// The driver or runtime and its version.
+    pub driver: String,
+    /// Whether it shares the host's memory.
+    pub integrated: bool,
+    /// Where its choices of kernel come from.
+    pub tuning: Tuning,
+}
+
+/// Where a card's choices of kernel come from.
+#[derive(Serialize, Deserialize)]
+pub enum Tuning {
+    /// The defaults, which were measured on such a card.
+    Measured,
+    /// The profile in this file.
+    Profile(PathBuf),
+    /// The defaults, which are guesses for this card.
+    Unmeasured,
+    /// The defaults, because its profile cannot be used for this reason.
+    BadProfile(String),
+}
+
+/// A card, as the plugin sees it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    /// What its profile must match.
+    pub identity: Identity,
+    /// Where that is, or would be. `None` if profiles are off.
+    pub path: Option<PathBuf>,
+    /// The profile, if it is in use.
+    pub profile: Option<Text<Profile>>,
+    /// The device that nodes are delegated to.
+    pub stock: Option<String>,
+}
+
+/// What could compute a matmul.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Offer {
+    /// The kernel to beat.
+    pub default: Text<Choice>,
+    /// Whether that is what an entry with no kernel of its own means.
+    pub is_built_in: bool,
+    /// Who computes it by default, beside a stock backend.
+    pub runner: Text<Runner>,
+    /// The kernels worth timing. None of them spills.
+    pub candidates: Vec<Text<Choice>>,
+}
+
+impl Offer {
+    /// The offer for `case` on a card whose defaults are `policy`.
+    ///
+    /// # Errors
+    /// If the case is no matmul, or is refused.
+    pub fn new(case: Case, policy: &Policy) -> Result<Self> {
+        let op = case.op();
+        let decision = policy.decide(&*op).context("refused")?;
+        let default = decision.plan.choice.context("only matmuls have a choice of kernel")?;
+        Ok(Self {
+            default: Text(default),
+            is_built_in: match decision.source {
+                Source::BuiltIn => true,
+                Source::Entry(_, entry) => entry.choice.is_none(),
+                Source::Rule(_) => false,
+            },
+            runner: Text(Runner(decision.plan.standing)),
+            candidates: op
+                .candidates(&policy.caps)
+                .iter()
+                .filter_map(|it| it.choice.map(Text))
+                .collect(),
+        })
+    }
+}
