@@ -94,3 +94,13 @@ pub struct FillArgs {
     pub value: f32,
     pub padding: u32,
 }
+
+/// Arguments of `arange`.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+pub struct ArangeArgs {
+    pub output: Elements,
+    pub shape: ItemShape,
+    pub start: f32,
+    pub step: f32,
+}

@@ -110,3 +110,10 @@ DEVICE void fill(const FillArgs& args) {
         store_element(args.output, locate_item(args.shape), args.value);
     }
 }
+
+DEVICE void arange(const ArangeArgs& args) {
+    if (begin_item(args.shape)) {
+        const float index = static_cast<float>(own_item());
+        store_element(args.output, locate_item(args.shape), fmaf(index, args.step, args.start));
+    }
+}

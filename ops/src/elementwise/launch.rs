@@ -4,9 +4,9 @@ use crate::common::Activation;
 use crate::common::args::{Elements, ItemShape, Repeated};
 use crate::common::glu_args::GluArgs;
 use crate::elementwise::args::{
-    BinaryArgs, BinaryKind, FillArgs, GatedUnitArgs, UnaryArgs, UnaryKind,
+    ArangeArgs, BinaryArgs, BinaryKind, FillArgs, GatedUnitArgs, UnaryArgs, UnaryKind,
 };
-use crate::elementwise::{Binary, Fill, Function, Glu, Operator, Unary};
+use crate::elementwise::{Arange, Binary, Fill, Function, Glu, Operator, Unary};
 
 pub(super) fn glu(Glu { gate, up, output, activation }: &Glu, width: u64) -> GatedUnitArgs {
     GatedUnitArgs {
@@ -89,4 +89,8 @@ fn kind_and_parameters(function: Function) -> (UnaryKind, [f32; 4]) {
 
 pub(super) fn fill(Fill { output, value }: &Fill) -> FillArgs {
     FillArgs { output: output.into(), shape: ItemShape::of(output, 1), value: *value, padding: 0 }
+}
+
+pub(super) fn arange(&Arange { ref output, start, step }: &Arange) -> ArangeArgs {
+    ArangeArgs { output: output.into(), shape: ItemShape::of(output, 1), start, step }
 }

@@ -52,3 +52,9 @@ impl Op for Fill {
         Ok(plan::fill(self)?.launch(caps, |_| launch::fill(self)))
     }
 }
+
+impl Op for Arange {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        Ok(plan::arange(self)?.launch(caps, |_| launch::arange(self)))
+    }
+}

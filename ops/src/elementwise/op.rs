@@ -55,6 +55,15 @@ pub struct Unary {
     pub output: Tensor,
 }
 
+/// `output[i] = start + i * step`
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Arange {
+    pub output: Tensor,
+    pub start: f32,
+    pub step: f32,
+}
+
 pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
     let binary = |operator| -> Result<Box<dyn Op>, Refusal> {
         let (left, right) = (fields.operand(0)?, fields.operand(1)?);
@@ -69,6 +78,11 @@ pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
         "FILL" => {
             fields.destination(0);
             Box::new(Fill { output: fields.output()?, value: fields.float(0) })
+        }
+        "ARANGE" => {
+            // The second is the end, which the output's length already gives.
+            let [start, _, step] = [0, 1, 2].map(|index| fields.float(index));
+            Box::new(Arange { output: fields.output()?, start, step })
         }
         _ => Box::new(unary(fields)?),
     })

@@ -6,7 +6,7 @@ use crate::common::checks::{repeats_in, require, require_float};
 use crate::common::items::{
     ItemPlan, THREADS, VECTOR_BYTES, float_instances, float_width, widest_item,
 };
-use crate::elementwise::{Binary, Fill, Glu, Unary};
+use crate::elementwise::{Arange, Binary, Fill, Glu, Unary};
 
 fn glu_kernel(format: Format, width: u64) -> Kernel {
     Kernel::new("elementwise/glu.h", "glu", THREADS).with(format.decoder()).with(width)
@@ -21,7 +21,7 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
         .into_iter()
         .flat_map(|format| [1, VECTOR_BYTES / format.block_bytes()].map(|w| glu_kernel(format, w)))
         .chain(["binary", "unary"].map(arithmetic_kernel).into_iter().flat_map(float_instances))
-        .chain([arithmetic_kernel("fill")])
+        .chain(["fill", "arange"].map(arithmetic_kernel))
 }
 
 pub(super) fn glu(Glu { gate, up, output, .. }: &Glu) -> Result<ItemPlan, Refusal> {
@@ -59,4 +59,13 @@ pub(super) fn unary(Unary { input, factor, output, .. }: &Unary) -> Result<ItemP
 pub(super) fn fill(Fill { output, .. }: &Fill) -> Result<ItemPlan, Refusal> {
     require_float("output", output)?;
     ItemPlan::new(arithmetic_kernel("fill"), output.elements(), 1)
+}
+
+pub(super) fn arange(Arange { output, .. }: &Arange) -> Result<ItemPlan, Refusal> {
+    require_float("output", output)?;
+    require(
+        output.rows() == 1 && output.has_packed_rows(),
+        "an output that is not one packed row",
+    )?;
+    ItemPlan::new(arithmetic_kernel("arange"), output.elements(), 1)
 }
