@@ -30,7 +30,7 @@ pub enum Standing {
 /// Where a policy entry comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evidence {
-    /// Timed by this project on the architecture.
+    /// Fitted to this project's timings on the architecture, which need not include the op at hand.
     Measured,
     /// Timed by others.
     Reported,
@@ -45,7 +45,7 @@ pub enum Evidence {
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Measured => "measured",
+            Self::Measured => "fitted",
             Self::Reported => "reported",
             Self::Guessed => "guessed",
             Self::Tuned => "tuned",
@@ -60,6 +60,8 @@ impl fmt::Display for Evidence {
 pub enum Reason {
     Faster,
     NotFaster,
+    LikelyFaster,
+    LikelyNotFaster,
     Unmeasured,
     Forced,
     Repeatable,
@@ -72,6 +74,8 @@ impl Reason {
         match self {
             Self::Faster => "measured faster than stock",
             Self::NotFaster => "measured no faster than stock",
+            Self::LikelyFaster => "expected to be faster than stock",
+            Self::LikelyNotFaster => "expected to be no faster than stock",
             Self::Unmeasured => "not measured against stock",
             Self::Forced => "forced",
             Self::Repeatable => "stock's choice among ties varies",
@@ -81,7 +85,11 @@ impl Reason {
 
     /// For a default that has this `evidence` and `standing`.
     pub fn of(evidence: Evidence, standing: Standing) -> Self {
-        if evidence == Evidence::Measured { Self::timed(standing) } else { Self::Unmeasured }
+        match (evidence, standing) {
+            (Evidence::Measured, Standing::Preferred) => Self::LikelyFaster,
+            (Evidence::Measured, Standing::Fallback) => Self::LikelyNotFaster,
+            _ => Self::Unmeasured,
+        }
     }
 
     /// For a kernel that was timed against stock.

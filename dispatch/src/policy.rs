@@ -125,11 +125,6 @@ impl Policy {
         Vec::from_iter(choices.chunk_by(|a, b| a.name() == b.name()).map(describe)).join("; ")
     }
 
-    /// Whether anything that it decides rests on timings of such a card.
-    pub fn is_measured(&self) -> bool {
-        !self.tables.is_empty() || self.caps.is_measured()
-    }
-
     /// Whether `op` is of a kind that can be tuned, yet no table has timed its weights against stock,
     /// with or without a gate and for any number of tokens.
     pub fn awaits_tuning(&self, op: &Matmul) -> bool {

@@ -40,6 +40,11 @@ impl Table {
         table
     }
 
+    /// The matmuls that it has entries for.
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.entries.keys().copied()
+    }
+
     pub(crate) fn of(&self, key: &Key) -> &[Entry] {
         self.entries.get(key).map_or(&[], Vec::as_slice)
     }

@@ -85,7 +85,7 @@ fn only_a_measurement_against_stock_changes_who_computes() {
     use Standing::{Fallback, Preferred};
     assert_eq!(verdict(Caps::T4, None), (Fallback, Reason::Unmeasured));
     assert_eq!(verdict(Caps::T4, Some(Preferred)), (Preferred, Reason::Faster));
-    assert_eq!(verdict(Caps::H100, None), (Preferred, Reason::Faster));
+    assert_eq!(verdict(Caps::H100, None), (Preferred, Reason::LikelyFaster));
     assert_eq!(verdict(Caps::H100, Some(Fallback)), (Fallback, Reason::NotFaster));
 
     let tables = [None, Some(Preferred)].map(|standing| table(key, "512", None, standing)).into();

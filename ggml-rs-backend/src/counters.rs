@@ -1,10 +1,12 @@
-//! Who computed which nodes, for `GGML_RS_LOG=info`.
+//! Who computed which nodes, for `GGML_RS_LOG=info` and `ggml-rs bench`.
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ggml_rs_core::Refusal;
 use ggml_rs_ffi::Node;
+use ggml_rs_tuning::query::Nodes;
 
 /// What became of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,9 +43,16 @@ pub struct Counters {
     replays: u64,
 }
 
+static IS_ASKED_FOR: AtomicBool = AtomicBool::new(false);
+
+/// Keeps the counts of the graphs that are planned from now on, whatever is logged.
+pub fn start() {
+    IS_ASKED_FOR.store(true, Ordering::Relaxed);
+}
+
 /// Whether anyone will see the counts. Without a reader they are not kept.
 pub fn wanted() -> bool {
-    tracing::enabled!(tracing::Level::INFO)
+    IS_ASKED_FOR.load(Ordering::Relaxed) || tracing::enabled!(tracing::Level::INFO)
 }
 
 impl Counters {
@@ -64,6 +73,14 @@ impl Counters {
         self.nodes.is_empty()
     }
 
+    pub fn nodes(&self) -> Nodes {
+        Nodes { ours: self.total("ours"), delegated: self.total("delegated") }
+    }
+
+    fn total(&self, group: &str) -> u64 {
+        self.entries(group).iter().map(|entry| entry.2).sum()
+    }
+
     /// Each op and reason in `group` with its count, the most frequent first.
     fn entries(&self, group: &str) -> Vec<(&'static str, Option<Refusal>, u64)> {
         let mut counts = HashMap::<_, u64>::new();
@@ -82,8 +99,8 @@ impl Counters {
 impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let groups = Fate::GROUPS.map(|group| (group, self.entries(group)));
-        for (group, entries) in &groups {
-            write!(f, "{group}={} ", entries.iter().map(|entry| entry.2).sum::<u64>())?;
+        for group in Fate::GROUPS {
+            write!(f, "{group}={} ", self.total(group))?;
         }
         write!(f, "graphs={} replayed={}", self.graphs, self.replays)?;
         for (group, entries) in &groups {

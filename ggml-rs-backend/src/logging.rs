@@ -2,6 +2,7 @@
 
 use std::{env, fmt, io};
 
+use ggml_rs_core::text::{printable, yes_or_no};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -44,14 +45,36 @@ fn parse(setting: &str) -> Result<Targets, String> {
     if setting.is_empty() {
         return Ok(default_filter());
     }
-    let filter = setting.trim_matches(',').parse::<Targets>().map_err(|error| error.to_string())?;
+    let directives = setting.split(',').filter(|it| !it.is_empty()).map(|directive| {
+        let level = directive.rsplit('=').next().unwrap_or_default();
+        format!("{}{}", &directive[..directive.len() - level.len()], level_name(level))
+    });
+    let directives = Vec::from_iter(directives).join(",");
+    let filter = directives.parse::<Targets>().map_err(|error| error.to_string())?;
     // A misspelt level would pass as the name of a target, and silence everything.
-    match filter.iter().find(|(target, _)| !target.starts_with("ggml_rs")) {
-        Some((target, _)) => Err(format!(
+    if let Some((target, _)) = filter.iter().find(|(target, _)| !target.starts_with("ggml_rs")) {
+        return Err(format!(
             "\"{target}\" is neither a level (off, error, warn, info, debug, trace) nor one of \
              the ggml_rs targets"
-        )),
-        None => Ok(filter.clone()),
+        ));
+    }
+    // Asking for more about one target is no wish to hear less about the others.
+    Ok(if filter.default_level().is_some() {
+        filter
+    } else {
+        default_filter().with_targets(filter)
+    })
+}
+
+/// People count from "the usual" upwards, where tracing's 1 means errors only.
+fn level_name(word: &str) -> &str {
+    match (yes_or_no(word), word.parse::<u32>()) {
+        (Some(true), _) => "info",
+        (Some(false), _) => "off",
+        (_, Ok(2)) => "debug",
+        (_, Ok(3..)) => "trace",
+        _ if word == "warning" => "warn",
+        _ => word,
     }
 }
 
@@ -74,8 +97,10 @@ where
             Level::WARN => "ggml-rs: warning: ",
             _ => "ggml-rs: ",
         })?;
-        context.format_fields(writer.by_ref(), event)?;
-        writeln!(writer)
+        // Names come from models, drivers and other people's profiles.
+        let mut text = String::new();
+        context.format_fields(Writer::new(&mut text), event)?;
+        writeln!(writer, "{}", printable(&text))
     }
 }
 
@@ -97,6 +122,15 @@ mod tests {
         assert!(filter.would_enable("ggml_rs_backend::graph::partition", &Level::DEBUG));
         assert!(filter.would_enable("ggml_rs_backend", &Level::INFO));
         assert!(!filter.would_enable("ggml_rs_backend", &Level::DEBUG));
+    }
+
+    #[test]
+    fn asking_for_more_never_hides_a_warning() {
+        for setting in ["1", "on", "TRUE", "2", "9", "warning", "ggml_rs_backend::graph=2"] {
+            assert!(parse(setting).unwrap().would_enable("ggml_rs_ffi", &Level::WARN), "{setting}");
+        }
+        assert_eq!(parse("1"), parse("info"));
+        assert_eq!(parse("0"), parse("off"));
     }
 
     #[test]

@@ -1,6 +1,10 @@
 //! What the plugin finds on this machine, which it can tell with no host.
 
+use std::collections::BTreeSet;
+
 use ggml_rs_kernels_common::{DeviceInfo, Vendor};
+use ggml_rs_tuning::Text;
+use ggml_rs_tuning::case::{Case, MatmulCase};
 use ggml_rs_tuning::query::{CardFacts, Machine, Tuning};
 
 use crate::profile;
@@ -22,21 +26,26 @@ pub fn describe(vendor: Vendor) -> Machine {
 }
 
 fn facts(vendor: Vendor, index: usize, info: &DeviceInfo, settings: &Settings) -> CardFacts {
+    let profile::Tuning { identity, found, policy, .. } = profile::find(vendor, info, settings);
+    let tuned: BTreeSet<_> = policy.tables.iter().flat_map(|table| table.keys()).collect();
     CardFacts {
         name: format!("{}{index}", vendor.name),
         description: info.description.clone(),
         architecture: info.caps.architecture.to_string(),
         driver: info.driver.clone(),
         integrated: info.integrated,
-        tuning: tuning(profile::find(vendor, info, settings)),
-    }
-}
-
-fn tuning(profile::Tuning { found, policy, .. }: profile::Tuning) -> Tuning {
-    match (found.profile, found.path) {
-        (Err(fault), _) => Tuning::BadProfile(fault.to_string()),
-        (Ok(Some(_)), Some(path)) => Tuning::Profile(path),
-        _ if policy.is_measured() => Tuning::Measured,
-        _ => Tuning::Unmeasured,
+        tuning: match (&found.profile, &found.path) {
+            (Err(fault), _) => Tuning::BadProfile(fault.to_string()),
+            (Ok(Some(_)), Some(path)) => Tuning::Profile(path.clone()),
+            _ if info.caps.is_measured() => Tuning::Measured,
+            _ => Tuning::Unmeasured,
+        },
+        tuned: tuned
+            .into_iter()
+            .map(|key| Text(Case::Matmul(MatmulCase { key, tokens: 1 })))
+            .collect(),
+        advice: found.advice(Some(&identity)),
+        profile_path: found.path,
+        identity,
     }
 }

@@ -61,7 +61,7 @@ impl Tuning {
             }
             (Ok(_), _) => {}
         }
-        if let Some(advice) = self.found.advice(Some(&self.identity)) {
+        for advice in self.found.advice(Some(&self.identity)) {
             tracing::warn!("{card}: {advice}");
         }
     }

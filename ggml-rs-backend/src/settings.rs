@@ -2,6 +2,7 @@
 
 use std::env;
 
+use ggml_rs_core::text::yes_or_no;
 use ggml_rs_dispatch::Rules;
 use ggml_rs_kernels_common::Vendor;
 use ggml_rs_tuning::force;
@@ -12,9 +13,13 @@ use crate::stock::StockSettings;
 const PREFIX: &str = "GGML_RS_";
 /// What follows the prefix in the names of the settings that every plugin has.
 const SETTINGS: [&str; 5] = ["DELEGATE", "FORCE", "LOG", "PROFILE", "REPLAY"];
-/// How the other variables go on: one vendor's, and those of the tool, the build and the tests.
-const OTHERS: [&str; 10] =
-    ["CUDA_", "HIP_", "SYCL_", "RUN", "CACHE", "CLANG", "ICPX", "NVCC", "SIMULATOR_", "TEST_"];
+/// The same for the settings of one vendor's plugin.
+const VENDORS: [&str; 3] = ["SYCL_DEVICE", "SYCL_RUNTIME", "SYCL_SUB_GROUP"];
+/// The same for those of the tool and the build.
+const TOOLS: [&str; 8] =
+    ["RUN", "CACHE", "CLANG", "ICPX", "NVCC", "CUDA_ARCHS", "HIP_ARCHS", "SYCL_ARCHS"];
+/// How the variables of the tests go on.
+const TESTS: [&str; 2] = ["SIMULATOR_", "TEST_"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -34,7 +39,8 @@ impl Settings {
     /// Reads the settings. A bad value is an error: guessing could pass stock's results off as ours.
     pub fn from_env(vendor: Vendor) -> Result<Self, String> {
         for (name, _) in env::vars_os().filter(|(name, _)| is_unknown(&name.to_string_lossy())) {
-            let known = SETTINGS.map(|setting| format!("{PREFIX}{setting}")).join(", ");
+            let known = SETTINGS.iter().chain(&VENDORS).map(|it| format!("{PREFIX}{it}"));
+            let known = Vec::from_iter(known).join(", ");
             tracing::warn!("ignoring {}, which is not one of {known}", name.display());
         }
         let read = |name, on, off| {
@@ -53,7 +59,10 @@ impl Settings {
 
 /// Whether `name` was meant for us but means nothing.
 fn is_unknown(name: &str) -> bool {
-    let is_known = |rest| SETTINGS.contains(&rest) || OTHERS.iter().any(|s| rest.starts_with(s));
+    let is_known = |rest: &str| {
+        [&SETTINGS[..], &VENDORS, &TOOLS].concat().contains(&rest)
+            || TESTS.iter().any(|start| rest.starts_with(start))
+    };
     name.to_uppercase().starts_with(PREFIX) && !name.strip_prefix(PREFIX).is_some_and(is_known)
 }
 
@@ -62,7 +71,8 @@ fn switch(name: &str, value: &str, on: &str, off: &str) -> Result<bool, String> 
     match value.trim().to_lowercase() {
         word if word.is_empty() || word == on => Ok(true),
         word if word == off => Ok(false),
-        _ => Err(format!("{name} is \"{value}\", but must be {on} or {off}")),
+        word => yes_or_no(&word)
+            .ok_or_else(|| format!("{name} is {value:?}, but must be {on} or {off}")),
     }
 }
 
@@ -73,6 +83,7 @@ mod tests {
     #[test]
     fn a_misspelt_name_is_noticed() {
         assert!(is_unknown("GGML_RS_FORCED") && is_unknown("ggml_rs_force"));
+        assert!(is_unknown("GGML_RS_SYCL_SUBGROUP") && !is_unknown("GGML_RS_SYCL_SUB_GROUP"));
         assert!(
             !is_unknown("GGML_RS_FORCE") && !is_unknown("GGML_RS_TEST_HOST") && !is_unknown("HOME")
         );
@@ -84,6 +95,8 @@ mod tests {
         assert_eq!(read(""), Ok(true));
         assert_eq!(read("AUTO"), Ok(true));
         assert_eq!(read(" Never\n"), Ok(false));
-        assert_eq!(read("no"), Err("X is \"no\", but must be auto or never".into()));
+        assert_eq!(["0", "OFF", "false", "no"].map(read), [const { Ok(false) }; 4]);
+        assert_eq!(["1", "on", "True", "yes"].map(read), [const { Ok(true) }; 4]);
+        assert_eq!(read("nope"), Err("X is \"nope\", but must be auto or never".into()));
     }
 }

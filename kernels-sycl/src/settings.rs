@@ -4,6 +4,8 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use ggml_rs_core::text::expand_home;
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Settings {
     /// Whether to offer the CPU instead of the GPUs.
@@ -33,7 +35,7 @@ impl Settings {
         Ok(Self {
             wants_cpu: either("GGML_RS_SYCL_DEVICE", ["gpu", "cpu"])? == Some(1),
             sub_group: either("GGML_RS_SYCL_SUB_GROUP", ["16", "32"])?.map(|index| 16 << index),
-            runtime: value("GGML_RS_SYCL_RUNTIME").map(PathBuf::from),
+            runtime: value("GGML_RS_SYCL_RUNTIME").map(|path| expand_home(path.into())),
         })
     }
 }

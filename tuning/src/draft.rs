@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Error, Result, anyhow, ensure};
 use tempfile::NamedTempFile;
 
 use crate::profile::{Identity, Profile, Record};
-use crate::store::{contents, is_absent};
+use crate::store::{VARIABLE, contents, is_absent};
 
 /// A profile that is being added to.
 pub struct Draft {
@@ -26,11 +26,21 @@ impl Draft {
     /// # Errors
     /// If no file can be written there, which is better learnt before measuring.
     pub fn new(path: &Path, identity: Identity, profile: Option<Profile>) -> Result<Self> {
+        // Such as `~friend` or `$PROFILES`, which would become a folder of that name.
+        if let Some(start) = path.iter().next().map(Path::new) {
+            let is_unexpanded = start.to_string_lossy().starts_with(['~', '$']) && !start.exists();
+            ensure!(
+                !is_unexpanded,
+                "no shell has expanded `{}` in {}; give the whole path",
+                start.display(),
+                path.display()
+            );
+        }
         // A link, as into a repository of settings, stays a link.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let profile = profile.unwrap_or_else(|| Profile::new(identity.clone()));
         let draft = Self { profile, identity, path };
-        draft.temporary().with_context(|| format!("cannot write {}", draft.path.display()))?;
+        draft.temporary().map_err(|cause| draft.unwritable(cause))?;
         Ok(draft)
     }
 
@@ -50,7 +60,12 @@ impl Draft {
     /// # Errors
     /// If a file cannot be written. The old one is then as it was.
     pub fn add(&mut self, records: &[Record]) -> Result<Option<PathBuf>> {
-        self.try_add(records).with_context(|| format!("cannot write {}", self.path.display()))
+        self.try_add(records).map_err(|cause| self.unwritable(cause))
+    }
+
+    fn unwritable(&self, cause: io::Error) -> Error {
+        let file = self.path.display();
+        anyhow!("cannot write {file}: {cause}; mend that, or set {VARIABLE} to another place")
     }
 
     fn try_add(&mut self, records: &[Record]) -> io::Result<Option<PathBuf>> {

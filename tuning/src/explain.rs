@@ -107,7 +107,7 @@ impl Report {
     pub fn new(cases: &[Text<Case>], policy: &Policy, found: &Found, manifest: Manifest) -> Self {
         let explain = |&case: &Text<Case>| Explanation {
             case,
-            outcome: outcome(&*case.0.op(), policy, manifest),
+            outcome: outcome(&*case.0.op(), policy, found, manifest),
         };
         let used = found.path.as_ref().filter(|_| matches!(found.profile, Ok(Some(_))));
         Self {
@@ -115,7 +115,7 @@ impl Report {
             architecture: Text(policy.caps.architecture),
             profile: used.map(|path| path.display().to_string()),
             profile_fault: found.profile.as_ref().err().map(ToString::to_string),
-            profile_advice: found.advice(None),
+            profile_advice: joined(found.advice(None)),
             stock: None,
             cpu_ops: None,
             cases: cases.iter().map(explain).collect(),
@@ -123,7 +123,18 @@ impl Report {
     }
 }
 
-fn outcome(op: &dyn Op, policy: &Policy, manifest: Manifest) -> Outcome {
+/// A typical `card` that runs `code`, which may have been built for an earlier one.
+pub fn typical_caps(card: Architecture, code: Architecture) -> Caps {
+    let like = if card.require_support().is_ok() { card } else { code };
+    Caps { architecture: code, ..Caps::typical(like) }
+}
+
+/// Pieces of advice as [`Report::profile_advice`] has them, one on each line.
+pub fn joined(advice: Vec<String>) -> Option<String> {
+    (!advice.is_empty()).then(|| advice.join("\n"))
+}
+
+fn outcome(op: &dyn Op, policy: &Policy, found: &Found, manifest: Manifest) -> Outcome {
     let decision = match policy.decide(op) {
         Ok(decision) => decision,
         Err(refusal) => return Outcome::Refused { reason: refusal.to_string() },
@@ -139,7 +150,7 @@ fn outcome(op: &dyn Op, policy: &Policy, manifest: Manifest) -> Outcome {
         },
         source: source(&decision),
         run: Text(Runner(decision.plan.standing)),
-        reason: decision.plan.reason.text().into(),
+        reason: reason(&decision, found).into(),
         unmet_rule: match (decision.unmet, op.downcast()) {
             (Some(rule), Some(op)) => {
                 Some(format!("`{rule}` cannot apply; these could: {}", policy.valid_choices(op)))
@@ -149,6 +160,17 @@ fn outcome(op: &dyn Op, policy: &Policy, manifest: Manifest) -> Outcome {
         launches: kernels.iter().map(instance).collect(),
         passed_over: ideal.iter().filter(|k| policy.caps.spills(k)).map(instance).collect(),
     }
+}
+
+/// An entry that was written by hand, or for another model of card, has no times.
+fn reason(decision: &Decision, found: &Found) -> &'static str {
+    let is_untimed = match (decision.source, &found.profile) {
+        (Source::Entry(_, entry), Ok(Some(profile))) if entry.standing.is_some() => {
+            profile.records.iter().any(|record| record.entry == *entry && record.micros.is_none())
+        }
+        _ => false,
+    };
+    if is_untimed { "the profile says so, with no times" } else { decision.plan.reason.text() }
 }
 
 fn source(decision: &Decision) -> String {

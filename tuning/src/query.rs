@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ggml_rs_core::Architecture;
-use ggml_rs_dispatch::{Policy, Source};
+use ggml_rs_dispatch::{Key, Policy, Source};
 use ggml_rs_ops::matmul::Choice;
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +58,8 @@ pub enum Request {
     Machine,
     /// Answered with a [`Description`].
     Describe { device: String },
+    /// Answered with the [`Nodes`] since a backend was last freed. Counting starts when first asked.
+    Nodes { device: String },
     /// Answered with a [`Report`](crate::explain::Report).
     ExplainDevice { device: String, cases: Vec<Text<Case>> },
     /// The same for a typical card, which need not be present.
@@ -79,6 +81,22 @@ pub struct Machine {
     pub cards: Result<Vec<CardFacts>, String>,
 }
 
+impl Machine {
+    /// The setting that keeps the plugin from offering any card. Its message starts with its name.
+    pub fn bad_setting(&self) -> Option<&str> {
+        self.cards.as_ref().err().map(String::as_str).filter(|it| it.starts_with("GGML_RS_"))
+    }
+}
+
+/// The nodes that a device has computed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Nodes {
+    /// On our kernels.
+    pub ours: u64,
+    /// On the stock backend's.
+    pub delegated: u64,
+}
+
 /// What is known of a card before it is used.
 #[derive(Serialize, Deserialize)]
 pub struct CardFacts {
@@ -94,6 +112,21 @@ pub struct CardFacts {
     pub integrated: bool,
     /// Where its choices of kernel come from.
     pub tuning: Tuning,
+    /// A case of each matmul that its profile or a shipped one has entries for.
+    pub tuned: Vec<Text<Case>>,
+    /// What the user should know about its profile, or about files beside that.
+    pub advice: Vec<String>,
+    /// Where its profile is, or would be. `None` if profiles are off.
+    pub profile_path: Option<PathBuf>,
+    /// What that must match.
+    pub identity: Identity,
+}
+
+impl CardFacts {
+    /// Whether a profile has any entry for this matmul.
+    pub fn is_tuned_for(&self, key: Key) -> bool {
+        self.tuned.iter().any(|case| matches!(case.0, Case::Matmul(it) if it.key == key))
+    }
 }
 
 /// Where a card's choices of kernel come from.

@@ -1,12 +1,13 @@
 //! Where profiles lie, and loading them.
 
 use std::env;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ggml_rs_core::Caps;
+use ggml_rs_core::text::{expand_home, quoted, yes_or_no};
 use ggml_rs_dispatch::Policy;
 
 use crate::profile::{Expected, Fault, Identity, Profile};
@@ -38,14 +39,19 @@ impl Location {
             let path = value.to_str().map_or_else(|| value.clone().into(), |v| v.trim().into());
             Some(path).filter(|path: &PathBuf| !path.as_os_str().is_empty())
         };
-        match read(VARIABLE) {
-            Some(path) if path.as_os_str().eq_ignore_ascii_case("off") => Self::Off,
-            Some(path) if path.is_dir() || path.to_string_lossy().ends_with('/') => {
-                Self::Folder(path)
+        let says = |path: &Path| path.to_str().and_then(yes_or_no);
+        match read(VARIABLE).filter(|path| says(path) != Some(true)) {
+            Some(path) if says(&path) == Some(false) => Self::Off,
+            Some(path) => {
+                let is_folder = path.to_string_lossy().ends_with('/');
+                let path = expand_home(path);
+                if is_folder || path.is_dir() { Self::Folder(path) } else { Self::File(path) }
             }
-            Some(path) => Self::File(path),
-            None => (read("XDG_CONFIG_HOME").or_else(|| Some(env::home_dir()?.join(".config"))))
-                .map_or(Self::Off, |config| Self::Folder(config.join("ggml-rs/profiles"))),
+            None => {
+                let config = read("XDG_CONFIG_HOME").map(expand_home);
+                let config = config.or_else(|| Some(env::home_dir()?.join(".config")));
+                config.map_or(Self::Off, |config| Self::Folder(config.join("ggml-rs/profiles")))
+            }
         }
     }
 }
@@ -64,6 +70,8 @@ pub struct Found {
     pub path: Option<PathBuf>,
     /// `None` if there is none, and none was asked for by name.
     pub profile: Result<Option<Profile>, Fault>,
+    /// Other profiles in its folder, which the user may believe to be in use.
+    pub strays: Vec<(PathBuf, Identity)>,
 }
 
 impl Found {
@@ -72,7 +80,7 @@ impl Found {
         let path = match (location, identity) {
             (Location::File(path), _) => path.clone(),
             (Location::Folder(folder), Some(identity)) => folder.join(file_name(identity)),
-            _ => return Self { path: None, profile: Ok(None) },
+            _ => return Self { path: None, profile: Ok(None), strays: Vec::new() },
         };
         let file = path.display().to_string();
         let expected = identity.map_or(Expected::Architecture, Expected::Card);
@@ -81,11 +89,38 @@ impl Found {
             Err(error) if is_absent(&error) && matches!(location, Location::Folder(_)) => Ok(None),
             Err(error) => Err(Fault { file, line: None, cause: error.to_string() }),
         };
-        Self { path: Some(path), profile }
+        let mut strays = Vec::new();
+        if let (Location::Folder(folder), Some(identity)) = (location, identity) {
+            // Where several cards have been tuned, each one's file is rightly beside the others'.
+            let has_own = !matches!(profile, Ok(None));
+            let others = stored_in(folder).into_iter().filter(|(file, _)| *file != path);
+            strays.extend(others.filter_map(|(file, other)| Some((file, other.ok()?.identity))));
+            strays.retain(|(file, other)| {
+                let may_be_meant = !has_own && other.architecture == identity.architecture;
+                may_be_meant || !file.ends_with(file_name(other))
+            });
+        }
+        Self { path: Some(path), profile, strays }
     }
 
-    /// What to tell the user about a profile that is in use but out of date for the card as it is `now`.
-    pub fn advice(&self, now: Option<&Identity>) -> Option<String> {
+    /// What to tell the user of the card as it is `now`.
+    pub fn advice(&self, now: Option<&Identity>) -> Vec<String> {
+        let stray = |(file, other): &(PathBuf, Identity)| {
+            let Identity { device, architecture, .. } = other;
+            let remedy = if now.is_some_and(|now| now.architecture == *architecture) {
+                format!("`ggml-rs profile import {}` puts it to use", quoted(file))
+            } else {
+                format!("only a card of {} can import it", architecture.0)
+            };
+            format!(
+                "{} ({device}) is not this card's profile, and is not used; {remedy}",
+                file.display()
+            )
+        };
+        self.outdated(now).into_iter().chain(self.strays.iter().map(stray)).collect()
+    }
+
+    fn outdated(&self, now: Option<&Identity>) -> Option<String> {
         let profile = self.profile.as_ref().ok()?.as_ref()?;
         let change = now.and_then(|now| profile.identity.change(now));
         let change = change.map(|change| format!("the profile was measured with {change}"));
@@ -111,6 +146,31 @@ impl Found {
 pub fn default_policy(device: &str, caps: &Caps) -> Policy {
     let tables = shipped::tables(shipped::FILES, device, caps).into_iter().map(Arc::new).collect();
     Policy { tables, ..Policy::new(caps.clone()) }
+}
+
+/// The profile in `path`, whatever card it is for.
+///
+/// # Errors
+/// If it cannot be read, or is malformed.
+pub fn load(path: &Path) -> Result<Profile, Fault> {
+    let file = path.display().to_string();
+    match contents(path) {
+        Ok(bytes) => Profile::read_any(&file, &bytes),
+        Err(error) => Err(Fault { file, line: None, cause: error.to_string() }),
+    }
+}
+
+/// The files in `folder` whose names are like a profile's, in the order of those.
+pub fn stored_in(folder: &Path) -> Vec<(PathBuf, Result<Profile, Fault>)> {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    // A browser or a chat program may have added `.txt`.
+    let is_named_so = |file: &PathBuf| {
+        let name = file.to_string_lossy().to_lowercase();
+        name.trim_end_matches(".txt").ends_with(".toml") && file.is_file()
+    };
+    let mut files: Vec<_> = files.filter(is_named_so).collect();
+    files.sort();
+    files.into_iter().map(|file| (file.clone(), load(&file))).collect()
 }
 
 pub(crate) fn is_absent(error: &io::Error) -> bool {

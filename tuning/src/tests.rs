@@ -113,8 +113,9 @@ fn a_fault_is_named_with_its_file_and_line() {
 
 #[test]
 fn a_profile_outlasts_its_driver_its_build_and_any_of_its_kernels() {
-    let advice =
-        |profile| Found { path: None, profile: Ok(Some(profile)) }.advice(Some(&identity()));
+    let advice = |profile| {
+        Found { profile: Ok(Some(profile)), ..find(Location::Off) }.advice(Some(&identity())).pop()
+    };
     let whole = read(VERSION_1).unwrap();
     assert_eq!(advice(whole.clone()), None);
     for (good, other, words) in
@@ -181,11 +182,61 @@ fn a_profile_is_found_by_its_cards_name_and_explains_itself() {
 
     fs::write(&path, VERSION_1).unwrap();
     let found = find(Location::Folder(folder.path().into()));
-    let cases = [Text(case("mul_mat:q4_K:4096x1024:6"))];
+    let cases = [6, 1].map(|tokens| Text(case(&format!("mul_mat:q4_K:4096x1024:{tokens}"))));
     let report = Report::new(&cases, &found.policy("Tesla T4", &Caps::T4), &found, &|_| None);
     let Outcome::Planned { source, reason, .. } = &report.cases[0].outcome else { panic!() };
     assert_eq!(*source, format!("{}:11", path.display()));
-    assert_eq!(reason, "measured no faster than stock");
+    assert_eq!(reason, "the profile says so, with no times");
+    let Outcome::Planned { reason, .. } = &report.cases[1].outcome else { panic!() };
+    assert_eq!(reason, "measured faster than stock");
+}
+
+#[test]
+fn only_a_shape_that_was_timed_is_called_measured() {
+    let cases = ["mul_mat:q4_K:4096x14336:1", "mul_mat:q4_K:768x77:1", "top_k:12345x1:7"];
+    let (cases, found) = (cases.map(|spec| Text(case(spec))), find(Location::Off));
+    let report = Report::new(&cases, &found.policy("", &Caps::H100), &found, &|_| None);
+    let texts = report.cases.iter().map(|it| match &it.outcome {
+        Outcome::Planned { source, reason, .. } => format!("{source}; {reason}"),
+        Outcome::Refused { reason } => panic!("{reason}"),
+    });
+    let shipped = [Text(case("mul_mat:q4_K:4096x1024:1"))];
+    let shipped = Report::new(&shipped, &found.policy("", &Caps::H100), &found, &|_| None);
+    let Outcome::Planned { reason, .. } = &shipped.cases[0].outcome else { panic!() };
+    assert_eq!(reason, "measured faster than stock");
+    assert_eq!(texts.filter(|text| text.contains("measured")).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn a_profile_that_lies_unused_in_the_folder_is_pointed_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let add = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    let advice = || find(Location::Folder(folder.path().into())).advice(Some(&identity()));
+    add("notes.toml", "no = 'profile'");
+    add("gfx906-40-tesla-t4.toml", &VERSION_1.replace("sm_75", "gfx906"));
+    assert_eq!(advice(), [""; 0]);
+
+    add("sm_75-40-rtx-2070.toml", &VERSION_1.replace("Tesla T4", "RTX 2070"));
+    let [other] = &advice()[..] else { panic!() };
+    assert!(other.contains("(RTX 2070)") && other.contains("`ggml-rs profile import /"), "{other}");
+
+    // Beside the card's own, that is the file of a second card. A copy under any name is nobody's.
+    add("sm_75-40-tesla-t4.toml", VERSION_1);
+    add("from Ann.toml.txt", VERSION_1);
+    let [copy] = &advice()[..] else { panic!() };
+    assert!(copy.contains("/from Ann.toml.txt'` puts it to use"), "{copy}");
+}
+
+#[test]
+fn the_gaps_of_a_record_are_the_tokens_with_no_entry() {
+    let profile = read(VERSION_1).unwrap();
+    let gaps = |tokens: &str| {
+        let mut record = profile.records[0];
+        record.entry.tokens = tokens.parse().unwrap();
+        Vec::from_iter(profile.gaps(record).iter().map(|gap| gap.entry.tokens.to_string()))
+    };
+    assert_eq!(gaps("1-"), ["2-4", "9-"]);
+    assert_eq!((gaps("3"), gaps("6-7")), (vec!["3".into()], vec![]));
 }
 
 #[test]
@@ -223,6 +274,7 @@ fn saving_keeps_a_copy_only_of_what_it_would_lose() {
         assert_eq!(fs::read_to_string(&path).unwrap(), VERSION_1);
     }
     assert_eq!(files_in(&folder), ["p.toml", "p.toml.1.bak", "p.toml.2.bak"]);
+    assert!(open(Path::new("~friend/p.toml")).is_err() && !Path::new("~friend").exists());
     assert!(open(&path.join("below-a-file")).is_err() && open(&folder).is_err());
 }
 

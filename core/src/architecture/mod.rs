@@ -2,11 +2,13 @@
 //!
 //! Other code asks an architecture for a limit or a [`Feature`], and never compares its number.
 
+mod cards;
 mod spec;
 mod table;
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 pub use self::spec::{Feature, MatrixUnit, SharedMemory, Spec, Support};
@@ -97,6 +99,11 @@ impl Architecture {
         }
     }
 
+    /// The best of `codes` that its cards [run](Self::runs).
+    pub fn best_of(self, codes: impl IntoIterator<Item = Self>) -> Option<Self> {
+        codes.into_iter().filter(|&code| self.runs(code)).max()
+    }
+
     /// The plugin that serves it, as in `libggml-rs-cuda.so`.
     pub const fn vendor(self) -> &'static str {
         match self {
@@ -148,25 +155,34 @@ impl UnsupportedArchitecture {
 
 /// A word that names no architecture.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{0}` names no architecture; names look like sm_86, gfx1100 or sycl16")]
+#[error("`{0}` names no architecture; names look like sm_86, 8.6, gfx1100, sycl16 or rtx4090")]
 pub struct UnknownArchitecture(String);
 
-/// Takes the spellings of the vendors' tools too: `8.6`, `sm_90a`, `gfx90a:sramecc+:xnack-`.
+/// Takes a card's name, and the spellings of the vendors' tools too: `8.6`, `sm_90a`, `compute_120f`,
+/// `gfx90a:sramecc+:xnack-`.
 impl FromStr for Architecture {
     type Err = UnknownArchitecture;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let name = text.trim().to_lowercase();
         let parsed = if let Some(rest) = name.strip_prefix("gfx") {
-            u32::from_str_radix(rest.split(':').next().unwrap_or(rest), 16).map(Self::Hip)
+            u32::from_str_radix(rest.split(':').next().unwrap_or(rest), 16).ok().map(Self::Hip)
         } else if let Some(sub_group) = name.strip_prefix("sycl") {
-            sub_group.parse().map(Self::Sycl)
+            sub_group.parse().ok().map(Self::Sycl)
         } else {
-            let digits = name.trim_start_matches("sm").trim_start_matches('_');
-            digits.trim_end_matches('a').replace('.', "").parse().map(Self::Cuda)
+            cards::find(&name).or_else(|| compute_capability(&name).map(Self::Cuda))
         };
-        parsed.map_err(|_| UnknownArchitecture(text.trim().into()))
+        parsed.ok_or_else(|| UnknownArchitecture(text.trim().into()))
     }
+}
+
+/// A larger number is more likely a card that [`cards`] does not know.
+const CAPABILITIES: Range<u32> = 10..400;
+
+fn compute_capability(name: &str) -> Option<u32> {
+    let digits = ["sm", "compute"].iter().find_map(|it| name.strip_prefix(it)).unwrap_or(name);
+    let digits = digits.trim_start_matches(['_', '-', ' ']).trim_end_matches(['a', 'f']);
+    digits.replace('.', "").parse().ok().filter(|number| CAPABILITIES.contains(number))
 }
 
 #[cfg(test)]
@@ -198,7 +214,7 @@ mod tests {
 
     #[test]
     fn lists_are_read_as_people_write_them() {
-        let list = Architecture::parse_list(" SM_90a, 8.6;12.0\tsm86,GFX90a:xnack-,\r\n");
+        let list = Architecture::parse_list(" SM_90a, 8.6;compute_120f\tsm86,GFX90a:xnack-,\r\n");
         assert_eq!(list, Ok(vec![Cuda(86), Cuda(90), Cuda(120), Hip(0x90a)]));
         assert_eq!(Architecture::parse_list(" , "), Ok(vec![]));
         let error = Architecture::parse_list("90,hopper").unwrap_err().to_string();

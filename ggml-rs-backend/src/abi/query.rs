@@ -11,7 +11,7 @@ use ggml_rs_ffi::raw;
 use ggml_rs_kernels_common::{Target, Vendor};
 use ggml_rs_tuning::Text;
 use ggml_rs_tuning::case::Case;
-use ggml_rs_tuning::explain::Report;
+use ggml_rs_tuning::explain::{Report, joined, typical_caps};
 use ggml_rs_tuning::query::{Ask, Description, Hostless, NAME, Offer, Reply, Request};
 use ggml_rs_tuning::store::default_policy;
 use serde_json::{Value, to_value};
@@ -20,7 +20,7 @@ use super::backend;
 use super::gpu::gpus;
 use crate::card::{Card, c_string};
 use crate::profile::{Tuning, usage};
-use crate::{error, machine};
+use crate::{counters, error, lock, machine};
 
 /// Set before the first question.
 pub static VENDOR: OnceLock<Vendor> = OnceLock::new();
@@ -58,6 +58,10 @@ unsafe fn answer(backend: *mut raw::Backend, request: &CStr) -> Result<Value> {
     Ok(match serde_json::from_slice(request.to_bytes())? {
         Request::Machine => to_value(machine::describe(*VENDOR.wait()))?,
         Request::Describe { device } => to_value(describe(card(&device)?))?,
+        Request::Nodes { device } => {
+            counters::start();
+            to_value(lock(&card(&device)?.counters).nodes())?
+        }
         Request::ExplainDevice { device, cases } => to_value(explain(card(&device)?, &cases))?,
         Request::ExplainArchitecture { architecture, cases } => {
             to_value(explain_typical(architecture.0, &cases)?)?
@@ -103,16 +107,18 @@ fn explain(card: &Card, cases: &[Text<Case>]) -> Report {
     Report {
         device: Some(format!("{card} ({})", identity.device)),
         stock: stock_name(card),
-        profile_advice: found.advice(Some(identity)),
+        profile_advice: joined(found.advice(Some(identity))),
         ..Report::new(cases, policy, found, &|kernel| usage(*target, kernel))
     }
 }
 
 fn explain_typical(architecture: Architecture, cases: &[Text<Case>]) -> Result<Report> {
     let targets = VENDOR.wait().targets;
-    let target = targets.iter().find(|target| target.architecture == architecture);
+    let code = architecture.best_of(targets.iter().map(|target| target.architecture));
+    let target = targets.iter().find(|target| Some(target.architecture) == code);
     let target =
         target.with_context(|| format!("it was built for {} only", Target::names(targets)))?;
-    let caps = Caps { spilling: target.spilling, ..Caps::typical(architecture) };
+    let caps =
+        Caps { spilling: target.spilling, ..typical_caps(architecture, target.architecture) };
     Report::typical(cases, &caps, &|kernel| usage(Some(target), kernel))
 }

@@ -189,7 +189,9 @@ impl<'a> Planner<'a> {
     /// would escape a measurement or a rule.
     fn binds(&self, reason: Refusal, graph: &Graph<'_>, members: &[usize]) -> bool {
         reason == CANNOT_OBEY
-            || [Reason::NotFaster, Reason::Forced].map(left_to_stock).contains(&reason)
+            || [Reason::NotFaster, Reason::LikelyNotFaster, Reason::Forced]
+                .map(left_to_stock)
+                .contains(&reason)
                 && members.iter().all(|&member| self.may_delegate(graph.node(member)))
     }
 }

@@ -5,7 +5,7 @@ mod spec;
 use ggml_rs_core::{Format, Tensor};
 use ggml_rs_dispatch::Key;
 use ggml_rs_ops::Op;
-pub use spec::{matmul_name, parse, parse_all};
+pub use spec::{matmul_name, parse, parse_all, within_limit};
 
 const STANDARD: &[&str] = &[
     "top_k:131072x1:2048",

@@ -4,13 +4,17 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use ggml_rs_core::text::{BadText, named, size};
+use ggml_rs_core::text::{BadText, items, named, size};
 use ggml_rs_dispatch::{Key, MatmulOp, Matrix, Routing};
 
 use super::{Case, MatmulCase, Scores, TopK};
 
 /// The routing of a case that names none, as in Qwen3-30B-A3B.
 const USUAL_ROUTING: Routing = Routing { used: 8, experts: 128 };
+/// Far more than could be timed in a day.
+const MAX_CASES: usize = 10_000;
+/// More than any card has, and little enough that no count of elements overflows.
+const MAX_BYTES: f64 = 1e12;
 const SCORES: [(&str, Scores); 3] =
     [("normal", Scores::Normal), ("flat", Scores::Flat), ("masked", Scores::Masked)];
 
@@ -23,7 +27,8 @@ const SCORES: [(&str, Scores); 3] =
 pub fn parse(spec: &str) -> Result<Vec<Case>> {
     let spec = spec.to_ascii_lowercase();
     let fields: Vec<_> = spec.split(':').map(str::trim).collect();
-    match fields[..] {
+    within_limit(fields.iter().fold(1, |count, field| items(field).len().saturating_mul(count)))?;
+    let cases = match fields[..] {
         ["top_k", shapes, ks] => top_k(shapes, ks, "normal"),
         ["top_k", shapes, ks, scores] => top_k(shapes, ks, scores),
         [op, formats, shapes, tokens, ref routing @ ..] if routing.len() < 2 => {
@@ -36,7 +41,20 @@ pub fn parse(spec: &str) -> Result<Vec<Case>> {
              mul_mat_id|swiglu_id:FORMAT:KxN:TOKENS[:USED/EXPERTS] \
              or top_k:COLUMNSxROWS:K[:flat|masked]"
         ),
+    }?;
+    if let Some(case) = cases.iter().find(|case| case.bytes_held() > MAX_BYTES) {
+        bail!("{case} takes more than the limit of 1 TB; choose smaller sizes");
     }
+    Ok(cases)
+}
+
+/// Refuses a list of `count` cases, before it is made, if that is too long.
+///
+/// # Errors
+/// If it is.
+pub fn within_limit(count: usize) -> Result<()> {
+    ensure!(count <= MAX_CASES, "that is {count} cases, and the limit is {MAX_CASES}; name fewer");
+    Ok(())
 }
 
 /// The cases of several specs.
@@ -44,8 +62,12 @@ pub fn parse(spec: &str) -> Result<Vec<Case>> {
 /// # Errors
 /// The first spec that is wrong.
 pub fn parse_all(specs: &[impl AsRef<str>]) -> Result<Vec<Case>> {
-    let parse = |spec: &str| parse(spec).with_context(|| format!("bad case `{spec}`"));
-    Ok(specs.iter().map(|spec| parse(spec.as_ref())).collect::<Result<Vec<_>>>()?.concat())
+    let mut cases = Vec::new();
+    for spec in specs.iter().map(AsRef::as_ref) {
+        cases.extend(parse(spec).with_context(|| format!("bad case `{spec:.200}`"))?);
+        within_limit(cases.len())?;
+    }
+    Ok(cases)
 }
 
 fn top_k(shapes: &str, ks: &str, scores: &str) -> Result<Vec<Case>> {
@@ -78,7 +100,7 @@ fn matmuls(
 }
 
 fn list<T>(field: &str, item: impl Fn(&str) -> Result<T, BadText>) -> Result<Vec<T>, BadText> {
-    field.split(',').map(item).collect()
+    items(field).into_iter().map(item).collect()
 }
 
 /// The name of a matmul with `tokens`, which may be a range.
@@ -141,6 +163,11 @@ mod tests {
             ("swiglu:f16:8x8:0", "`0` is not a size"),
             ("mul_mat:f16:8x8:1:2/4", "mul_mat has no experts"),
             ("mul_mat_id:f16:8x8:1:5/4", "5 of 4 experts"),
+            ("mul_mat:q4_K:4096x4096:2,048", "write 2048 for one"),
+            ("mul_mat:q4_K:4,096x4096:1", "write 4096 for one"),
+            ("top_k:2147483647x2147483647:1", "the limit of 1 TB"),
+            ("mul_mat_id:f32:1x1:2147483647:2147483647/2147483647", "the limit of 1 TB"),
+            (&format!("mul_mat:{0}:{0}:{0}", "1, ".repeat(999)), "1000000000 cases"),
             ("top_k:8x1:9", "only 8 values"),
             ("top_k:8x1:2:odd", "`odd` is not one of"),
         ] {

@@ -68,6 +68,16 @@ pub struct Record {
     pub micros: Option<Micros>,
 }
 
+impl Record {
+    /// Its parts below and above `taken`.
+    fn without(self, taken: Tokens) -> impl Iterator<Item = Self> {
+        let (Tokens { first, last }, mut below, mut above) = (self.entry.tokens, self, self);
+        below.entry.tokens.last = last.min(taken.first - 1);
+        above.entry.tokens.first = first.max(taken.last + 1);
+        [below, above].into_iter().filter(|part| part.entry.tokens.first <= part.entry.tokens.last)
+    }
+}
+
 /// Microseconds for one matmul.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -125,7 +135,7 @@ impl FromStr for Profile {
     type Err = Fault;
 
     fn from_str(text: &str) -> Result<Self, Fault> {
-        read::Source { file: "the profile", bytes: text.as_bytes() }.profile(None)
+        Self::read_any("the profile", text.as_bytes())
     }
 }
 
@@ -143,19 +153,25 @@ impl Profile {
         read::Source { file, bytes }.profile(Some((expected, caps)))
     }
 
+    pub(crate) fn read_any(file: &str, bytes: &[u8]) -> Result<Self, Fault> {
+        read::Source { file, bytes }.profile(None)
+    }
+
+    /// The parts of `record` for whose tokens this profile has no entry.
+    pub fn gaps(&self, record: Record) -> Vec<Record> {
+        let own = self.records.iter().filter(|own| own.entry.key == record.entry.key);
+        own.fold(vec![record], |parts, own| {
+            parts.into_iter().flat_map(|part| part.without(own.entry.tokens)).collect()
+        })
+    }
+
     /// Adds a record, which takes its range of tokens away from earlier ones. If it was not timed
     /// against stock, their verdicts stand.
     pub fn insert(&mut self, new: Record) {
         let (key, taken) = (new.entry.key, new.entry.tokens);
         let overlaps = |old: &mut Record| old.entry.key == key && old.entry.tokens.overlaps(&taken);
         let replaced: Vec<_> = self.records.extract_if(.., overlaps).collect();
-        for &old in &replaced {
-            let (mut below, mut above) = (old, old);
-            below.entry.tokens.last = taken.first - 1;
-            above.entry.tokens.first = taken.last + 1;
-            let remains = |rest: &Record| rest.entry.tokens.first <= rest.entry.tokens.last;
-            self.records.extend([below, above].into_iter().filter(remains));
-        }
+        self.records.extend(replaced.iter().flat_map(|old| old.without(taken)));
         self.records.push(new);
         self.records.sort_by_key(|record| (record.entry.key, record.entry.tokens));
         for old in replaced.iter().map(|old| old.entry).filter(|old| old.standing.is_some()) {
