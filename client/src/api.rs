@@ -2,9 +2,6 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use anyhow::{Context, Result};
-use libloading::Library;
-
 /// A pointer to one of ggml's opaque objects.
 pub type Handle = *mut c_void;
 pub type TensorPtr = *mut c_void;
@@ -34,32 +31,38 @@ pub struct TypeTraits {
     pub to_float: Option<unsafe extern "C" fn(*const c_void, *mut f32, i64)>,
 }
 
-macro_rules! api {
-    ($(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
-        pub struct Api {
+/// Declares a struct of functions, which are found in a library by their names.
+macro_rules! functions {
+    ($table:ident: $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        pub struct $table {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-            /// Older hosts lack it.
-            pub ggml_prec_set_src: Option<unsafe extern "C" fn(TensorPtr, c_int, c_int) -> bool>,
         }
 
-        impl Api {
-            pub fn find(library: &'static Library) -> Result<Self> {
+        impl $table {
+            pub fn find(library: &'static libloading::Library) -> Result<Self, $crate::OldHost> {
                 Ok(Self {
-                    // SAFETY: the signatures are those of ggml's headers, and the library is never
+                    // SAFETY: the signatures are those of the headers, and the library is never
                     // unloaded.
                     $($name: *unsafe { library.get(stringify!($name)) }
-                        .context(concat!("this ggml has no ", stringify!($name)))?,)*
-                    // SAFETY: as above.
-                    ggml_prec_set_src: unsafe { library.get("ggml_prec_set_src") }.ok().map(|f| *f),
+                        .map_err(|_| $crate::OldHost(stringify!($name)))?,)*
                 })
             }
         }
     };
 }
+pub(crate) use functions;
 
-api! {
+functions! {
+    Hints:
+    fn ggml_prec_set_src(TensorPtr, c_int, c_int) -> bool;
+}
+
+functions! {
+    Api:
     fn ggml_version() -> *const c_char;
     fn ggml_log_set(LogCallback, Handle);
+    fn ggml_op_name(u32) -> *const c_char;
+    fn ggml_threadpool_params_init(Handle, c_int);
     fn ggml_get_type_traits(u32) -> *const TypeTraits;
 
     fn ggml_init(InitParams) -> Handle;

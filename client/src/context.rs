@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use crate::api::{self, Api, Handle, InitParams};
+use crate::api::{self, Api, Handle, Hints, InitParams};
 use crate::{BufferType, Format, Host, Tensor};
 
 /// The most tensors that a context, or one of its graphs, holds.
@@ -27,6 +27,7 @@ pub enum Usage {
 /// Owns tensors, graphs and buffers, and frees them together, so none outlives another.
 pub struct Context {
     pub(crate) api: &'static Api,
+    pub(crate) hints: Option<&'static Hints>,
     pub(crate) raw: Handle,
     buffers: RefCell<Vec<Handle>>,
     /// The contexts whose tensors this one uses.
@@ -47,7 +48,13 @@ impl Context {
                 no_alloc: true,
             })
         };
-        Self { api, raw, buffers: RefCell::default(), lenders: RefCell::default() }
+        Self {
+            api,
+            hints: host.hints.as_ref(),
+            raw,
+            buffers: RefCell::default(),
+            lenders: RefCell::default(),
+        }
     }
 
     /// A packed tensor with no memory yet. `shape` has up to four sizes, the row length first.

@@ -5,18 +5,28 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use ggml_rs_core::text::printable;
 use libloading::Library;
 
-use crate::api::{self, Api, Handle};
+use crate::api::{self, Api, Handle, Hints};
 use crate::{Device, Format, Plugin};
 
-/// Where the libraries lie relative to a build folder, an install prefix or a prefix's `bin`.
-const LIBRARY_FOLDERS: [&str; 3] = [".", "lib", "../lib"];
-const SONAME_VERSIONS: [u32; 2] = [1, 0];
+/// Where the libraries lie relative to a build folder, an install prefix, a prefix's `bin` or a
+/// checkout.
+const LIBRARY_FOLDERS: [&str; 6] = [".", "lib", "../lib", "lib64", "../lib64", "build/bin"];
+/// The ends of their names. Old hosts have only the last.
+const SUFFIXES: [&str; 3] = ["so.1", "so.0", "so"];
+
+/// A host that lacks this library or function, which all that we serve have.
+#[derive(Debug, thiserror::Error)]
+#[error("this llama.cpp is too old: it has no {0}")]
+pub struct OldHost(pub &'static str);
 
 /// A ggml host. It stays loaded until the process ends, because ggml cannot unload its backends.
 pub struct Host {
     pub(crate) api: Api,
+    /// Older hosts lack them.
+    pub(crate) hints: Option<Hints>,
     folder: PathBuf,
 }
 
@@ -25,19 +35,29 @@ impl Host {
     ///
     /// Of ggml's log, only warnings and errors are printed.
     pub fn open(folder: &Path) -> Result<&'static Self> {
-        let (folder, version) = find_libraries(folder)?;
+        let folder = find_libraries(folder)?;
+        let open = |name| open_library(&library_in(&folder, name).ok_or(OldHost("libggml-base"))?);
         // With the base library open already, libggml finds it whatever its search path is.
-        open_library(&folder.join(format!("libggml-base.so.{version}")))?;
-        let api = Api::find(open_library(&folder.join(format!("libggml.so.{version}")))?)?;
+        open("ggml-base")?;
+        let library = open("ggml")?;
+        let (api, hints) = (Api::find(library)?, Hints::find(library).ok());
         // SAFETY: the callback ignores its user data.
         unsafe { (api.ggml_log_set)(print_problems, std::ptr::null_mut()) };
-        Ok(Box::leak(Box::new(Self { api, folder })))
+        Ok(Box::leak(Box::new(Self { api, hints, folder })))
     }
 
     /// ggml's version, such as `1.0.0`.
     pub fn version(&self) -> String {
         // SAFETY: ggml returns a static string.
         unsafe { text((self.api.ggml_version)()) }
+    }
+
+    /// Opens another of its libraries, such as `llama`.
+    pub(crate) fn library(&self, name: &str) -> Result<&'static Library> {
+        open_library(&library_in(&self.folder, name).with_context(|| {
+            let folder = self.folder.display();
+            format!("there is no lib{name} in {folder}; pass --host with a llama.cpp's build/bin")
+        })?)
     }
 
     /// Loads the host's own backends and, as ggml always does, `GGML_BACKEND_PATH` if it is set.
@@ -55,7 +75,11 @@ impl Host {
         let path = c_path(&path)?;
         // SAFETY: the path outlives the call.
         let registry = unsafe { (self.api.ggml_backend_load)(path.as_ptr()) };
-        ensure!(!registry.is_null(), "ggml did not accept the plugin {}", file.display());
+        ensure!(
+            !registry.is_null(),
+            "ggml did not accept the plugin {}; `ggml-rs doctor` says why",
+            file.display()
+        );
         Ok(Plugin { host: self, registry })
     }
 
@@ -75,7 +99,7 @@ impl Host {
         let found = devices.iter().find(|device| device.name().eq_ignore_ascii_case(name.trim()));
         found.copied().with_context(|| {
             let names: Vec<_> = devices.iter().map(Device::name).collect();
-            format!("no device is named `{name}`; there are: {}", names.join(", "))
+            format!("no device is named `{name}`; choose one of {}", names.join(", "))
         })
     }
 
@@ -99,15 +123,24 @@ impl Host {
     }
 }
 
-fn find_libraries(root: &Path) -> Result<(PathBuf, u32)> {
-    for folder in LIBRARY_FOLDERS.map(|folder| root.join(folder)) {
-        for version in SONAME_VERSIONS {
-            if folder.join(format!("libggml.so.{version}")).exists() {
-                return Ok((folder.canonicalize()?, version));
-            }
-        }
+fn find_libraries(root: &Path) -> Result<PathBuf> {
+    let place = root.display();
+    ensure!(root.is_dir(), "there is no folder {place}; pass --host with llama.cpp's build/bin");
+    let folders = LIBRARY_FOLDERS.map(|folder| root.join(folder));
+    if let Some(folder) = folders.iter().find(|folder| library_in(folder, "ggml").is_some()) {
+        return Ok(folder.canonicalize()?);
     }
-    bail!("no libggml.so.1 or libggml.so.0 in {} or its lib folder", root.display())
+    // ggml was once a part of libllama, which had no version in its name then.
+    let llama = folders.iter().find_map(|folder| library_in(folder, "llama"));
+    ensure!(!llama.is_some_and(|file| file.ends_with("libllama.so")), OldHost("libggml"));
+    bail!(
+        "there is no libggml in {place} or its lib folder; pass --host with the folder of a \
+         llama.cpp that was built with shared libraries"
+    )
+}
+
+fn library_in(folder: &Path, name: &str) -> Option<PathBuf> {
+    SUFFIXES.iter().map(|end| folder.join(format!("lib{name}.{end}"))).find(|file| file.exists())
 }
 
 fn open_library(path: &Path) -> Result<&'static Library> {
@@ -116,7 +149,7 @@ fn open_library(path: &Path) -> Result<&'static Library> {
     Ok(Box::leak(Box::new(library.with_context(|| format!("cannot load {}", path.display()))?)))
 }
 
-fn c_path(path: &Path) -> Result<CString> {
+pub(crate) fn c_path(path: &Path) -> Result<CString> {
     Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
@@ -130,6 +163,6 @@ pub(crate) unsafe fn text(pointer: *const c_char) -> String {
 unsafe extern "C" fn print_problems(level: c_int, message: *const c_char, _: Handle) {
     if matches!(level, api::LOG_LEVEL_WARN | api::LOG_LEVEL_ERROR) {
         // SAFETY: ggml passes a C string.
-        eprint!("{}", unsafe { text(message) });
+        eprint!("{}", printable(&unsafe { text(message) }));
     }
 }

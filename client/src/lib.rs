@@ -5,12 +5,13 @@
 //! fit an op; callers that must survive that use a child process.
 //!
 //! [`case`] is the list of ops that the benchmark times, [`random`] makes their inputs and
-//! [`reference`](mod@reference) says what the results should be.
+//! [`reference`](mod@reference) says what the results should be. [`llama`] runs whole models.
 
 mod api;
 mod context;
 mod device;
 mod host;
+pub mod llama;
 mod plugin;
 pub mod random;
 pub mod reference;
@@ -21,6 +22,6 @@ pub use context::{Buffer, Context, Graph, Usage};
 pub use device::{Backend, BufferType, Device, Event};
 pub use ggml_rs_core::Format;
 pub use ggml_rs_tuning::case;
-pub use host::Host;
+pub use host::{Host, OldHost};
 pub use plugin::Plugin;
 pub use tensor::{Precision, Tensor};

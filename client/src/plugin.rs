@@ -46,7 +46,7 @@ impl Plugin {
         let address = unsafe { find(self.registry, name.as_ptr()) };
         ensure!(
             !address.is_null(),
-            "the plugin is not that of ggml-rs {}",
+            "the plugin is not that of ggml-rs {}; use the one that came with this program",
             env!("CARGO_PKG_VERSION")
         );
         // SAFETY: the function of that name has this type, and the caller vouches for the backend.
@@ -80,7 +80,7 @@ unsafe fn call<T: DeserializeOwned>(
     // SAFETY: the caller's promise, and `keep` is given a string to fill.
     unsafe { ask(backend, request.as_ptr(), keep, (&raw mut answer).cast()) };
     let answer: Result<T, String> = serde_json::from_str(&answer)
-        .context("the plugin and this program come from different builds")?;
+        .context("the plugin and this program come from different builds; install both again")?;
     answer.map_err(Error::msg)
 }
 
@@ -99,7 +99,7 @@ impl Device {
 
     /// What the plugin knows about one of its devices.
     pub fn describe(&self) -> Result<Description> {
-        ensure!(self.is_ours(), "{} is not a ggml-rs device", self.name());
+        ensure!(self.is_ours(), "{} is not a ggml-rs device; leave --device out", self.name());
         self.plugin().ask(&Request::Describe { device: self.name() })
     }
 }

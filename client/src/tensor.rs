@@ -157,7 +157,7 @@ impl Tensor<'_> {
 
     /// Limits how far this matmul may round its activations.
     pub fn with_precision(self, precision: Precision) -> Result<Self> {
-        let set = self.api().ggml_prec_set_src.context("this ggml has no precision hints")?;
+        let set = self.context.hints.context("this ggml has no precision hints")?.ggml_prec_set_src;
         // SAFETY: the context keeps the tensor alive.
         ensure!(unsafe { set(self.raw, precision as c_int, 1) }, "this op takes no precision");
         Ok(self)
