@@ -15,7 +15,8 @@ use crate::target::Target;
 const PROGRAM: &str = "llama-fit-params";
 
 pub fn find(target: &Target, device: &Device, model: &Path) -> Result<Vec<String>> {
-    let places = [".", "bin", "../bin"].map(|folder| target.host.join(folder).join(PROGRAM));
+    let places =
+        [".", "bin", "../bin", "build/bin"].map(|folder| target.host.join(folder).join(PROGRAM));
     let program = places.iter().find(|file| file.is_file());
     let program = program.with_context(|| format!("{} has no {PROGRAM}", target.host.display()))?;
     let name = device.name();

@@ -1,59 +1,71 @@
 //! `ggml-rs explain`: which kernel computes an op, why, and where that choice comes from.
 
 use std::fmt::Write as _;
-use std::io::{Write, stdout};
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use ggml_rs_core::text::size;
-use ggml_rs_core::{Architecture, Caps};
+use anyhow::{Context, Result};
+use ggml_rs_core::Architecture;
 use ggml_rs_tuning::Text;
 use ggml_rs_tuning::case::{self, Case, MatmulCase};
-use ggml_rs_tuning::explain::{Explanation, Instance, Outcome, Report, Usage};
+use ggml_rs_tuning::explain::{Explanation, Instance, Outcome, Report, Usage, typical_caps};
 use ggml_rs_tuning::query::Request;
 
-use crate::{cpu_ops, model, target};
+use crate::arguments::TokenList;
+use crate::model::{self, Source};
+use crate::output::{self, Output, notify};
+use crate::{cpu_ops, target};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Ops as `bench` names them, such as mul_mat:q4_K:4096x4096:1,512
-    #[arg(long = "case", value_name = "SPEC", required_unless_present = "model")]
+    #[command(flatten)]
+    source: Source,
+    /// Ops as `bench` names them, such as mul_mat:q4_K:4096x4096:1,512 [default: the matmuls of the
+    /// model, or else of some common models]
+    #[arg(long = "case", value_name = "SPEC")]
     specs: Vec<String>,
-    /// Every matmul of this model
-    #[arg(long, value_name = "FILE")]
-    model: Option<PathBuf>,
-    /// The numbers of tokens for --model
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = size)]
+    /// The numbers of tokens for a model. A range, such as 1-16, stands for the tops of its doublings
+    #[arg(long, value_name = "LIST", value_parser = TokenList::parse)]
     #[arg(default_value = "1,512", conflicts_with = "specs")]
-    tokens: Vec<usize>,
-    /// A typical card of this architecture, such as sm_86 or gfx1151, in place of this machine's
+    tokens: Vec<TokenList>,
+    /// A typical card of this architecture in place of this machine's: sm_86, 8.6, gfx1151, or a
+    /// card's name such as rtx4090 or 7900xtx
     #[arg(long, value_name = "NAME", conflicts_with = "device", value_parser = architecture)]
     arch: Option<Architecture>,
     #[command(flatten)]
     target: target::Options,
-    /// Also write the explanations to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    /// Also write the explanations to this file, or to standard output
+    #[arg(long, value_name = "FILE", value_parser = output::parser(), value_hint = clap::ValueHint::FilePath)]
+    #[arg(num_args = 0..=1, default_missing_value = output::STANDARD)]
+    json: Option<Output>,
 }
 
+/// Any whose cards run code that can be built.
 fn architecture(name: &str) -> Result<Architecture> {
-    let released = Architecture::RELEASED;
-    let known = name.parse().ok().filter(|architecture| released.contains(architecture));
-    known.ok_or_else(|| anyhow!("expected one of {}", released.map(|a| a.to_string()).join(", ")))
+    let card: Architecture = name.parse()?;
+    if card.best_of(Architecture::all()).is_none() {
+        card.require_support()?;
+    }
+    Ok(card)
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let cases = options.cases()?.into_iter().map(Text).collect();
+    let model = options.source.file()?;
+    let cases = options.cases(model.as_deref())?.into_iter().map(Text).collect();
     let report = match options.arch {
         Some(architecture) => options.for_architecture(architecture, cases)?,
         None => {
             let device = options.target.locate().and_then(|target| target.open());
             let device = device.context("no card to explain (--arch NAME needs none)")?;
+            // A stock device's backend would be taken for a plugin of another release.
+            device.describe()?;
             let request = Request::ExplainDevice { device: device.name(), cases };
-            let cpu_ops = options.model.as_ref().and_then(|model| {
-                let ops = options.target.locate().and_then(|at| cpu_ops::find(&at, &device, model));
+            let cpu_ops = model.and_then(|model| {
+                let ops = options
+                    .target
+                    .locate()
+                    .and_then(|at| cpu_ops::find(&at, &device, &model::first_part(&model)?));
                 ops.inspect_err(|cause| {
-                    eprintln!("note: cannot tell what runs on the CPU: {cause:#}")
+                    notify(format_args!("note: cannot tell what runs on the CPU: {cause:#}"))
                 })
                 .ok()
             });
@@ -61,19 +73,22 @@ pub fn run(options: &Options) -> Result<()> {
         }
     };
     if let Some(file) = &options.json {
-        let json = serde_json::to_string_pretty(&report)? + "\n";
-        std::fs::write(file, json).with_context(|| format!("cannot write {}", file.display()))?;
+        file.write_json(&report)?;
     }
     let cases: String = report.cases.iter().map(paragraph).collect::<Result<_, _>>()?;
-    Ok(write!(stdout(), "{}{cases}", heading(&report))?)
+    output::show(&[&options.json], heading(&report) + &cases)
 }
 
 impl Options {
-    fn cases(&self) -> Result<Vec<Case>> {
+    fn cases(&self, model: Option<&Path>) -> Result<Vec<Case>> {
         let mut cases = case::parse_all(&self.specs)?;
-        for layer in self.model.as_deref().map(model::layers).transpose()?.unwrap_or_default() {
-            let matmul = |&tokens| Case::Matmul(MatmulCase { key: layer.key, tokens });
-            cases.extend(self.tokens.iter().map(matmul));
+        if model.is_some() || cases.is_empty() {
+            let layers = model::layers_or_common(model)?;
+            let sizes = || self.tokens.iter().flat_map(TokenList::ranges).map(|range| range.last);
+            case::within_limit(cases.len() + layers.len() * sizes().count())?;
+            for model::Layer { key, .. } in layers {
+                cases.extend(sizes().map(|tokens| Case::Matmul(MatmulCase { key, tokens })));
+            }
         }
         Ok(cases)
     }
@@ -91,8 +106,15 @@ impl Options {
             answers.reduce(Result::or).context("there is no plugin")?
         });
         asked.or_else(|cause| {
-            let report = Report::typical(&cases, &Caps::typical(architecture), &|_| None)?;
-            eprintln!("note: taking it that no kernel spills, as no plugin can say: {cause:#}");
+            // As a release would, or else a build for that very card.
+            let code = architecture
+                .best_of(Architecture::RELEASED)
+                .or(architecture.best_of(Architecture::all()));
+            let caps = typical_caps(architecture, code.unwrap_or(architecture));
+            let report = Report::typical(&cases, &caps, &|_| None)?;
+            notify(format_args!(
+                "note: taking it that no kernel spills, as no plugin can say: {cause:#}"
+            ));
             Ok(report)
         })
     }
@@ -110,8 +132,8 @@ fn heading(report: &Report) -> String {
         (None, None) => String::new(),
     };
     let card = report.device.as_deref().unwrap_or("a typical one");
-    let advice =
-        report.profile_advice.as_ref().map_or(String::new(), |it| format!("\n         {it}"));
+    let advice = report.profile_advice.iter().flat_map(|advice| advice.lines());
+    let advice: String = advice.map(|line| format!("\n         {line}")).collect();
     let cpu = match report.cpu_ops.as_deref() {
         None => String::new(),
         Some([]) => "on CPU:  no op is refused\n".into(),

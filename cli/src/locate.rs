@@ -4,7 +4,10 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use ggml_rs_core::text::expand_home;
+
+use crate::arguments;
 
 /// Where the plugins lie relative to this program: in `dist/`, and under an install prefix.
 const PLUGIN_FOLDERS: [&str; 2] = [".", "../lib"];
@@ -32,10 +35,10 @@ impl Vendor {
 #[derive(clap::Args, Default)]
 pub struct PluginChoice {
     /// The plugin [default: GGML_BACKEND_PATH, else those installed with this program]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true, value_parser = arguments::path())]
     plugin: Option<PathBuf>,
     /// Consider only this vendor's installed plugin
-    #[arg(long, ignore_case = true, conflicts_with = "plugin")]
+    #[arg(long, ignore_case = true, global = true, conflicts_with = "plugin")]
     vendor: Option<Vendor>,
 }
 
@@ -45,11 +48,13 @@ impl PluginChoice {
         let from_environment = setting("GGML_BACKEND_PATH").filter(|_| self.vendor.is_none());
         let (path, source) = match (&self.plugin, from_environment) {
             (Some(path), _) => (path.clone(), "--plugin"),
-            (None, Some(path)) => (path.into(), "GGML_BACKEND_PATH"),
+            (None, Some(path)) => (expand_home(path.into()), "GGML_BACKEND_PATH"),
             (None, None) => return installed(self.vendor),
         };
-        let found = path.canonicalize();
-        Ok(vec![found.with_context(|| format!("{source} names {}", path.display()))?])
+        let found = path.canonicalize().map_err(|cause| {
+            anyhow!("{source} names {}: {cause}; correct it, or leave it out", path.display())
+        });
+        Ok(vec![found?])
     }
 }
 
@@ -80,6 +85,15 @@ pub fn setting(name: &str) -> Option<OsString> {
 /// The folder of the llama.cpp on `PATH`.
 pub fn host_on_path() -> Option<PathBuf> {
     HOST_PROGRAMS.iter().find_map(|program| folder_of(program.as_ref()))
+}
+
+/// How to replace the host in `folder` with one that we serve.
+pub fn upgrade(folder: &Path) -> &'static str {
+    if ["llama_cpp.py", "../llama_cpp.py"].iter().any(|file| folder.join(file).exists()) {
+        "install a llama-cpp-python that docs/install.md lists: `pip install --upgrade llama-cpp-python`"
+    } else {
+        "install a llama.cpp that docs/install.md lists"
+    }
 }
 
 /// The folder that really holds the program that a shell would start for this word.

@@ -7,10 +7,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use ggml_rs_client::workload::Workload;
-use ggml_rs_client::{Context, Host, Plugin, case};
-use ggml_rs_tuning::query::{Machine, Request};
+use ggml_rs_client::{Context, Host, OldHost, Plugin, case};
+use ggml_rs_tuning::query::{CardFacts, Machine, Request};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -33,16 +33,39 @@ pub struct Reply<T> {
     pub complaints: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct HostFacts {
     pub version: String,
     pub accepts_plugin: bool,
+    /// What it lacks, if it is too old to be opened. Nothing else is known then.
+    pub too_old: Option<String>,
     pub devices: Vec<String>,
 }
 
 /// What `plugin` finds on this machine.
 pub fn cards(plugin: &Path) -> Reply<Machine> {
     ask(&["cards".as_ref(), plugin.as_ref()], ("GGML_RS_LOG", "warn"))
+}
+
+/// The first of `plugins` that has a discrete card, else the first that has any, and its cards.
+pub fn choose(plugins: Vec<PathBuf>) -> Result<(PathBuf, Vec<CardFacts>)> {
+    let mut integrated = None;
+    let mut causes = String::new();
+    for plugin in plugins {
+        let machine = cards(&plugin).answer.map_err(|error| format!("{error:#}"));
+        if let Some(fault) = machine.as_ref().ok().and_then(Machine::bad_setting) {
+            ensure!(integrated.is_some(), "{fault}; correct that variable, or unset it");
+        }
+        match machine.and_then(|machine| machine.cards) {
+            Ok(cards) if cards.iter().all(|card| card.integrated) => {
+                integrated.get_or_insert((plugin, cards));
+            }
+            Ok(cards) => return Ok((plugin, cards)),
+            Err(cause) => causes += &format!("\n  {}: {cause}", plugin.display()),
+        }
+    }
+    integrated
+        .with_context(|| format!("there is no GPU to run on; `ggml-rs doctor` says more{causes}"))
 }
 
 /// What the host in `folder` is, and what it makes of `plugin`.
@@ -95,11 +118,16 @@ fn print<T: Serialize>(answer: Result<T>) -> Result<()> {
 }
 
 fn describe_host(folder: &Path, plugin: &Path) -> Result<HostFacts> {
-    let host = Host::open(folder)?;
+    let host = match Host::open(folder) {
+        Err(error) if error.is::<OldHost>() => {
+            return Ok(HostFacts { too_old: Some(error.to_string()), ..HostFacts::default() });
+        }
+        host => host?,
+    };
     host.load_backends()?;
     let accepts_plugin = host.load_plugin(plugin).is_ok();
     let devices = host.devices().iter().map(|device| device.name()).collect();
-    Ok(HostFacts { version: host.version(), accepts_plugin, devices })
+    Ok(HostFacts { version: host.version(), accepts_plugin, too_old: None, devices })
 }
 
 fn check(folder: &Path, plugin: &Path, device: &str) -> Result<usize> {

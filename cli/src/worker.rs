@@ -4,11 +4,12 @@
 //! message is one line of JSON, and all that the child writes are `Result`s.
 
 use std::io::{BufRead, BufReader, Write, stdin, stdout};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -39,6 +40,9 @@ pub fn command(subcommand: &str, target: &Target) -> Result<Command> {
     command.env_remove("GGML_BACKEND_PATH");
     // Otherwise an abort in ggml attaches a debugger, which prints to standard output.
     command.env("GGML_NO_BACKTRACE", "1");
+    // A worker in the middle of a long measurement would outlive a parent that is killed.
+    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     Ok(command)
 }
@@ -65,7 +69,7 @@ impl Worker {
     ) -> Result<T> {
         let line = serde_json::to_string(request)? + "\n";
         let input = self.child.stdin.as_mut().expect("stdin is piped");
-        input.write_all(line.as_bytes()).context("the worker is gone")?;
+        input.write_all(line.as_bytes()).map_err(|cause| anyhow!("the worker is gone: {cause}"))?;
         self.receive(timeout)
     }
 
@@ -74,10 +78,15 @@ impl Worker {
             Ok(line) => serde_json::from_str::<Result<T, String>>(&line)
                 .with_context(|| format!("the worker printed `{line}`"))?
                 .map_err(Error::msg),
-            Err(RecvTimeoutError::Disconnected) => bail!("crashed ({})", self.child.wait()?),
+            Err(RecvTimeoutError::Disconnected) => {
+                bail!(
+                    "crashed ({}); `ggml-rs doctor` checks the card and the host",
+                    self.child.wait()?
+                )
+            }
             Err(RecvTimeoutError::Timeout) => {
                 self.child.kill()?;
-                bail!("no result after {} s", timeout.as_secs())
+                bail!("no result after {} s; --timeout allows more", timeout.as_secs())
             }
         }
     }

@@ -52,7 +52,7 @@ fn an_architecture() -> Result<()> {
         ensure!(printed.stderr.contains("taking it that no kernel spills"), "{printed}");
     }
     let printed = run(&mut explain("sm_61")?)?;
-    ensure!(!printed.status.success() && printed.stderr.contains("one of sm_75, "), "{printed}");
+    ensure!(!printed.status.success() && printed.stderr.contains("only for sm_75, "), "{printed}");
 
     // A plugin has the compiler's figures for cards that are not there.
     if let Card::Simulated(architecture) = Card::main() {

@@ -10,15 +10,17 @@ use ggml_rs_tuning::profile::Profile;
 
 use crate::harness::{Card, Llama, Suite, Tool, given_path, run, succeed};
 
-const FLAGS: [(&str, &str); 5] = [
+const FLAGS: [(&str, &str); 6] = [
     ("run", "vendor plugin no-prompt"),
+    ("profile", "device vendor plugin"),
     ("doctor", "host vendor plugin"),
-    ("explain", "host plugin vendor device case model tokens arch json"),
+    ("explain", "host plugin vendor device case model tokens arch json hf-repo hf-file"),
     ("tune", "host plugin vendor device model tokens case again sweep defaults rotate timeout"),
     (
         "bench",
         "host plugin vendor device stock-device no-stock delegate case filter list json rotate \
-         timeout peak-tbps peak-tflops",
+         timeout peak-tbps peak-tflops model hf-repo hf-file n-prompt n-gen n-depth n-gpu-layers \
+         threads rounds svg",
     ),
 ];
 

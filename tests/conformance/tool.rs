@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::fd::FromRawFd;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::ptr;
@@ -25,6 +26,8 @@ pub fn register(suite: &mut Suite) {
     suite.on_cuda_simulator("run::tuning_is_offered", offers_tuning);
     suite.on_cuda_simulator("doctor::names_each_problem_and_its_mend", problems);
     suite.on_cuda_simulator("doctor::follows_a_profile", follows_a_profile);
+    suite.on_cuda_simulator("doctor::blames_the_true_cause", true_causes);
+    suite.on_cuda_simulator("doctor::prints_commands_that_can_be_pasted", pasteable);
     for &card in Card::all() {
         suite.test(&format!("doctor::finds_all_well::{card}"), move || healthy(card));
     }
@@ -123,12 +126,12 @@ fn offers_tuning() -> Result<()> {
     expect(&succeed(&mut on("sm_75", &[])?)?, &[hint])?;
     for (command, typed, texts) in [
         (on("sm_75", &[])?, "\n", &[question][..]),
-        (on("sm_75", &[])?, " Yes\n", &[question, "missing.gguf", "carrying on untuned"]),
+        (on("sm_75", &[])?, " Yes\n", &[question, "read missing.gguf", "carrying on untuned"]),
         (on("sm_75", &["--no-prompt"])?, "y\n", &[hint]),
         (on("sm_90", &[])?, "y\n", &[]),
     ] {
         let shown = on_terminal(command, typed)?;
-        let possible = [hint, question, "missing.gguf", "carrying on untuned"];
+        let possible = [hint, question, "read missing.gguf", "carrying on untuned"];
         let found: Vec<_> = possible.into_iter().filter(|text| shown.contains(text)).collect();
         ensure!(found == texts && shown.contains("version"), "{shown}");
     }
@@ -207,5 +210,44 @@ fn problems() -> Result<()> {
         expect(&printed, &[texts, &["PROBLEM", "mend: ", "found 1 problem"]].concat())
             .context(variable)?;
     }
+    Ok(())
+}
+
+fn true_causes() -> Result<()> {
+    // With every plugin installed, which all read the rule.
+    let mut command = tool(&["doctor"])?;
+    let printed = run(command.env("PATH", Llama::Pinned.folder()?).env("GGML_RS_FORCE", "mmq"))?;
+    expect(&printed, &["GGML_RS_FORCE: in `mmq`", "correct that variable", "found 1 problem"])?;
+    ensure!(!printed.stdout.contains("driver"), "{printed}");
+
+    // llama-cpp-python once had ggml within libllama, and later in libraries with no version.
+    for libraries in
+        [&["libllama.so"][..], &["lib/libggml.so"], &["lib/libggml.so", "lib/libggml-base.so"]]
+    {
+        let package = tempfile::tempdir()?;
+        fs::create_dir(package.path().join("lib"))?;
+        fs::write(package.path().join("llama_cpp.py"), "")?;
+        for library in libraries {
+            let mut cc = Command::new("cc");
+            succeed(cc.args(["-shared", "-xc", "/dev/null", "-o", library]).current_dir(&package))?;
+        }
+        let printed = run(tool(&["doctor", "--vendor", "cuda", "--host"])?.arg(package.path()))?;
+        expect(
+            &printed,
+            &["is too old", "pip install --upgrade llama-cpp-python", "found 1 problem"],
+        )?;
+    }
+    Ok(())
+}
+
+fn pasteable() -> Result<()> {
+    let (tool, folder) =
+        (Tool::new(Card::Simulated(Architecture::Cuda(75)))?, tempfile::tempdir()?);
+    let host = folder.path().join("Ann's $(llama); cpp");
+    symlink(Llama::Pinned.folder()?, &host)?;
+    let printed = succeed(tool.hostless("doctor --host")?.arg(&host))?;
+    let line = printed.stdout.split('`').find(|part| part.starts_with("ggml-rs tune"));
+    let words = succeed(&mut tool.shell(&format!("printf '%s\\n' {}", line.context("no mend")?))?)?;
+    ensure!(words.stdout.lines().nth(3) == host.to_str(), "{words}");
     Ok(())
 }

@@ -9,6 +9,7 @@ use ggml_rs_client::{Context, Device};
 use serde::{Deserialize, Serialize};
 
 use crate::method::Method;
+use crate::statistics::median;
 
 const WARM_UPS: usize = 4;
 const TIMED_RUNS: usize = 15;
@@ -50,7 +51,7 @@ pub fn measure(device: Device, case: Case, method: Method) -> Result<Outcome> {
     let (needed, total) = (case.bytes_held(), device.free_and_total_memory().1 as f64);
     ensure!(
         needed <= total,
-        "needs {:.1} GB, but the device has {:.1} GB",
+        "needs {:.1} GB, but the device has {:.1} GB; choose smaller sizes",
         needed / 1e9,
         total / 1e9
     );
@@ -75,8 +76,7 @@ pub fn measure(device: Device, case: Case, method: Method) -> Result<Outcome> {
         backend.compute(workload.graph())?;
         *time = start.elapsed().as_secs_f64();
     }
-    seconds.sort_by(f64::total_cmp);
-    let micros = seconds[TIMED_RUNS / 2] * 1e6 / copies as f64;
+    let micros = median(&seconds) * 1e6 / copies as f64;
 
     Ok(match workload.check() {
         Ok(error) => Outcome::Ok { micros, error, copies },

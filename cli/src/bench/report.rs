@@ -1,9 +1,8 @@
 //! The results, as a table and as JSON.
 
 use std::fmt;
-use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ggml_rs_client::case::Case;
 use serde::Serialize;
 
@@ -124,19 +123,17 @@ impl Report {
     /// An error if anything went wrong on either side, or nothing was measured.
     pub fn verdict(&self) -> Result<()> {
         let faulty = self.count(|row| row.faults().next().is_some());
-        ensure!(faulty == 0, "{faulty} of {} cases were wrong or failed", self.cases.len());
+        ensure!(
+            faulty == 0,
+            "{faulty} of {} cases were wrong or failed; if `ggml-rs doctor` finds no cause, please report this output",
+            self.cases.len()
+        );
         ensure!(
             self.count(|row| row.ours.micros().is_some()) > 0,
-            "{} refused every case",
+            "{} refused every case; `ggml-rs explain --case SPEC` says why",
             self.ours.device
         );
         Ok(())
-    }
-
-    pub fn save(&self, file: Option<&Path>) -> Result<()> {
-        let Some(file) = file else { return Ok(()) };
-        let json = serde_json::to_string_pretty(self)? + "\n";
-        std::fs::write(file, json).with_context(|| format!("cannot write {}", file.display()))
     }
 
     fn count(&self, wanted: impl Fn(&Row) -> bool) -> usize {

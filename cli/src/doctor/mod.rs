@@ -2,14 +2,18 @@
 
 mod report;
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use ggml_rs_core::text::quoted;
+use ggml_rs_tuning::force;
 use ggml_rs_tuning::query::{CardFacts, Tuning};
 
+use crate::arguments;
 use crate::locate::{self, PluginChoice};
-use crate::probe::{self, Reply};
+use crate::probe::{self, HostFacts, Reply};
 use report::Report;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -20,7 +24,7 @@ const BUILD_HERE: &str = "build on this machine with `cargo xtask install --pref
 #[derive(clap::Args)]
 pub struct Options {
     /// The folder with the host's libggml [default: that of the llama.cpp on PATH]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = arguments::host())]
     host: Option<PathBuf>,
     #[command(flatten)]
     choice: PluginChoice,
@@ -31,6 +35,8 @@ struct Plugin {
     path: PathBuf,
     stock_name: Option<String>,
     cards: Result<Vec<CardFacts>, String>,
+    /// The setting that is why there are none.
+    bad_setting: Option<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -86,12 +92,20 @@ fn check_plugin(report: &mut Report, path: PathBuf) -> Option<Plugin> {
     for complaint in complaints {
         report.warning(complaint, "correct that, or ignore it if the cards below are all you need");
     }
-    Some(Plugin { path, stock_name: machine.stock_name, cards: machine.cards })
+    let bad_setting = machine.bad_setting().map(Into::into);
+    Some(Plugin { path, stock_name: machine.stock_name, cards: machine.cards, bad_setting })
 }
 
 fn check_cards(report: &mut Report, plugins: &[Plugin], host: Option<&Path>) {
     let has_card = plugins.iter().any(|plugin| plugin.cards.is_ok());
-    for plugin in plugins {
+    // Every plugin reads the same settings.
+    for fault in BTreeSet::from_iter(plugins.iter().filter_map(|it| it.bad_setting.as_ref())) {
+        report.problem(
+            fault,
+            "correct that variable, or unset it; docs/running.md lists the settings",
+        );
+    }
+    for plugin in plugins.iter().filter(|plugin| plugin.bad_setting.is_none()) {
         let file = plugin.path.file_name().unwrap_or_default().display();
         match &plugin.cards {
             Ok(cards) => cards.iter().for_each(|card| check_card(report, card, host)),
@@ -108,19 +122,26 @@ fn check_cards(report: &mut Report, plugins: &[Plugin], host: Option<&Path>) {
 fn check_card(report: &mut Report, card: &CardFacts, host: Option<&Path>) {
     let CardFacts { name, description, architecture, driver, .. } = card;
     report.fine(format!("{name}: {description}, {architecture}, driver {driver}"));
-    let host = host.map(|host| format!(" --host {}", host.display())).unwrap_or_default();
+    let host = host.map(|host| format!(" --host {}", quoted(host))).unwrap_or_default();
     let tune = format!("run `ggml-rs tune{host} --device {name} --model FILE`");
     match &card.tuning {
         Tuning::Measured => {
             report.fine(format!("{name} needs no profile: such a card was measured"))
         }
-        Tuning::Profile(file) => report.fine(format!("{name} has the profile {}", file.display())),
+        Tuning::Profile(file) => report.fine(format!(
+            "{name} has the profile {}, which speaks only for the models that were tuned",
+            file.display()
+        )),
         Tuning::Unmeasured => {
             report.warning(format!("{name} is unmeasured and has no profile"), tune)
         }
         Tuning::BadProfile(cause) => {
             report.warning(format!("{name} ignores a profile: {cause}"), tune)
         }
+    }
+    for advice in &card.advice {
+        let (finding, mend) = advice.rsplit_once("; ").unwrap_or((advice, "see `ggml-rs profile`"));
+        report.warning(format!("{name}: {finding}"), mend);
     }
 }
 
@@ -131,13 +152,19 @@ fn check_host(report: &mut Report, host: &Path, plugins: &[Plugin]) {
         let folder = host.display();
         let Reply { answer, complaints } = probe::host(host, &plugin.path);
         match answer {
-            Err(error) => report.problem(
-                format!("host {folder}: {error:#}"),
-                "pass --host with the folder of a llama.cpp built with shared libraries",
-            ),
+            Err(error) => {
+                let error = format!("{error:#}");
+                let otherwise =
+                    (&*error, "install what that names, or pass --host with another llama.cpp");
+                let (finding, mend) = error.rsplit_once("; ").unwrap_or(otherwise);
+                report.problem(format!("host {folder}: {finding}"), mend);
+            }
+            Ok(HostFacts { too_old: Some(cause), .. }) => {
+                report.problem(format!("host {folder}: {cause}"), locate::upgrade(host));
+            }
             Ok(facts) if !facts.accepts_plugin => report.problem(
                 format!("host {folder}, ggml {}: {}", facts.version, complaints.join("; ")),
-                "install a llama.cpp that docs/install.md lists",
+                locate::upgrade(host),
             ),
             Ok(facts) => {
                 report.fine(format!("host {folder}, ggml {}", facts.version));
@@ -163,7 +190,13 @@ fn check_stock(report: &mut Report, name: Option<&str>, devices: &[String]) {
 fn check_results(report: &mut Report, host: &Path, plugin: &Plugin, device: &str) {
     let Reply { answer, complaints } = probe::compute(host, &plugin.path, device);
     match answer {
-        Ok(cases) => report.fine(format!("{device} computed {cases} cases correctly")),
+        Ok(cases) => {
+            report.fine(format!("{device} computed {cases} cases correctly"));
+            for rule in complaints.iter().filter(|it| it.contains(force::VARIABLE)) {
+                report
+                    .warning(rule, "correct that rule, or narrow it to the matmuls that it suits");
+            }
+        }
         Err(error) => report.problem(
             format!(
                 "{device} failed: {}",

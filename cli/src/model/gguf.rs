@@ -10,14 +10,26 @@ use anyhow::{Context, Result, bail, ensure};
 use ggml_rs_core::Format;
 
 const MAX_NAME_BYTES: u64 = 65_535;
+/// Limits, each over ten times what the largest models have, that keep reading to about a second.
+const MAX_ENTRIES: u64 = 1 << 17;
+const MAX_STRINGS: u64 = 1 << 24;
+const MAX_KEPT_BYTES: u64 = 1 << 24;
+/// An array that is longer is no setting for each layer, and is skipped.
+const MAX_LAYERS: u64 = 4096;
 const DEFAULT_ALIGNMENT: u64 = 32;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 pub struct Header {
-    /// The metadata that are whole numbers.
-    pub numbers: HashMap<String, u64>,
+    /// The metadata that are whole numbers, or short arrays of them.
+    pub numbers: HashMap<String, Vec<u64>>,
     pub tensors: Vec<TensorInfo>,
+}
+
+impl Header {
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.numbers.get(name)?.first().copied()
+    }
 }
 
 pub struct TensorInfo {
@@ -33,12 +45,16 @@ struct Reader<R> {
     input: BufReader<R>,
     position: u64,
     length: u64,
+    /// The strings in values so far, and the bytes of names and numbers.
+    strings: u64,
+    kept: u64,
 }
 
 pub fn read(mut input: impl Read + Seek) -> Result<Header> {
     let length = input.seek(SeekFrom::End(0))?;
     input.rewind()?;
-    let mut reader = Reader { input: BufReader::new(input), position: 0, length };
+    let mut reader =
+        Reader { input: BufReader::new(input), position: 0, length, strings: 0, kept: 0 };
     ensure!(length >= 4 && reader.bytes()? == *b"GGUF", "it is not a GGUF file");
     match reader.u32()? {
         2 | 3 => {}
@@ -48,7 +64,7 @@ pub fn read(mut input: impl Read + Seek) -> Result<Header> {
     let header = (reader.header())
         .with_context(|| format!("its header is damaged near byte {}", reader.position))?;
 
-    let alignment = header.numbers.get("general.alignment").copied().unwrap_or(DEFAULT_ALIGNMENT);
+    let alignment = header.number("general.alignment").unwrap_or(DEFAULT_ALIGNMENT);
     ensure!(alignment.is_power_of_two(), "its alignment, {alignment}, is not a power of two");
     let data = length.saturating_sub(reader.position.next_multiple_of(alignment));
     if let Some(TensorInfo { name, .. }) = header.tensors.iter().find(|tensor| tensor.end > data) {
@@ -71,6 +87,11 @@ fn scalar_bytes(kind: u32) -> Result<u64> {
 impl<R: Read + Seek> Reader<R> {
     fn header(&mut self) -> Result<Header> {
         let (tensors, values) = (self.count(24)?, self.count(13)?);
+        let entries = tensors + values;
+        ensure!(
+            entries <= MAX_ENTRIES,
+            "it has {entries} tensors and keys, and the limit is {MAX_ENTRIES}"
+        );
         let mut numbers = HashMap::new();
         for _ in 0..values {
             let name = self.name()?;
@@ -94,18 +115,31 @@ impl<R: Read + Seek> Reader<R> {
         Ok(TensorInfo { name, shape, format, end })
     }
 
-    /// Reads a whole number, and skips any other value.
-    fn value(&mut self) -> Result<Option<u64>> {
+    /// Reads whole numbers, and skips any other value.
+    fn value(&mut self) -> Result<Option<Vec<u64>>> {
         let (kind, count) = match self.u32()? {
-            2 | 3 => return Ok(Some(u16::from_le_bytes(self.bytes()?).into())),
-            4 | 5 => return Ok(Some(self.u32()?.into())),
-            10 | 11 => return self.u64().map(Some),
             ARRAY => (self.u32()?, self.count(1)?),
             kind => (kind, 1),
         };
         if kind != STRING {
-            return self.skip(count * scalar_bytes(kind)?).map(|()| None);
+            let bytes = scalar_bytes(kind)?;
+            if !matches!(kind, 0..=5 | 10 | 11) || count > MAX_LAYERS {
+                return self.skip(count.saturating_mul(bytes)).map(|()| None);
+            }
+            self.spend(count * bytes)?;
+            let mut number = || {
+                let mut number = [0; 8];
+                self.input.read_exact(&mut number[..bytes as usize])?;
+                Ok(u64::from_le_bytes(number))
+            };
+            return (0..count).map(|_| number()).collect::<Result<_>>().map(Some);
         }
+        self.strings += count;
+        ensure!(
+            self.strings <= MAX_STRINGS,
+            "it has {} strings, and the limit is {MAX_STRINGS}",
+            self.strings
+        );
         for _ in 0..count {
             let length = self.u64()?;
             self.skip(length)?;
@@ -117,7 +151,7 @@ impl<R: Read + Seek> Reader<R> {
         let length = self.u64()?;
         // A hole of zeros, as an unfinished download leaves, would read as endless empty names.
         ensure!((1..=MAX_NAME_BYTES).contains(&length), "a name has {length} bytes");
-        self.advance(length)?;
+        self.spend(length)?;
         let mut name = vec![0; length as usize];
         self.input.read_exact(&mut name)?;
         Ok(String::from_utf8_lossy(&name).into_owned())
@@ -149,6 +183,16 @@ impl<R: Read + Seek> Reader<R> {
     fn skip(&mut self, bytes: u64) -> Result<()> {
         self.advance(bytes)?;
         Ok(self.input.seek_relative(bytes.try_into()?)?)
+    }
+
+    /// Advances over bytes that will be held in memory.
+    fn spend(&mut self, bytes: u64) -> Result<()> {
+        self.kept += bytes;
+        ensure!(
+            self.kept <= MAX_KEPT_BYTES,
+            "its names and numbers exceed the limit of {MAX_KEPT_BYTES} bytes"
+        );
+        self.advance(bytes)
     }
 
     fn advance(&mut self, bytes: u64) -> Result<()> {

@@ -1,5 +1,5 @@
 use std::fs;
-use std::io::Cursor;
+use std::io::{Cursor, Write};
 
 use ggml_rs_core::Format::{self, F32, Q4_0, Q8_0};
 use ggml_rs_tuning::case::matmul_name;
@@ -10,12 +10,19 @@ type Tensor = (&'static str, Format, &'static [u64]);
 
 /// A GGUF file with a vocabulary, and zeros for weights.
 fn file(numbers: &[(&str, u16)], tensors: &[Tensor]) -> Vec<u8> {
+    file_with(numbers, &[], tensors)
+}
+
+/// The same with an `expert_used_count` for each layer, if `used` has any.
+fn file_with(numbers: &[(&str, u16)], used: &[u32], tensors: &[Tensor]) -> Vec<u8> {
     let long = |number: usize| (number as u64).to_le_bytes().to_vec();
     let word = |number: u32| number.to_le_bytes().to_vec();
     let text = |text: &str| [long(text.len()), text.into()].concat();
-    let mut parts = vec![b"GGUF".into(), word(3), long(tensors.len()), long(numbers.len() + 2)];
+    let mut parts = vec![b"GGUF".into(), word(3), long(tensors.len()), long(numbers.len() + 3)];
     parts.extend([text("tokens"), word(9), word(8), long(2), text("a"), text("")]);
     parts.extend([text("scores"), word(9), word(6), long(2), word(0), word(0)]);
+    parts.extend([text(if used.is_empty() { "unused" } else { USED.0 }), word(9), word(5)]);
+    parts.extend([long(used.len())].into_iter().chain(used.iter().copied().map(word)));
     for (name, number) in numbers {
         parts.extend([text(name), word(2), number.to_le_bytes().into()]);
     }
@@ -53,7 +60,7 @@ const TENSORS: [Tensor; 13] = [
 fn matmuls(files: &[(&str, Vec<u8>)]) -> Result<Vec<String>, String> {
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
-    let layers = layers(&folder.path().join(files[files.len() - 1].0));
+    let layers = layers_or_common(Some(&folder.path().join(files[files.len() - 1].0)));
     let name = |l: &Layer| matmul_name(&l.key, if l.is_output { "few" } else { "any" });
     Ok(layers.map_err(|error| format!("{error:#}"))?.iter().map(name).collect())
 }
@@ -74,6 +81,35 @@ fn a_models_matmuls_are_those_that_the_plugin_will_see() {
     );
     let untied = file(&[], &[TENSORS[0], ("output", Q4_0, &[32, 9])]);
     assert_eq!(matmuls(&[("m.gguf", untied)]).unwrap(), ["mul_mat:q4_0:32x9:few"]);
+}
+
+#[test]
+fn each_layer_and_attention_have_their_own_count_of_experts() {
+    let tensors: [Tensor; 3] = [
+        ("blk.1.ffn_down_exps", Q8_0, &[32, 2, 4]),
+        ("blk.2.ffn_down_exps", Q8_0, &[32, 2, 4]),
+        ("blk.2.attn_v_exps", Q8_0, &[32, 6, 4]),
+    ];
+    let bytes = file_with(&[("moe.attention.value_expert_used_count", 1)], &[0, 2, 3], &tensors);
+    assert_eq!(
+        matmuls(&[("m.gguf", bytes)]).unwrap(),
+        ["32x6:any:1/4", "32x2:any:2/4", "32x2:any:3/4"].map(|it| format!("mul_mat_id:q8_0:{it}"))
+    );
+}
+
+/// A hole takes no room on the disk, and reads as empty strings.
+#[test]
+fn a_header_of_billions_is_refused_at_once() {
+    let good = file(&[], &[]);
+    for (at, fault) in
+        [(8, "tensors and keys, and the limit is"), (46, "strings, and the limit is")]
+    {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&[&good[..at], &4_000_000_000u64.to_le_bytes()].concat()).unwrap();
+        file.set_len(100 << 30).unwrap();
+        let message = format!("{:#}", gguf::read(file).err().unwrap());
+        assert!(message.contains(fault), "{message}");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `ggml-rs run`: starts a program with the plugin loaded.
 
+mod invocation;
 mod offer;
 
 use std::ffi::OsString;
@@ -7,14 +8,15 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{self, Command};
 
-use anyhow::{Result, bail};
-use ggml_rs_tuning::query::CardFacts;
+use anyhow::{Result, ensure};
 use ggml_rs_tuning::query::{DEVICES, NAMED_DEVICES, RUN};
 
+use self::invocation::Invocation;
 use crate::locate::{self, PluginChoice};
+use crate::output::notify;
 use crate::probe;
 
 #[derive(clap::Args)]
@@ -25,16 +27,27 @@ pub struct Options {
     #[arg(long)]
     no_prompt: bool,
     /// The program and its arguments
-    #[arg(trailing_var_arg = true, required = true)]
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true, required = true)]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
 /// Becomes the command, so that its exit status and signals are the caller's.
 pub fn run(options: &Options) -> Result<()> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
-    let (plugin, cards) = choose(options.choice.plugins()?)?;
+    ensure!(
+        !program.to_string_lossy().starts_with('-'),
+        "`{}` is no option of `run`; name the program first, as in `ggml-rs run -- llama-server -m FILE`",
+        program.display()
+    );
+    let (plugin, mut cards) = probe::choose(options.choice.plugins()?)?;
+    // As in llama.cpp, integrated cards are used only where there is no other.
+    if cards.iter().any(|card| !card.integrated) {
+        cards.retain(|card| !card.integrated);
+    }
     let names: Vec<&str> = cards.iter().map(|card| card.name.as_str()).collect();
-    offer::tuning(&plugin, &cards, (program, arguments), !options.no_prompt);
+    let asked = Invocation::read(arguments, locate::setting);
+    offer::tuning(&plugin, &cards, program, &asked, !options.no_prompt);
 
     let mut command = Command::new(program);
     command.env("GGML_BACKEND_PATH", &plugin).env("LD_PRELOAD", preloads(&plugin)?);
@@ -43,7 +56,10 @@ pub fn run(options: &Options) -> Result<()> {
         None => command.env(RUN, NAMED_DEVICES).env(DEVICES, names.join(",")),
     };
     let error = command.args(arguments).exec();
-    eprintln!("error: cannot run `{}`: {error}", program.display());
+    let program = program.display();
+    notify(format_args!(
+        "error: cannot run `{program}`: {error}; give the path of a program, or put it on PATH"
+    ));
     // A shell's statuses for the same failures.
     process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
@@ -61,27 +77,4 @@ fn preloads(plugin: &Path) -> Result<OsString> {
         list.push(plugin);
     }
     Ok(list)
-}
-
-/// The first plugin that has a card, and its cards. As in llama.cpp, integrated ones are used only
-/// where there is no other.
-fn choose(plugins: Vec<PathBuf>) -> Result<(PathBuf, Vec<CardFacts>)> {
-    let mut integrated = None;
-    let mut causes = String::new();
-    for plugin in plugins {
-        let machine = probe::cards(&plugin).answer.map_err(|error| format!("{error:#}"));
-        match machine.and_then(|machine| machine.cards) {
-            Ok(cards) if cards.iter().all(|card| card.integrated) => {
-                integrated.get_or_insert((plugin, cards));
-            }
-            Ok(cards) => {
-                return Ok((plugin, cards.into_iter().filter(|c| !c.integrated).collect()));
-            }
-            Err(cause) => causes += &format!("\n  {}: {cause}", plugin.display()),
-        }
-    }
-    match integrated {
-        Some(choice) => Ok(choice),
-        None => bail!("there is no GPU to run on; `ggml-rs doctor` says more{causes}"),
-    }
 }

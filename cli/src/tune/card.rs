@@ -9,10 +9,10 @@ use ggml_rs_tuning::query::{Description, Offer};
 use ggml_rs_tuning::{Text, force, store};
 use serde::de::DeserializeOwned;
 
-use super::notify;
 use super::rig::{Check, Contender, Rig};
 use super::worker::{Request, Trial};
 use crate::method::Method;
+use crate::output::notify;
 use crate::target::Target;
 use crate::worker::{Worker, command};
 
@@ -98,7 +98,10 @@ impl Rig for Bound<'_, '_> {
         };
         card.faults += 1;
         notify(format_args!("warning: {case}: `{contender}` {fault}"));
-        ensure!(card.crashes_in_a_row < MOST_CRASHES, "{MOST_CRASHES} trials in a row failed");
+        ensure!(
+            card.crashes_in_a_row < MOST_CRASHES,
+            "{MOST_CRASHES} trials in a row failed; `ggml-rs doctor` checks the card"
+        );
         Ok(None)
     }
 }

@@ -15,13 +15,12 @@ mod tests;
 mod verdict;
 pub mod worker;
 
-use std::fmt::Arguments;
-use std::io::{Write, stderr, stdout};
+use std::io::{Write, stdout};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use ggml_rs_dispatch::Rules;
-use ggml_rs_tuning::case::{MatmulCase, matmul_name};
+use ggml_rs_tuning::case::{Case, MatmulCase, matmul_name};
 use ggml_rs_tuning::draft::Draft;
 use ggml_rs_tuning::profile::{Profile, Record};
 use ggml_rs_tuning::query::Description;
@@ -32,7 +31,8 @@ use self::range::Task;
 use self::report::Row;
 use self::rig::Rig;
 use self::subject::{Job, Subject};
-use crate::method::Method;
+use crate::method::{Method, require_host_memory};
+use crate::output::{self, notify};
 use crate::target;
 
 #[derive(clap::Args)]
@@ -58,14 +58,12 @@ fn rules(text: &str) -> Result<String> {
     Ok(text.parse::<Rules>().map(|_| text.into())?)
 }
 
-/// A line of progress. That nobody reads it is no reason to stop measuring.
-fn notify(line: Arguments) {
-    _ = writeln!(stderr(), "{line}");
-}
-
 pub fn run(options: &Options) -> Result<()> {
     let began = Instant::now();
     let mut jobs = options.subject.jobs()?;
+    require_host_memory(
+        jobs.iter().map(|job| Case::Matmul(MatmulCase { key: job.key, tokens: job.tokens.last })),
+    )?;
     let mut card = Card::open(&options.target.locate()?, options.method, &options.defaults)?;
     if options.sweep {
         let matmuls = jobs.iter().map(|job| MatmulCase { key: job.key, tokens: job.focus });
@@ -80,18 +78,23 @@ pub fn run(options: &Options) -> Result<()> {
     write!(stdout(), "{}", report::report(&rows))?;
     let seconds = began.elapsed().as_secs();
     if !rows.is_empty() {
-        writeln!(stdout(), "Done in {seconds} s. The profile is {}", draft.path().display())?;
+        let path = draft.path().display();
+        output::show(&[], format_args!("Done in {seconds} s. The profile is {path}\n"))?;
     }
     if card.faults > 0 {
         notify(format_args!("warning: {} trials were wrong or failed; see above", card.faults));
     }
-    ensure!(failed == 0, "{failed} of {} ranges could not be tuned", jobs.len());
+    ensure!(
+        failed == 0,
+        "{failed} of {} ranges could not be tuned; mend what is named above, and the same command goes on",
+        jobs.len()
+    );
     Ok(())
 }
 
 fn open_draft(Description { identity, path, profile, stock }: &Description) -> Result<Draft> {
     let path = path.as_ref().with_context(|| {
-        format!("there is nowhere to put a profile: set {} to a file or folder", store::VARIABLE)
+        format!("there is nowhere to put a profile; set {} to a file or folder", store::VARIABLE)
     })?;
     let rival =
         stock.as_ref().map_or("with no stock backend".into(), |name| format!("beside {name}"));

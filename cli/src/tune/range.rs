@@ -16,15 +16,6 @@ use super::verdict::{Duel, ROUNDS, Verdict};
 const BISECTIONS: usize = 3;
 const ROUTED_TILED_TOKENS: usize = 8;
 
-/// `wanted`, cut at the powers of two, so that no timing speaks for half or twice its tokens.
-pub fn ranges(wanted: Tokens) -> impl Iterator<Item = Tokens> {
-    let from = move |first: usize| {
-        let last = first.next_power_of_two().min(wanted.last);
-        (first <= last).then_some(Tokens { first, last })
-    };
-    std::iter::successors(from(wanted.first), move |range| from(range.last + 1))
-}
-
 pub struct Task {
     pub key: Key,
     pub tokens: Tokens,

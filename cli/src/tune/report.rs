@@ -40,7 +40,7 @@ impl Row {
         self.before().map(|before| before / self.after())
     }
 
-    fn cells(&self) -> [String; 8] {
+    fn cells(&self) -> [String; 9] {
         let time = |micros: Option<f64>| micros.map(|us| format!("{us:.1}")).unwrap_or("-".into());
         let entry = &self.record.entry;
         [
@@ -49,6 +49,7 @@ impl Row {
             time(self.before()),
             time(Some(self.after())),
             self.gain().map(|gain| format!("{gain:.2}x")).unwrap_or_default(),
+            time(Some(self.micros.ours)),
             time(self.micros.stock),
             Runner(if self.is_ours() { Standing::Preferred } else { Standing::Fallback })
                 .to_string(),
@@ -58,13 +59,14 @@ impl Row {
 }
 
 pub fn report(rows: &[Row]) -> String {
-    let titles = ["matmul", "at", "before us", "after us", "gain", "stock us", "runs", "kernel"];
+    let titles =
+        ["matmul", "at", "before us", "after us", "gain", "ours us", "stock us", "runs", "kernel"];
     let cells: Vec<_> = rows.iter().map(Row::cells).collect();
     let logs: Vec<_> = rows.iter().filter_map(Row::gain).map(f64::ln).collect();
     let mean = (logs.iter().sum::<f64>() / logs.len().max(1) as f64).exp();
     format!(
         "{}{} of {} ranges run on our kernels; geometric mean of the gains {mean:.2}x\n",
-        table(titles, &[1, 2, 3, 4, 5], &cells),
+        table(titles, &[1, 2, 3, 4, 5, 6], &cells),
         rows.iter().filter(|row| row.is_ours()).count(),
         rows.len(),
     )

@@ -9,7 +9,8 @@ use anyhow::Result;
 use fastrand::Rng;
 use ggml_rs_ops::matmul::Choice;
 
-use super::rig::{Check, Contender, Rig, interleave, median};
+use super::rig::{Check, Contender, Rig, interleave};
+use crate::statistics::median;
 
 /// The candidates that are timed: fewer for a slow matmul, as many as would take this long in all.
 const EFFORT_MICROS: f64 = 60_000.0;

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use ggml_rs_tuning::case::{Case, MatmulCase};
 
 use super::card::Card;
-use super::rig::{Check, Contender, Rig, interleave, median};
+use super::rig::{Check, Contender, Rig, interleave};
+use crate::statistics::median;
 
 const ROUNDS: usize = 2;
 
@@ -29,6 +30,10 @@ pub fn run(card: &mut Card, matmuls: impl Iterator<Item = MatmulCase>) -> Result
             writeln!(stdout(), "{}\t{micros:.2}\t{contender}{mark}", Case::Matmul(matmul))?;
         }
     }
-    ensure!(card.faults == 0, "{} candidates were wrong or failed", card.faults);
+    ensure!(
+        card.faults == 0,
+        "{} candidates were wrong or failed; please report the warnings above",
+        card.faults
+    );
     Ok(())
 }

@@ -9,7 +9,6 @@ use ggml_rs_ops::matmul::Choice;
 use ggml_rs_tuning::case::Case;
 use ggml_rs_tuning::query::Offer;
 
-use super::range::ranges;
 use super::rig::{Check, Contender};
 use super::*;
 
@@ -163,8 +162,14 @@ fn a_default_that_is_not_built_in_is_written_out() {
 }
 
 #[test]
-fn no_range_spans_a_doubling() {
-    let cut = |text: &str| ranges(text.parse().unwrap()).map(|r| r.to_string()).collect::<Vec<_>>();
-    assert_eq!(cut("1-20"), ["1", "2", "3-4", "5-8", "9-16", "17-20"]);
-    assert_eq!(cut("500-1024"), ["500-512", "513-1024"]);
+fn the_table_has_our_time_where_stock_wins() {
+    let cost = |_, contender| Some(if contender == Contender::Stock { 100.0 } else { 700.0 });
+    let mut model = Model::new(1, "", &cost);
+    let task = Task { key: model.key, tokens: "64".parse().unwrap(), has_stock: true, hint: None };
+    let [record] = range::tune(&mut model, &task).unwrap()[..] else { panic!() };
+    let micros = record.micros.unwrap();
+    let table = report::report(&[Row { record, micros, earlier: Standing::Fallback }]);
+    let cells: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
+    let times = [micros.ours, micros.stock.unwrap()].map(|micros| format!("{micros:.1}"));
+    assert_eq!(cells[5..8], [&times[0], &times[1], "stock"], "{table}");
 }

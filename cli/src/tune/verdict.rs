@@ -3,7 +3,7 @@
 use ggml_rs_core::Standing;
 use ggml_rs_tuning::profile::Micros;
 
-use super::rig::median;
+use crate::statistics::median;
 
 /// Rounds in a duel.
 pub const ROUNDS: usize = 12;

@@ -12,8 +12,9 @@ use ggml_rs_tuning::case::{Case, MatmulCase};
 use ggml_rs_tuning::query::{self, Description, Offer};
 use serde::{Deserialize, Serialize};
 
-use super::rig::{Check, Contender, median};
+use super::rig::{Check, Contender};
 use crate::method::Method;
+use crate::statistics::median;
 use crate::target::Target;
 use crate::worker::{answer, request};
 
@@ -105,7 +106,10 @@ impl Server {
         let device = self.backend.device();
         self.weights.take_if(|weights| weights.key() != key);
         let (free, total) = device.free_and_total_memory();
-        ensure!(case.bytes_held() <= total as f64, "it is larger than the card's memory");
+        ensure!(
+            case.bytes_held() <= total as f64,
+            "it is larger than the card's memory; ask for fewer tokens"
+        );
         let weights = match &self.weights {
             Some(weights) => weights,
             None => {

@@ -21,6 +21,7 @@ int cuEventRecord(void*, void*);
 int cuMemAlloc_v2(void**, size_t);
 int cuMemFree_v2(void*);
 int cuMemcpyAsync(void*, const void*, size_t, void*);
+int cuMemsetD8Async(void*, unsigned char, size_t, void*);
 int cuLaunchHostFunc(void*, void (*)(void*), void*);
 
 enum { PADDING = 64, MAX_CARDS = 4, LOOK_AHEAD = 16 };
@@ -121,6 +122,10 @@ static void event_wait(ggml_backend_t backend, ggml_backend_event_t event) {
     GGML_ASSERT(cuStreamWaitEvent(stream(backend), event->context, 0) == 0);
 }
 
+static const char* backend_name(ggml_backend_t backend) {
+    return ggml_backend_dev_name(backend->device);
+}
+
 static void free_backend(ggml_backend_t backend) {
     struct state* state = backend->context;
     for (struct job *job = state->jobs, *next; job; job = next) {
@@ -145,7 +150,8 @@ static ggml_backend_t init_backend(ggml_backend_dev_t device, const char* params
 
     ggml_backend_t backend = malloc(sizeof *backend);
     *backend = (struct ggml_backend){
-        .iface = {.free = free_backend,
+        .iface = {.get_name = backend_name,
+                  .free = free_backend,
                   .graph_compute = graph_compute,
                   .graph_optimize = graph_optimize,
                   .event_record = event_record,
@@ -181,23 +187,45 @@ static void free_buffer(ggml_backend_buffer_t buffer) {
     cuMemFree_v2(buffer->context);
 }
 
-static void set_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor* tensor, const void* data,
-                       size_t offset, size_t bytes) {
+static void copy(ggml_backend_buffer_t buffer, void* target, const void* source, size_t bytes) {
     void* own;
     enter(buffer->buft->device);
     GGML_ASSERT(cuStreamCreate(&own, 1) == 0);
-    GGML_ASSERT(cuMemcpyAsync((char*)tensor->data + offset, data, bytes, own) == 0);
+    GGML_ASSERT(cuMemcpyAsync(target, source, bytes, own) == 0);
     cuStreamDestroy_v2(own);
 }
 
-// Enough of a buffer to hold weights.
+static void set_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor* tensor, const void* data,
+                       size_t offset, size_t bytes) {
+    copy(buffer, (char*)tensor->data + offset, data, bytes);
+}
+
+static void get_tensor(ggml_backend_buffer_t buffer, const struct ggml_tensor* tensor, void* data,
+                       size_t offset, size_t bytes) {
+    copy(buffer, data, (char*)tensor->data + offset, bytes);
+}
+
+static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
+    void* own;
+    enter(buffer->buft->device);
+    GGML_ASSERT(cuStreamCreate(&own, 1) == 0);
+    GGML_ASSERT(cuMemsetD8Async(buffer->context, value, buffer->size, own) == 0);
+    cuStreamDestroy_v2(own);
+}
+
+// Enough of a buffer to run a model. It starts as zeros, which the padding must be.
 static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t bytes) {
     void* memory;
     enter(type->device);
     GGML_ASSERT(cuMemAlloc_v2(&memory, GGML_PAD(bytes + 1, 256)) == 0);
-    const struct ggml_backend_buffer_i table = {
-        .free_buffer = free_buffer, .get_base = get_base, .set_tensor = set_tensor};
-    return ggml_backend_buffer_init(type, table, memory, bytes);
+    const struct ggml_backend_buffer_i table = {.free_buffer = free_buffer,
+                                                .get_base = get_base,
+                                                .set_tensor = set_tensor,
+                                                .get_tensor = get_tensor,
+                                                .clear = clear};
+    ggml_backend_buffer_t buffer = ggml_backend_buffer_init(type, table, memory, bytes);
+    clear(buffer, 0);
+    return buffer;
 }
 
 static ggml_backend_buffer_type_t get_buffer_type(ggml_backend_dev_t device) {
@@ -233,6 +261,10 @@ static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor* op)
     return ggml_backend_dev_supports_op(cpu_device(), op);
 }
 
+static bool supports_buft(ggml_backend_dev_t device, ggml_backend_buffer_type_t type) {
+    return type->device == device;
+}
+
 static const char* registry_name(ggml_backend_reg_t registry) {
     return REGISTRY;
 }
@@ -256,7 +288,8 @@ static ggml_backend_dev_t get_device(ggml_backend_reg_t registry, size_t index) 
                   .get_props = get_props,
                   .init_backend = init_backend,
                   .get_buffer_type = get_buffer_type,
-                  .supports_op = supports_op},
+                  .supports_op = supports_op,
+                  .supports_buft = supports_buft},
         .reg = registry,
         .context = &cards[index],
     };

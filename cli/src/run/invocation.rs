@@ -1,0 +1,66 @@
+//! What a llama.cpp program is told to do, by its arguments and its `LLAMA_ARG_` variables.
+
+use std::ffi::OsString;
+
+use ggml_rs_tuning::query::DEVICES;
+
+use crate::model::Source;
+
+pub struct Invocation {
+    pub source: Source,
+    /// The devices that are named, if any are.
+    devices: Option<String>,
+}
+
+impl Invocation {
+    /// As in llama.cpp, the last argument for an option stands, and a variable stands in for none.
+    pub fn read(arguments: &[OsString], variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let value = |flags: &[&str], name| {
+            let is_flag =
+                |word: &OsString| flags.contains(&&*word.to_string_lossy().replace('_', "-"));
+            let pair = arguments.array_windows().rfind(|[flag, _]| is_flag(flag));
+            pair.map(|[_, value]| value.clone()).or_else(|| variable(name))
+        };
+        let text = |flags, name| value(flags, name).map(|it| it.to_string_lossy().into_owned());
+        let source = Source {
+            model: value(&["-m", "--model"], "LLAMA_ARG_MODEL").map(Into::into),
+            hf_repo: text(&["-hf", "-hfr", "--hf-repo"], "LLAMA_ARG_HF_REPO"),
+            hf_file: text(&["-hff", "--hf-file"], "LLAMA_ARG_HF_FILE"),
+        };
+        Self { source, devices: text(&["-dev", "--device"], DEVICES) }
+    }
+
+    pub fn may_use(&self, device: &str) -> bool {
+        // llama-bench joins devices with a slash.
+        let names =
+            |list: &String| list.split([',', '/']).any(|it| it.trim().eq_ignore_ascii_case(device));
+        self.devices.as_ref().is_none_or(names)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str, (name, value): (&str, &str)) -> Invocation {
+        let arguments: Vec<_> = line.split(' ').map(Into::into).collect();
+        Invocation::read(&arguments, |asked| (asked == name).then(|| value.into()))
+    }
+
+    #[test]
+    fn arguments_come_before_variables() {
+        let model = |line, variable| read(line, variable).source.options().unwrap();
+        assert_eq!(model("-m a --model b -md c", ("LLAMA_ARG_MODEL", "d")), "-m b");
+        assert_eq!(model("-c 9", ("LLAMA_ARG_MODEL", "my model")), "-m 'my model'");
+        assert_eq!(model("--hf_repo u/m", ("LLAMA_ARG_HF_FILE", "f")), "-hf u/m -hff f");
+        assert_eq!(model("-c 9", ("LLAMA_ARG_HF_REPO", "u/m:Q8_0")), "-hf u/m:Q8_0");
+    }
+
+    #[test]
+    fn only_the_named_devices_are_used() {
+        let uses = |line, list| ["RS-CUDA0", "RS-CUDA1"].map(|it| read(line, list).may_use(it));
+        assert_eq!(uses("-c 9", ("", "")), [true, true]);
+        assert_eq!(uses("-c 9", (DEVICES, "CUDA0,RS-CUDA1")), [false, true]);
+        assert_eq!(uses("-dev none", (DEVICES, "RS-CUDA1")), [false, false]);
+    }
+}
