@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem;
 
 use crate::raw::{
-    Backend, Buffer, BufferType, Device, DeviceProps, Event, Graph, Registry, Status, Tensor,
+    Backend, Buffer, BufferType, Device, Event, Graph, Registry, Status, Tensor, TypeTraits,
 };
 use crate::{HostError, Library};
 
@@ -48,6 +48,7 @@ macro_rules! api {
 
 api! {
     fn version() -> *const c_char;
+    fn commit() -> *const c_char;
     fn init(InitParams) -> *mut c_void;
     fn free(*mut c_void);
     fn new_graph_custom(*mut c_void, usize, bool) -> *mut Graph;
@@ -60,6 +61,7 @@ api! {
     fn type_size(u32) -> usize;
     fn blck_size(u32) -> i64;
     fn is_quantized(u32) -> bool;
+    fn get_type_traits(u32) -> *const TypeTraits;
     fn can_fuse_subgraph_ext(*const Graph, *const c_int, c_int, *const u32, *const c_int, c_int) -> bool;
 
     fn backend_buft_get_device(*mut BufferType) -> *mut Device;
@@ -79,7 +81,7 @@ api! {
     fn backend_dev_backend_reg(*mut Device) -> *mut Registry;
     fn backend_dev_name(*mut Device) -> *const c_char;
     fn backend_dev_type(*mut Device) -> c_int;
-    fn backend_dev_get_props(*mut Device, *mut DeviceProps);
+    fn backend_dev_get_props(*mut Device, *mut c_void);
     fn backend_dev_buffer_type(*mut Device) -> *mut BufferType;
     fn backend_dev_supports_op(*mut Device, *const Tensor) -> bool;
     fn backend_dev_offload_op(*mut Device, *const Tensor) -> bool;
@@ -87,7 +89,8 @@ api! {
 
     fn backend_get_device(*mut Backend) -> *mut Device;
     fn backend_free(*mut Backend);
-    fn backend_graph_compute_async(*mut Backend, *mut Graph) -> Status;
+    // Only Ollama has the last argument, the batch size. The others never look at its register.
+    fn backend_graph_compute_async(*mut Backend, *mut Graph, c_int) -> Status;
     fn backend_synchronize(*mut Backend);
     fn backend_event_record(*mut Event, *mut Backend);
     fn backend_event_wait(*mut Backend, *mut Event);

@@ -1,16 +1,18 @@
 //! The devices and backends of another ggml registry, driven as the host would drive them.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::{array, iter, mem, ptr};
 
 use crate::api::constant;
 use crate::library::path_of;
-use crate::{AllocationDeps, ForeignRegistry, Graph, Handle, Host, Node, raw};
+use crate::{AllocationDeps, ForeignRegistry, Graph, Handle, Host, Node, OllamaProps, raw};
 
 /// How many nodes past the end of a graph a fusion of ggml's may look at, with room to spare.
 const OVERRUN: usize = 32;
+/// With any batch size above one, Ollama's CUDA backend captures no graph.
+const UNCAPTURED_BATCH_SIZE: c_int = 2;
 
 /// Another registry's device. Registries are never unloaded while their devices are in use.
 pub struct ForeignDevice {
@@ -59,11 +61,28 @@ impl ForeignDevice {
 
     /// The device's PCI address. Asking may create a context on the card.
     pub fn id(&self) -> Option<&str> {
-        // SAFETY: zero is a valid value of every field. The device is live, and owns its id.
+        // SAFETY: that is the struct of every other host. The device owns its id.
         unsafe {
-            let mut props: raw::DeviceProps = mem::zeroed();
-            (self.host.api.backend_dev_get_props)(self.device.0, &mut props);
-            (!props.device_id.is_null()).then(|| constant(props.device_id))
+            let usual = || self.props::<raw::DeviceProps>().device_id;
+            let id = self.ollama_props().map_or_else(usual, |props| props.device_id);
+            (!id.is_null()).then(|| constant(id))
+        }
+    }
+
+    /// What the device tells Ollama, if that is the host.
+    pub fn ollama_props(&self) -> Option<OllamaProps> {
+        // SAFETY: that is Ollama's struct.
+        self.host.layout().is_ollama.then(|| unsafe { self.props() })
+    }
+
+    /// # Safety
+    /// `T` is the host's `ggml_backend_dev_props`.
+    unsafe fn props<T>(&self) -> T {
+        // SAFETY: the caller's promise. Zero is a valid value of every field.
+        unsafe {
+            let mut props: T = mem::zeroed();
+            (self.host.api.backend_dev_get_props)(self.device.0, (&raw mut props).cast());
+            props
         }
     }
 
@@ -148,6 +167,20 @@ impl ForeignBackend {
     /// # Safety
     /// The backend supports the nodes and can reach their memory until they have run.
     pub unsafe fn compute(&mut self, graph: &Graph<'_>, range: Range<usize>) -> raw::Status {
+        let mut slice = self.slice(graph, range);
+        // SAFETY: the caller vouches for the nodes, and a backend keeps no pointer to the slice.
+        unsafe { self.queue(&mut slice, UNCAPTURED_BATCH_SIZE) }
+    }
+
+    /// # Safety
+    /// As for [`compute`](Self::compute), for all of `graph`.
+    unsafe fn queue(&mut self, graph: &mut raw::Graph, batch_size: c_int) -> raw::Status {
+        // SAFETY: the caller's promise.
+        unsafe { (self.host.api.backend_graph_compute_async)(self.backend, graph, batch_size) }
+    }
+
+    /// The nodes in `range` as a graph, which is valid until the next call.
+    fn slice(&mut self, graph: &Graph<'_>, range: Range<usize>) -> raw::Graph {
         // A stride, since every version of that backend compares those.
         self.marker.nb[1] = self.marker.nb[1].wrapping_add(1);
         self.nodes.clear();
@@ -156,7 +189,7 @@ impl ForeignBackend {
         let count = self.nodes.len();
         self.nodes.extend(iter::repeat_n(&raw mut *self.marker, OVERRUN));
         // The use counts and their hash set stay, since the backend's fusions consult them.
-        let mut slice = raw::Graph {
+        raw::Graph {
             size: 0,
             n_nodes: count as i32,
             n_leafs: 0,
@@ -166,9 +199,35 @@ impl ForeignBackend {
             leafs: ptr::null_mut(),
             uid: 0,
             ..graph.raw
-        };
-        // SAFETY: the caller vouches for the nodes, and a backend keeps no pointer to the slice.
-        unsafe { (self.host.api.backend_graph_compute_async)(self.backend, &mut slice) }
+        }
+    }
+
+    /// In Ollama, the bytes that the backend's pool needs for the nodes in `range`, and for all that
+    /// it was asked about before. Nothing is allocated.
+    ///
+    /// # Safety
+    /// The backend supports the nodes. It has computed nothing and never will: its pool is a mock.
+    pub unsafe fn measure(&mut self, graph: &Graph<'_>, range: Range<usize>) -> Option<usize> {
+        type Reserve =
+            unsafe extern "C" fn(*mut raw::Backend, *mut raw::Graph, bool) -> raw::Status;
+        type Size = unsafe extern "C" fn(*mut raw::Backend) -> usize;
+        // SAFETY: those are the slots' signatures, and the caller vouches for the nodes.
+        unsafe {
+            let (reserve, size) =
+                (self.slot::<Reserve>("graph_reserve")?, self.slot::<Size>("buffer_size")?);
+            let status = reserve(self.backend, &mut self.slice(graph, range), false);
+            (status == raw::STATUS_SUCCESS).then(|| size(self.backend))
+        }
+    }
+
+    /// A function of the backend's table for which the host has no wrapper.
+    ///
+    /// # Safety
+    /// `F` is the type of that function pointer.
+    unsafe fn slot<F>(&self, name: &str) -> Option<F> {
+        let slot = self.host.layout().backend.iter().position(|&slot| slot == name)?;
+        // SAFETY: the caller's promise. The table follows the GUID.
+        unsafe { self.backend.cast::<Option<F>>().add(1 + slot).read() }
     }
 
     /// Queues `graph` as the host would have, so that the backend may replay it by its own means.
@@ -177,7 +236,7 @@ impl ForeignBackend {
     /// As for [`compute`](Self::compute), and no recording of ours is open.
     pub unsafe fn compute_whole(&mut self, graph: &Graph<'_>) -> raw::Status {
         // SAFETY: the caller vouches for the nodes, and a backend keeps no pointer to the graph.
-        unsafe { (self.host.api.backend_graph_compute_async)(self.backend, &mut { graph.raw }) }
+        unsafe { self.queue(&mut { graph.raw }, graph.batch_size) }
     }
 
     /// Computes `node` on copies of it and its sources, whose addresses `copy` gives, and waits.
@@ -198,7 +257,7 @@ impl ForeignBackend {
         // headers outlive the wait.
         unsafe {
             let mut graph = raw::Graph { n_nodes: 1, nodes: nodes.as_mut_ptr(), ..mem::zeroed() };
-            let status = (self.host.api.backend_graph_compute_async)(self.backend, &mut graph);
+            let status = self.queue(&mut graph, raw::UNKNOWN_BATCH_SIZE);
             (self.host.api.backend_synchronize)(self.backend);
             status
         }
@@ -228,12 +287,10 @@ impl ForeignBackend {
     pub fn optimize(&mut self, graph: &Graph<'_>, deps: &AllocationDeps) {
         type Optimize =
             unsafe extern "C" fn(*mut raw::Backend, *mut raw::Graph, *mut raw::OptimizeParams);
-        let slots = self.host.layout().backend;
-        let Some(slot) = slots.iter().position(|&slot| slot == "graph_optimize") else { return };
         let (mut graph, mut params) = (graph.raw, deps.0);
-        // SAFETY: the table follows the GUID. A backend that takes two arguments ignores the third.
+        // SAFETY: that is its signature. A backend that takes two arguments ignores the third.
         unsafe {
-            if let Some(optimize) = self.backend.cast::<Option<Optimize>>().add(1 + slot).read() {
+            if let Some(optimize) = self.slot::<Optimize>("graph_optimize") {
                 optimize(self.backend, &mut graph, &mut params);
             }
         }

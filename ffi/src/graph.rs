@@ -1,6 +1,7 @@
 //! The host's graphs.
 
 use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::{mem, ptr};
 
 use crate::{Host, Node, raw};
@@ -10,6 +11,7 @@ use crate::{Host, Node, raw};
 pub struct Graph<'a> {
     host: &'a Host,
     pub(crate) raw: raw::Graph,
+    pub(crate) batch_size: c_int,
 }
 
 impl<'a> Graph<'a> {
@@ -23,8 +25,13 @@ impl<'a> Graph<'a> {
         unsafe {
             let mut raw: raw::Graph = mem::zeroed();
             graph.cast::<u8>().copy_to((&raw mut raw).cast(), host.layout().graph_bytes);
-            Self { host, raw }
+            Self { host, raw, batch_size: raw::UNKNOWN_BATCH_SIZE }
         }
+    }
+
+    /// The same with the hint that Ollama gives its backends, for the stock backend's sake.
+    pub fn with_batch_size(self, batch_size: c_int) -> Self {
+        Self { batch_size, ..self }
     }
 
     /// The number of nodes.
@@ -107,14 +114,35 @@ impl<'a> Graph<'a> {
         }
     }
 
+    /// A number that this part of a model keeps from one token to the next. It must have a node.
+    ///
+    /// llama.cpp builds each graph in the same memory. Ollama's engine takes new memory every time,
+    /// but ggml names the nodes by their places.
+    pub fn key(&self) -> u64 {
+        if !self.host.layout().is_ollama {
+            return self.node(0).as_ptr() as u64;
+        }
+        let ends = [0, self.len() - 1].map(|index| self.node(index).name());
+        BuildHasherDefault::<DefaultHasher>::default().hash_one((ends, self.len()))
+    }
+
     /// Replaces `signature` with one that only graphs that do the same work share.
     pub fn sign(&self, signature: &mut Vec<u64>) {
         signature.clear();
         signature.push(self.may_end_in_callback().into());
-        for node in (0..self.len()).map(|index| self.node(index)) {
+        let nodes = (0..self.len()).map(|index| self.node(index));
+        // The graph's own tensors count by their offsets, and so may move together. A tensor is
+        // aligned, so the odd numbers are free for that.
+        let addresses = nodes.clone().map(|node| node.as_ptr() as u64);
+        let own = addresses.clone().min().unwrap_or(0)..=addresses.max().unwrap_or(0);
+        let identity = |tensor: *mut raw::Tensor| match tensor as u64 {
+            address if own.contains(&address) => address - own.start() + 1,
+            address => address,
+        };
+        for node in nodes {
             // Uses outside this part of the graph decide what may be fused.
             signature.push(self.uses(node) as u64);
-            node.sign(signature);
+            node.sign(signature, &identity);
         }
     }
 }

@@ -73,6 +73,11 @@ interface!(BackendInterface for "ggml_backend_i" {
     fn event_record(*mut Backend, *mut Event);
     fn event_wait(*mut Backend, *mut Event);
     fn graph_optimize(*mut Backend, *mut Graph, *mut OptimizeParams);
+    // Ollama's. It has the first in place of `graph_compute`, under that name.
+    fn graph_compute_with_batch_size(*mut Backend, *mut Graph, c_int) -> Status;
+    fn graph_reserve(*mut Backend, *mut Graph, bool) -> Status;
+    fn buffer_size(*mut Backend) -> usize;
+    fn reset(*mut Backend);
 });
 
 interface!(BufferTypeInterface for "ggml_backend_buffer_type_i" {

@@ -10,14 +10,22 @@ use crate::{Library, raw};
 #[derive(Debug)]
 #[allow(missing_docs)]
 pub struct Layout {
-    /// The build against which the row was checked.
+    /// The builds that have it.
     pub name: &'static str,
+    /// How [`Host::build`](crate::Host::build) starts for those on which our tests run models. On
+    /// any other, each op is first checked against the CPU backend.
+    pub tested: &'static [&'static str],
     /// `GGML_BACKEND_API_VERSION`
     pub api_version: i32,
     /// Functions that arrived together with parts of this layout, and that the host must export.
     pub markers: &'static [&'static CStr],
     /// Whether `graph_optimize` is known to receive a third argument.
     pub optimize_params: bool,
+    /// Whether ggml's CUDA backend captures a graph at first sight, which would abort inside a
+    /// recording of ours: <https://github.com/ggml-org/llama.cpp/pull/19754>.
+    pub stock_captures_at_once: bool,
+    /// Whether it has the patches that `ollama.rs` describes.
+    pub is_ollama: bool,
     /// How much of [`raw::Graph`] the host's graphs have.
     pub graph_bytes: usize,
     pub registry: &'static [&'static str],
@@ -27,10 +35,10 @@ pub struct Layout {
     pub buffer: &'static [&'static str],
 }
 
-/// It came with the flag that marks a node to be computed. Before that, we would compute nothing.
-const COMPUTE_FLAG: &CStr = c"ggml_build_forward_select";
-/// Shortly before it, ggml's CUDA backend stopped capturing every graph at first sight, which would
-/// abort inside our recordings: <https://github.com/ggml-org/llama.cpp/pull/19754>.
+/// From December 2025, when devices had their addresses and TOP_K was an op of its own.
+const RESERVE_SIZE: &CStr = c"ggml_backend_sched_reserve_size";
+const DEVICE_RESET: &CStr = c"ggml_backend_dev_reset";
+/// Shortly before it, ggml's CUDA backend stopped capturing graphs at first sight.
 const NVFP4: &CStr = c"quantize_nvfp4";
 const COPIES_2D: &CStr = c"ggml_backend_tensor_set_2d";
 const ALLOC_N: &CStr = c"ggml_backend_buft_alloc_buffer_n";
@@ -42,9 +50,13 @@ macro_rules! slots {
 
 const GGML_1_0: Layout = Layout {
     name: "ggml 1.0.0",
+    // A source archive records no commit, so its version must speak for it.
+    tested: &["1.0.0 f5e6915", "1.0.0 unknown"],
     api_version: 3,
     markers: &[COPIES_2D, ALLOC_N, COPIES_N],
     optimize_params: true,
+    stock_captures_at_once: false,
+    is_ollama: false,
     graph_bytes: size_of::<raw::Graph>(),
     registry: slots!(get_name get_device_count get_device get_proc_address),
     device: slots!(
@@ -69,6 +81,7 @@ const GGML_1_0: Layout = Layout {
 
 const GGML_0_26: Layout = Layout {
     name: "ggml 0.26.0",
+    tested: &[],
     markers: &[COPIES_2D, ALLOC_N],
     buffer: slots!(
         free_buffer get_base init_tensor memset_tensor set_tensor get_tensor set_tensor_2d
@@ -79,6 +92,7 @@ const GGML_0_26: Layout = Layout {
 
 const GGML_0_12: Layout = Layout {
     name: "ggml 0.12.0 to 0.25.3",
+    tested: &["0.12.0 3c585b3"],
     api_version: 2,
     markers: &[COPIES_2D],
     // The last of these hosts do pass the argument, but nothing that they export says so.
@@ -89,7 +103,8 @@ const GGML_0_12: Layout = Layout {
 
 const B8646: Layout = Layout {
     name: "llama.cpp b8646",
-    markers: &[COMPUTE_FLAG, NVFP4],
+    tested: &["0.9.11 2143fe1"],
+    markers: &[NVFP4],
     graph_bytes: mem::offset_of!(raw::Graph, uid),
     backend: slots!(
         get_name free set_tensor_async get_tensor_async cpy_tensor_async synchronize
@@ -102,8 +117,40 @@ const B8646: Layout = Layout {
     ..GGML_0_12
 };
 
-/// Every host that we serve, newest first. Each row states how it differs from the one before.
-pub const LAYOUTS: &[Layout] = &[GGML_1_0, GGML_0_26, GGML_0_12, B8646];
+/// As in whisper.cpp 1.8.3, whose model has few of our ops.
+const GGML_0_9_5: Layout = Layout {
+    name: "ggml 0.9.5",
+    tested: &[],
+    markers: &[RESERVE_SIZE],
+    stock_captures_at_once: true,
+    ..B8646
+};
+
+/// It gives no version.
+const OLLAMA_0_24: Layout = Layout {
+    name: "Ollama 0.24",
+    markers: &[RESERVE_SIZE, DEVICE_RESET],
+    is_ollama: true,
+    device: slots!(
+        get_name get_description get_memory get_type get_props init_backend get_buffer_type
+        get_host_buffer_type buffer_from_host_ptr supports_op supports_buft offload_op event_new
+        event_free event_synchronize reset
+    ),
+    backend: slots!(
+        get_name free set_tensor_async get_tensor_async cpy_tensor_async synchronize
+        graph_plan_create graph_plan_free graph_plan_update graph_plan_compute
+        graph_compute_with_batch_size event_record event_wait graph_optimize graph_reserve
+        buffer_size reset
+    ),
+    buffer_type: slots!(
+        get_name alloc_buffer get_alignment get_max_size get_alloc_size is_host noalloc_buffer
+    ),
+    ..GGML_0_9_5
+};
+
+/// Every host that we serve, newest first. Each row states how it differs from the one before. A
+/// host gets the first row whose sizes and markers it has.
+pub const LAYOUTS: &[Layout] = &[GGML_1_0, GGML_0_26, GGML_0_12, B8646, GGML_0_9_5, OLLAMA_0_24];
 
 /// What can be measured of a host's layout without running any of its backends.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,8 +15,10 @@ mod layout;
 mod library;
 mod node;
 mod object;
+mod ollama;
 pub mod raw;
 mod registries;
+mod unlisted;
 
 pub use fields::Fields;
 pub use foreign::{ForeignBackend, ForeignDevice};
@@ -26,7 +28,8 @@ pub use interface::{
     BackendInterface, BufferInterface, BufferTypeInterface, DeviceInterface, RegistryInterface,
 };
 pub use layout::{Fingerprint, LAYOUTS, Layout};
-pub use library::{Library, path_of};
+pub use library::{Library, loaded_files, path_of};
 pub use node::Node;
 pub use object::{Handle, Object};
+pub use ollama::OllamaProps;
 pub use registries::{ForeignRegistry, Registries};

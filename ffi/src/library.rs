@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::mem;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::{self, NonNull};
 
 use crate::HostError;
@@ -52,6 +52,11 @@ impl Library {
         found.into_iter().next().ok_or(HostError::NotFound)
     }
 
+    /// The object at `path`, if it is loaded.
+    pub(crate) fn at(path: &Path) -> Option<Self> {
+        Self::reopen(&CString::new(path.as_os_str().as_bytes()).ok()?)
+    }
+
     fn reopen(path: &CStr) -> Option<Self> {
         // The program itself is listed with an empty path and opened with none.
         let path = if path.is_empty() { ptr::null() } else { path.as_ptr() };
@@ -86,8 +91,24 @@ pub fn path_of(address: usize) -> Option<PathBuf> {
 
 /// Keeps the object that holds `address` loaded for good, whoever closes it.
 pub(crate) fn keep_loaded(address: usize) {
-    let path = path_of(address).and_then(|path| CString::new(path.as_os_str().as_bytes()).ok());
-    mem::forget(path.and_then(|path| Library::reopen(&path)));
+    mem::forget(path_of(address).and_then(|path| Library::at(&path)));
+}
+
+/// Why this thread's last call to the loader failed.
+pub(crate) fn last_error() -> String {
+    // SAFETY: the message is null, or a C string that lasts until this thread's next such call.
+    unsafe {
+        let message = NonNull::new(libc::dlerror()).map(|it| CStr::from_ptr(it.as_ptr()));
+        message.unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+/// The loaded objects whose file names start with `prefix`.
+pub fn loaded_files(prefix: &str) -> Vec<PathBuf> {
+    let paths =
+        loaded_paths().into_iter().map(|it| PathBuf::from(OsStr::from_bytes(it.as_bytes())));
+    let matches = |name: &OsStr| name.as_bytes().starts_with(prefix.as_bytes());
+    paths.filter(|path| path.file_name().is_some_and(matches)).collect()
 }
 
 fn loaded_paths() -> Vec<CString> {

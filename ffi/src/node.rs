@@ -73,6 +73,11 @@ impl<'a> Node<'a> {
         f32::from_bits(self.raw.op_params[index].cast_unsigned())
     }
 
+    /// The host's number for the format of the elements.
+    pub fn type_id(self) -> u32 {
+        self.raw.r#type
+    }
+
     pub(crate) fn flags(self) -> i32 {
         self.raw.flags
     }
@@ -122,7 +127,7 @@ impl<'a> Node<'a> {
 
     /// Whether the graph wants the node computed, as it does unless another branch was selected.
     pub fn is_wanted(self) -> bool {
-        self.raw.flags & raw::FLAG_COMPUTE != 0
+        self.raw.flags & raw::FLAG_COMPUTE != 0 || !self.host.has_compute_flag
     }
 
     /// Whether the program fills the tensor. The scheduler places such a one in host memory.
@@ -198,25 +203,29 @@ impl<'a> Node<'a> {
     }
 
     /// Appends all that decides how this node is computed. No signature is a prefix of another.
-    pub(crate) fn sign(self, signature: &mut Vec<u64>) {
+    pub(crate) fn sign(
+        self,
+        signature: &mut Vec<u64>,
+        identity: &impl Fn(*mut raw::Tensor) -> u64,
+    ) {
         let pair = |low: i32, high: i32| u64::from(low as u32) | u64::from(high as u32) << 32;
-        self.sign_memory(signature);
+        self.sign_memory(signature, identity);
         signature.extend(self.raw.op_params.as_chunks().0.iter().map(|&[a, b]| pair(a, b)));
         for (index, &source) in self.raw.src.iter().enumerate() {
             if let Some(source) = self.related(source) {
                 let usage = source.usage().unwrap_or(-1);
                 signature.push(pair(index as i32, usage));
-                source.sign_memory(signature);
+                source.sign_memory(signature, identity);
             }
         }
         signature.push(u64::MAX);
     }
 
-    fn sign_memory(self, signature: &mut Vec<u64>) {
+    fn sign_memory(self, signature: &mut Vec<u64>, identity: &impl Fn(*mut raw::Tensor) -> u64) {
         let raw = self.raw;
         let kind =
             u64::from(raw.r#type) << 48 | u64::from(raw.op) << 32 | u64::from(raw.flags as u32);
-        signature.extend([self.as_ptr() as u64, raw.view_src as u64, self.address(), kind]);
+        signature.extend([identity(self.as_ptr()), identity(raw.view_src), self.address(), kind]);
         signature.extend(raw.ne.map(i64::cast_unsigned));
         signature.extend(raw.nb.map(|stride| stride as u64));
     }

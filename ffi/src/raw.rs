@@ -33,6 +33,8 @@ pub const FLAG_LOSS: i32 = 8;
 pub const FLAG_COMPUTE: i32 = 16;
 pub const KNOWN_FLAGS: i32 = FLAG_INPUT | FLAG_OUTPUT | FLAG_PARAM | FLAG_LOSS | FLAG_COMPUTE;
 
+pub const UNKNOWN_BATCH_SIZE: c_int = -1;
+
 pub const MAX_SOURCES: usize = 10;
 
 pub const PREC_F32: i32 = 10;
@@ -83,6 +85,17 @@ pub struct Graph {
     pub order: c_int,
     /// The oldest hosts' graphs end before this.
     pub uid: u64,
+}
+
+#[repr(C)]
+pub struct TypeTraits {
+    pub type_name: *const c_char,
+    pub blck_size: i64,
+    pub blck_size_interleave: i64,
+    pub type_size: usize,
+    pub is_quantized: bool,
+    pub to_float: Option<unsafe extern "C" fn(*const c_void, *mut f32, i64)>,
+    pub from_float_ref: *const c_void,
 }
 
 #[repr(C)]

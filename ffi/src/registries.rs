@@ -54,11 +54,12 @@ impl Host {
         })
     }
 
-    /// The backend called `name`, even if we have taken it off the list.
+    /// The backend called `name`, even if it is not on the list.
     pub fn foreign_registry(&'static self, name: &str) -> Option<ForeignRegistry> {
-        let removed = self.removed.lock().unwrap_or_else(PoisonError::into_inner);
-        let removed = removed.iter().map(|it| ForeignRegistry { host: self, raw: it.0 });
-        self.registries()?.list().into_iter().chain(removed).find(|it| it.name() == name)
+        let unlisted = self.unlisted.lock().unwrap_or_else(PoisonError::into_inner);
+        let unlisted = unlisted.iter().map(|it| ForeignRegistry { host: self, raw: it.0 });
+        let listed = self.registries().into_iter().flat_map(|registries| registries.list());
+        listed.chain(unlisted).find(|it| it.name() == name)
     }
 }
 
@@ -90,7 +91,7 @@ impl Registries {
         rivals: &[ForeignRegistry],
         hides: bool,
     ) {
-        let mut removed = self.host.removed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unlisted = self.host.unlisted.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the caller's promise. Unloading only edits the list, as the library is kept.
         unsafe {
             for rival in rivals {
@@ -101,7 +102,7 @@ impl Registries {
                 (self.register)(ours);
             }
             for rival in rivals {
-                if hides { removed.push(Handle(rival.raw)) } else { (self.register)(rival.raw) }
+                if hides { unlisted.push(Handle(rival.raw)) } else { (self.register)(rival.raw) }
             }
         }
     }

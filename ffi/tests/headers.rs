@@ -47,6 +47,8 @@ fn structs_match() {
     same!(raw::HashSet, "ggml_hash_set": size used keys);
     same!(raw::Graph, "ggml_cgraph":
         size n_nodes n_leafs nodes grads grad_accs leafs use_counts visited_hash_set order uid);
+    same!(raw::TypeTraits, "ggml_type_traits":
+        type_name blck_size blck_size_interleave type_size is_quantized to_float from_float_ref);
     same!(raw::Event, "ggml_backend_event": device context);
     same!(raw::DeviceCaps, "ggml_backend_dev_caps":
         r#async host_buffer buffer_from_host_ptr events mmap_support);
@@ -107,6 +109,9 @@ const INTERFACES: [(&str, &[Slot]); 5] = [
     ("ggml_backend_buffer_i", BufferInterface::SLOTS),
 ];
 
+const OLLAMAS: [&str; 4] =
+    ["graph_compute_with_batch_size", "graph_reserve", "buffer_size", "reset"];
+
 fn c_type(rust: &str) -> String {
     if let Some(target) = rust.strip_prefix("*const ") {
         return format!("const {} *", c_type(target));
@@ -141,7 +146,7 @@ fn c_type(rust: &str) -> String {
 fn signatures_match() {
     let mut facts = Vec::new();
     for (table, slots) in INTERFACES {
-        for (slot, arguments, result) in slots {
+        for (slot, arguments, result) in slots.iter().filter(|it| !OLLAMAS.contains(&it.0)) {
             let arguments: Vec<_> = arguments.iter().map(|argument| c_type(argument)).collect();
             facts.push(format!(
                 "__builtin_types_compatible_p(__typeof__(((struct {table} *)0)->{slot}), {} (*)({}))",
@@ -161,7 +166,11 @@ fn every_layout_has_a_place_for_each_of_our_functions() {
         for (order, (table, slots)) in tables.into_iter().zip(INTERFACES) {
             // A host without strided copies splits them into flat ones.
             for (slot, ..) in slots.iter().filter(|(slot, ..)| !slot.contains("_2d")) {
-                assert!(order.contains(slot), "{} has no {table}.{slot}", layout.name);
+                let is_for_others = match layout.is_ollama {
+                    true => *slot == "graph_compute",
+                    false => OLLAMAS.contains(slot),
+                };
+                assert_ne!(order.contains(slot), is_for_others, "{}: {table}.{slot}", layout.name);
             }
         }
     }

@@ -32,6 +32,26 @@ fn each_host_gets_its_own_row_and_op_numbers() {
 }
 
 #[test]
+fn the_hosts_of_the_tests_are_known_and_a_later_commit_is_not() {
+    for host in hosts() {
+        assert!(host.is_tested(), "{}", host.build());
+    }
+    assert!(!altered(r#"char * ggml_commit(void) { return "0123abc"; }"#).unwrap().is_tested());
+}
+
+#[test]
+fn hosts_before_the_compute_flag_want_every_node() {
+    let whisper = common::given("GGML_RS_TEST_WHISPER").join("lib/libggml-base.so");
+    let ollama = common::given("GGML_RS_TEST_OLLAMA").join("lib/ollama/libggml-base.so");
+    let found = [whisper, ollama, common::old_conda_host()].map(|path| {
+        let host = Host::recognise(common::open(&path)).unwrap();
+        // SAFETY: zero is a valid value of every field.
+        (host.layout().name, unsafe { Node::new(&host, &mem::zeroed()).is_wanted() })
+    });
+    assert_eq!(found, [("ggml 0.9.5", true), ("Ollama 0.24", true), ("llama.cpp b8646", false)]);
+}
+
+#[test]
 fn what_follows_an_old_hosts_graph_is_not_its_uid() {
     // SAFETY: zero is a valid value of every field, and makes a graph with no nodes.
     let uids = hosts()
@@ -129,7 +149,7 @@ fn a_longer_table_is_refused_with_what_was_found_and_what_would_work() {
     let message = altered(source).err().unwrap().to_string();
     assert!(message.starts_with("ggml 1.0.0 is not supported"), "{message}");
     assert!(message.contains("15 buffer slots"), "{message}");
-    assert!(message.ends_with("use a host from llama.cpp b8646 to ggml 1.0.0"), "{message}");
+    assert!(message.ends_with("use a host from ggml 0.9.5 to ggml 1.0.0"), "{message}");
 }
 
 #[test]
@@ -149,7 +169,6 @@ fn a_host_is_served_whatever_ops_it_lacks() {
     assert!(altered(r#"const char * ggml_op_name(int op) { return "NONE"; }"#).is_ok());
 }
 
-/// As Ollama's does.
 #[test]
 fn a_host_with_no_version_is_refused_in_words() {
     let source = "char * ggml_version(void) { return 0; }

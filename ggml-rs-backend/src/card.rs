@@ -12,6 +12,7 @@ use ggml_rs_kernels_common::{
 };
 
 use crate::counters::{self, Counters, Fate};
+use crate::crosscheck::Crosscheck;
 use crate::error::{self, Error};
 use crate::failures::Failures;
 use crate::graph::partition::Planner;
@@ -24,6 +25,7 @@ use ggml_rs_ops::matmul;
 pub struct Card {
     pub host: &'static Host,
     pub device: Arc<dyn Device>,
+    pub index: usize,
     pub settings: Settings,
     pub tuning: Tuning,
     pub counters: Mutex<Counters>,
@@ -31,10 +33,10 @@ pub struct Card {
     /// The stock backends that freed backends of ours have left.
     pub idle_stock: Mutex<Idle>,
     name: CString,
-    index: usize,
     stock_name: Option<&'static str>,
     twin: OnceLock<Option<StockDevice>>,
     delegates: OnceLock<bool>,
+    crosscheck: OnceLock<Option<Crosscheck>>,
     /// Idle streams for synchronous transfers, so that threads do not wait for each other's.
     streams: Mutex<Vec<Box<dyn Stream>>>,
     /// The ops refused with no stock backend to take them; `None` once the user has been told.
@@ -64,6 +66,7 @@ impl Card {
             stock_name: vendor.stock_name,
             twin: OnceLock::new(),
             delegates: OnceLock::new(),
+            crosscheck: OnceLock::new(),
             streams: Mutex::default(),
             refused: Mutex::new(settings.delegate.then(BTreeSet::new)),
             freed_buffers: AtomicU64::new(0),
@@ -98,11 +101,20 @@ impl Card {
         self.delegates.get_or_init(decide).then(|| self.twin()).flatten()
     }
 
+    /// What is known of the ops of a host that we were not tested on. It is looked up late, since
+    /// the CPU backend may be loaded after us.
+    pub fn crosscheck(&self) -> Option<&Crosscheck> {
+        self.crosscheck.get_or_init(|| Crosscheck::open(self.host, self.device.info())).as_ref()
+    }
+
     /// Whether a graph that holds `node` can be computed here.
     pub fn supports(&self, node: Node<'_>) -> bool {
         let stock_supports =
             |node: Node<'_>| self.stock().is_some_and(|stock| stock.foreign.supports(node));
-        let planner = Planner::new(&self.tuning.policy, &stock_supports);
+        let planner = Planner {
+            crosscheck: self.crosscheck(),
+            ..Planner::new(&self.tuning.policy, &stock_supports)
+        };
         let refusal = planner.admit(node).err();
         if let Some(refusal) = refusal {
             self.note_refusal(node);

@@ -6,6 +6,7 @@
 mod abi;
 mod card;
 mod counters;
+mod crosscheck;
 mod error;
 mod failures;
 mod graph;
@@ -21,10 +22,11 @@ mod stock;
 mod tests;
 
 use std::ffi::c_int;
+use std::path::PathBuf;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use ggml_rs_ffi::{Handle, Host, raw};
+use ggml_rs_ffi::{Handle, Host, path_of, raw};
 use ggml_rs_kernels_common::Vendor;
 
 /// Defines the two symbols that make a `cdylib` the plugin of a [`Vendor`].
@@ -85,6 +87,11 @@ pub fn init(vendor: Vendor) -> *mut raw::Registry {
 /// linked in never reads `GGML_BACKEND_PATH`.
 pub extern "C" fn on_load() {
     let _ = error::contain(preload::start);
+}
+
+/// The plugin's own file.
+fn own_path() -> Option<PathBuf> {
+    path_of((own_path as *const ()).addr())
 }
 
 /// Locks `mutex` even after a panic, which has been reported as a failure by then.

@@ -4,14 +4,14 @@ use std::env;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
 
-use ggml_rs_ffi::{Library, path_of};
+use ggml_rs_ffi::Library;
 
 use ggml_rs_tuning::query::{DEVICES, NAMED_DEVICES, RUN};
 
 use crate::invocation;
 
 pub fn start() {
-    let own = path_of((start as *const ()).addr()).unwrap_or_default().into_os_string();
+    let own = crate::own_path().unwrap_or_default().into_os_string();
     let preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
     let is_preloaded = env::split_paths(&preloaded).any(|path| path == own);
     let is_llama = || Library::is_ggml_linked() || invocation::program().starts_with("llama");

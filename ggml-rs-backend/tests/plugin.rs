@@ -62,8 +62,9 @@ fn llama_completion() -> Command {
 
 #[test]
 fn a_bad_setting_is_named_and_offers_no_device() {
-    let (text, log) = run(llama_completion().arg("--list-devices").env("GGML_RS_DELEGATE", "no"));
+    let (text, log) = run(llama_completion().arg("--list-devices").env("GGML_RS_DELEGATE", "nope"));
     assert!(!text.contains("RS-CUDA0"), "{text}");
-    let line = "warning: no RS-CUDA devices: GGML_RS_DELEGATE is \"no\", but must be auto or never";
+    let line =
+        "warning: no RS-CUDA devices: GGML_RS_DELEGATE is \"nope\", but must be auto or never";
     assert_eq!(our_lines(&log), [line]);
 }

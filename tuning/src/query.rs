@@ -29,6 +29,9 @@ pub const DEVICES: &str = "LLAMA_ARG_DEVICE";
 /// The name of the function.
 pub const NAME: &str = concat!("ggml_rs_ask_", env!("CARGO_PKG_VERSION"));
 
+/// The link beside a plugin to the stock backend that it loads for itself.
+pub const COMPANION: &str = "stock.so";
+
 /// The function. It calls `reply` once, with `context` and a C string that lasts for that call.
 /// `backend` is null, or for [`Request::Force`] a live backend of this plugin.
 pub type Ask = unsafe extern "C" fn(

@@ -1,6 +1,6 @@
 //! An engine as a ggml backend. Its operations return once they are queued.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
@@ -76,6 +76,10 @@ const INTERFACE: BackendInterface = BackendInterface {
     event_record: Some(event_record),
     event_wait: Some(event_wait),
     graph_optimize: Some(graph_optimize),
+    graph_compute_with_batch_size: Some(graph_compute_with_batch_size),
+    graph_reserve: Some(graph_reserve),
+    buffer_size: Some(buffer_size),
+    reset: Some(reset),
 };
 
 unsafe extern "C" fn get_name(backend: *mut raw::Backend) -> *const c_char {
@@ -200,12 +204,50 @@ unsafe extern "C" fn graph_compute(
     graph: *mut raw::Graph,
 ) -> raw::Status {
     // SAFETY: ggml's contract.
+    unsafe { graph_compute_with_batch_size(backend, graph, raw::UNKNOWN_BATCH_SIZE) }
+}
+
+unsafe extern "C" fn graph_compute_with_batch_size(
+    backend: *mut raw::Backend,
+    graph: *mut raw::Graph,
+    batch_size: c_int,
+) -> raw::Status {
+    // SAFETY: ggml's contract.
     let backend = unsafe { Backend::of(backend) };
     let card = &backend.gpu.card;
     card.has_computed.store(true, Ordering::Relaxed);
     // SAFETY: ggml's contract, by which the graph is allocated in buffers that we support.
-    let compute = || unsafe { lock(&backend.engine).compute(&Graph::new(card.host, graph)) };
+    let compute = || unsafe {
+        lock(&backend.engine).compute(&Graph::new(card.host, graph).with_batch_size(batch_size))
+    };
     card.attempt("computing a graph", compute).map_or_else(|e| e.status(), |()| raw::STATUS_SUCCESS)
+}
+
+/// Ollama fills a card to the brim, so it asks what a graph needs besides its tensors. Unless it
+/// `allocates`, the tensors' addresses are made up.
+unsafe extern "C" fn graph_reserve(
+    backend: *mut raw::Backend,
+    graph: *mut raw::Graph,
+    allocates: bool,
+) -> raw::Status {
+    // SAFETY: ggml's contract.
+    let backend = unsafe { Backend::of(backend) };
+    let card = &backend.gpu.card;
+    // SAFETY: ggml's contract.
+    let graph = unsafe { Graph::new(card.host, graph) };
+    let reserve = || lock(&backend.engine).reserve(&graph, allocates);
+    card.attempt("reserving memory", reserve).map_or_else(|e| e.status(), |()| raw::STATUS_SUCCESS)
+}
+
+unsafe extern "C" fn buffer_size(backend: *mut raw::Backend) -> usize {
+    // SAFETY: ggml's contract.
+    lock(&unsafe { Backend::of(backend) }.engine).reserved_bytes() as usize
+}
+
+/// Ollama keeps a backend while it tries other divisions of a model between the cards.
+unsafe extern "C" fn reset(backend: *mut raw::Backend) {
+    // SAFETY: ggml's contract.
+    unsafe { Backend::of(backend) }.with("releasing memory", Engine::release);
 }
 
 unsafe extern "C" fn event_record(backend: *mut raw::Backend, event: *mut raw::Event) {

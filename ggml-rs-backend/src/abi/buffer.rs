@@ -126,6 +126,8 @@ unsafe extern "C" fn free_buffer(buffer: *mut raw::Buffer) {
         drop(context);
         Ok(())
     });
+    // SAFETY: ggml's contract.
+    unsafe { card.host.finish_freeing(buffer) };
 }
 
 unsafe extern "C" fn get_base(buffer: *mut raw::Buffer) -> *mut c_void {

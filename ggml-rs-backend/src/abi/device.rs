@@ -3,10 +3,10 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
-use ggml_rs_ffi::{DeviceInterface, Handle, raw};
+use ggml_rs_ffi::{DeviceInterface, Handle, OllamaProps, raw};
 
 use super::gpu::{Gpu, Link};
-use super::{backend, buffer, event, pinned};
+use super::{backend, buffer, event, ollama, pinned};
 use crate::card::{Card, c_string};
 use crate::invocation;
 use crate::stock::StockDevice;
@@ -21,6 +21,7 @@ pub(super) fn create(card: Card, registry: *mut raw::Registry) -> &'static Gpu {
         pinned_name: c_string(&format!("{card}_Host")),
         description: c_string(&card.device.info().description),
         pci_address: card.device.info().pci_address.as_deref().map(c_string),
+        ordinal: c_string(&card.index.to_string()),
         card,
     })
 }
@@ -72,12 +73,17 @@ unsafe extern "C" fn get_props(device: *mut raw::Device, props: *mut raw::Device
     // SAFETY: ggml's contract.
     unsafe {
         let gpu = Gpu::of(device);
-        get_memory(device, &mut memory_free, &mut memory_total);
+        // Ollama asks every card for these, and only those that it needs for their memory, which
+        // takes a context.
+        let is_ollama = gpu.card.host.layout().is_ollama;
+        if !is_ollama {
+            get_memory(device, &mut memory_free, &mut memory_total);
+        }
         // llama.cpp takes two devices for one card only if they spell its address alike.
         let twin =
             gpu.card.attempt("finding stock's device", || Ok(gpu.card.twin())).ok().flatten();
         let id = twin.map(|twin| &twin.id).or(gpu.pci_address.as_ref());
-        props.write(raw::DeviceProps {
+        let usual = raw::DeviceProps {
             name: get_name(device),
             description: get_description(device),
             memory_free,
@@ -92,7 +98,12 @@ unsafe extern "C" fn get_props(device: *mut raw::Device, props: *mut raw::Device
                 // With shared memory, a mapped file would hold the weights a second time.
                 mmap_support: !gpu.card.device.info().integrated,
             },
-        });
+        };
+        if is_ollama {
+            props.cast::<OllamaProps>().write(ollama::props(gpu, &usual, twin));
+        } else {
+            props.write(usual);
+        }
     }
 }
 

@@ -24,6 +24,8 @@ pub(super) struct Gpu {
     pub pinned_name: CString,
     pub description: CString,
     pub pci_address: Option<CString>,
+    /// Its place among our devices, as text.
+    pub ordinal: CString,
 }
 
 /// The state of a device and of its buffer types, which are made before their [`Gpu`].

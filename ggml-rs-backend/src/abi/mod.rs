@@ -9,6 +9,7 @@ mod buffer;
 mod device;
 mod event;
 mod gpu;
+mod ollama;
 mod pinned;
 pub mod precedence;
 pub mod query;

@@ -59,10 +59,13 @@ unsafe extern "C" fn alloc_buffer(
 
 unsafe extern "C" fn free_buffer(buffer: *mut raw::Buffer) {
     let _ = error::contain(|| {
+        let host = gpus()[0].card.host;
         // SAFETY: ggml's contract.
-        let address = unsafe { gpus()[0].card.host.buffer_context(buffer) } as u64;
+        let address = unsafe { host.buffer_context(buffer) } as u64;
         let memory = lock(&ALLOCATIONS).remove(&address);
         drop(memory);
+        // SAFETY: ggml's contract.
+        unsafe { host.finish_freeing(buffer) };
     });
 }
 

@@ -10,7 +10,7 @@ use super::gpu::{GPUS, gpus};
 use super::{device, precedence, query};
 use crate::card::{Card, c_string};
 use crate::settings::Settings;
-use crate::{error, logging};
+use crate::{error, logging, stock};
 
 const INTERFACE: RegistryInterface = RegistryInterface {
     get_name: Some(get_name),
@@ -37,6 +37,8 @@ pub fn create(host: &'static Host, vendor: Vendor) -> *mut raw::Registry {
 
 fn cards(host: &'static Host, vendor: Vendor) -> Result<Vec<Card>, String> {
     let settings = Settings::from_env(vendor)?;
+    // First, so that we use the runtime that it brings.
+    stock::load_companion(host, vendor)?;
     let devices = (vendor.enumerate)().map_err(|error| error.to_string())?;
     let card = |(index, device)| Card::new(host, vendor, index, device, &settings);
     Ok(devices.into_iter().enumerate().map(card).collect())

@@ -15,16 +15,12 @@ struct Entry<T> {
     value: T,
 }
 
-/// One value for each first node, valid while the graph that starts there stays the same.
+/// One value for each [key](Graph::key), valid while the graph that has it stays the same.
 pub struct Cache<T> {
-    entries: HashMap<usize, Entry<T>>,
+    entries: HashMap<u64, Entry<T>>,
     clock: u64,
     /// Kept to spare an allocation per lookup.
     signature: Vec<u64>,
-}
-
-fn key(graph: &Graph<'_>) -> usize {
-    graph.node(0).as_ptr().addr()
 }
 
 impl<T> Cache<T> {
@@ -46,20 +42,20 @@ impl<T> Cache<T> {
             }
             let signature = mem::take(&mut self.signature);
             let entry = Entry { uid: None, signature, last_use: u64::MAX, value };
-            if let Some(replaced) = self.entries.insert(key(graph), entry) {
+            if let Some(replaced) = self.entries.insert(graph.key(), entry) {
                 self.signature = replaced.signature;
             }
             self.evict();
         }
         self.clock += 1;
-        let entry = self.entries.get_mut(&key(graph)).expect("found or just inserted");
+        let entry = self.entries.get_mut(&graph.key()).expect("found or just inserted");
         (entry.uid, entry.last_use) = (graph.uid(), self.clock);
         Ok(&mut entry.value)
     }
 
     /// On a miss, this leaves the graph's signature in `self.signature`.
     fn holds(&mut self, graph: &Graph<'_>) -> bool {
-        let entry = self.entries.get(&key(graph));
+        let entry = self.entries.get(&graph.key());
         if entry.is_some_and(|entry| entry.uid.is_some() && entry.uid == graph.uid()) {
             return true;
         }

@@ -35,39 +35,90 @@ fn spans(node: Node<'_>) -> Vec<Range<u64>> {
     spans
 }
 
+/// The host memory that [`Copies::computed`] takes.
+pub fn bytes_needed(node: Node<'_>) -> u64 {
+    spans(node).iter().map(|span| span.end - span.start).sum()
+}
+
 /// Computes `node`, and returns when its result is on the card.
 ///
 /// # Safety
 /// Its tensors are allocated on `card`, and no work on them is queued.
 pub unsafe fn compute(card: &Card, node: Node<'_>) -> Result<(), Error> {
-    let cpu = card.host.foreign_registry("CPU").and_then(|registry| registry.devices().pop());
-    let mut cpu =
-        cpu.filter(|cpu| cpu.supports(node)).and_then(|cpu| cpu.open()).ok_or_else(|| {
-            Error::Refused {
-                op: node.op_name(),
-                name: node.name().to_owned(),
-                refusal: Refusal::Unsupported("no kernel, and none in a CPU backend"),
-            }
+    // SAFETY: the caller's promise.
+    unsafe { Copies::computed(card, node)?.write_back(card, node) }
+}
+
+/// The bytes of `tensor`.
+///
+/// # Safety
+/// As for [`compute`].
+pub unsafe fn download(card: &Card, tensor: Node<'_>) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; tensor.bytes()];
+    let transfer = Transfer::flat(tensor.address(), bytes.as_mut_ptr() as u64, bytes.len() as u64);
+    // SAFETY: the caller's promise.
+    unsafe { card.run_now(Command::Download(transfer)) }?;
+    Ok(bytes)
+}
+
+/// A node and its sources in host memory.
+pub struct Copies(Vec<Staged>);
+
+impl Copies {
+    /// Has the CPU compute `node`, and leaves the card's memory as it is.
+    ///
+    /// # Safety
+    /// As for [`compute`].
+    pub unsafe fn computed(card: &Card, node: Node<'_>) -> Result<Self, Error> {
+        let cpu = card.host.cpu().filter(|cpu| cpu.supports(node)).and_then(|cpu| cpu.open());
+        let mut cpu = cpu.ok_or_else(|| Error::Refused {
+            op: node.op_name(),
+            name: node.name().to_owned(),
+            refusal: Refusal::Unsupported("no kernel, and none in a CPU backend"),
         })?;
-    let mut copies: Vec<_> = spans(node).into_iter().map(Staged::new).collect();
-    let places: Vec<_> = copies.iter_mut().map(|it| (it.span.clone(), it.address())).collect();
-    let copy_of = |tensor: Node<'_>| {
-        let found = places.iter().rfind(|(span, _)| span.start <= tensor.address());
-        let (span, copy) = found.expect("every tensor lies in a span");
-        copy.wrapping_add((tensor.address() - span.start) as usize)
-    };
-    // SAFETY: the caller vouches for the spans, and each copy is as long as its span.
-    unsafe {
-        for (span, copy) in places.iter().filter(|(span, _)| !span.is_empty()) {
-            let transfer = Transfer::flat(span.start, *copy as u64, span.end - span.start);
-            card.run_now(Command::Download(transfer))?;
+        let mut copies = Self(spans(node).into_iter().map(Staged::new).collect());
+        let addresses: Vec<_> = copies.0.iter_mut().map(|it| it.bytes.as_mut_ptr()).collect();
+        let copy_of = |tensor: Node<'_>| {
+            let (index, offset) = copies.place(tensor.address());
+            addresses[index].wrapping_add(offset)
+        };
+        // SAFETY: the caller vouches for the spans, and each copy is as long as its span.
+        unsafe {
+            for (Staged { span, start, .. }, address) in copies.0.iter().zip(&addresses) {
+                if !span.is_empty() {
+                    let (copy, bytes) = (address.add(*start) as u64, span.end - span.start);
+                    card.run_now(Command::Download(Transfer::flat(span.start, copy, bytes)))?;
+                }
+            }
+            match cpu.compute_on_copies(node, copy_of) {
+                raw::STATUS_SUCCESS => Ok(copies),
+                status => Err(Error::Foreign("CPU", status)),
+            }
         }
-        match cpu.compute_on_copies(node, copy_of) {
-            raw::STATUS_SUCCESS => {}
-            status => return Err(Error::Foreign("CPU", status)),
-        }
-        let result = Transfer::flat(copy_of(node) as u64, node.address(), node.bytes() as u64);
-        card.run_now(Command::Upload(result))
+    }
+
+    /// The copy that holds the card's `address`, and where in it.
+    fn place(&self, address: u64) -> (usize, usize) {
+        let index = self.0.iter().rposition(|staged| staged.span.start <= address);
+        let index = index.expect("every tensor lies in a span");
+        (index, self.0[index].start + (address - self.0[index].span.start) as usize)
+    }
+
+    /// The bytes of the node, or of one of its sources.
+    pub fn of(&self, tensor: Node<'_>) -> &[u8] {
+        let (index, offset) = self.place(tensor.address());
+        &self.0[index].bytes[offset..][..tensor.bytes()]
+    }
+
+    /// Puts the CPU's result on the card.
+    ///
+    /// # Safety
+    /// As for [`compute`].
+    pub unsafe fn write_back(&self, card: &Card, node: Node<'_>) -> Result<(), Error> {
+        let bytes = self.of(node);
+        let result = Transfer::flat(bytes.as_ptr() as u64, node.address(), bytes.len() as u64);
+        // SAFETY: the caller's promise.
+        unsafe { card.run_now(Command::Upload(result)) }
     }
 }
 
@@ -76,9 +127,5 @@ impl Staged {
         let bytes = vec![0u8; (span.end - span.start + ALIGNMENT) as usize];
         let start = (span.start.wrapping_sub(bytes.as_ptr() as u64) % ALIGNMENT) as usize;
         Self { span, bytes, start }
-    }
-
-    fn address(&mut self) -> *mut u8 {
-        self.bytes[self.start..].as_mut_ptr()
     }
 }

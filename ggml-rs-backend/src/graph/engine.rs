@@ -1,13 +1,17 @@
 //! Runs graphs on one stream of ours and one of stock's.
 
+use std::collections::BTreeSet;
+
+use ggml_rs_core::SCRATCH_LIMIT;
 use ggml_rs_dispatch::{Policy, Rules};
 use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_kernels_common::{Allocation, Event, Memory, Recording, Stream};
 
 use super::cache::{Cache, Others};
-use super::cpu;
 use super::partition::{Planner, protect_operands};
 use super::program::{self, Mode, Program, Step};
+use super::unit::{Unit, has_work};
+use super::{checked, cpu};
 use crate::card::Card;
 use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
@@ -22,12 +26,16 @@ pub struct Engine {
     /// The card's count of freed buffers when `programs` was last known to be valid.
     freed_buffers: u64,
     failures: Seen,
+    /// The most of our scratch memory and of stock's pool that a reserved graph needs.
+    reserved: (u64, u64),
 }
 
 struct Runner {
     card: &'static Card,
     /// The card's, unless `ggml-rs tune` has forced other rules.
     policy: Policy,
+    /// Whether it has. What forced kernels give says nothing about the host.
+    is_forced: bool,
     stream: Box<dyn Stream>,
     stock: Option<Box<dyn Delegate>>,
     /// Marks our work for another stream to follow.
@@ -45,6 +53,7 @@ impl Engine {
         let runner = Runner {
             card,
             policy: card.tuning.policy.clone(),
+            is_forced: false,
             stream: card.device.stream()?,
             stock,
             fork: card.device.event()?,
@@ -54,7 +63,7 @@ impl Engine {
             pool_moves: None,
         };
         let (freed_buffers, failures) = (card.freed_buffers(), card.failures.seen_so_far());
-        Ok(Self { programs: Cache::new(), runner, freed_buffers, failures })
+        Ok(Self { programs: Cache::new(), runner, freed_buffers, failures, reserved: (0, 0) })
     }
 
     /// Our stream. Between calls it is behind all of stock's work, so it stands for both.
@@ -64,7 +73,7 @@ impl Engine {
 
     /// Plans all later graphs under `rules`.
     pub fn force(&mut self, rules: Rules) {
-        self.runner.policy.rules = rules;
+        (self.runner.policy.rules, self.runner.is_forced) = (rules, true);
         self.programs.clear();
     }
 
@@ -81,6 +90,41 @@ impl Engine {
             stock.optimize(graph, deps)?;
         }
         protect_operands(graph, deps);
+        Ok(())
+    }
+
+    /// Notes the memory that `graph` needs besides its tensors, and if it `allocates`, takes ours.
+    pub fn reserve(&mut self, graph: &Graph<'_>, allocates: bool) -> Result<(), Error> {
+        // Made-up addresses may overlap in ways that we refuse.
+        let Ok(units) = self.runner.partition(graph, &BTreeSet::new(), &mut |_, _| {}) else {
+            self.reserved.0 = SCRATCH_LIMIT;
+            return Ok(());
+        };
+        let scratch = program::scratch_bytes(&units);
+        self.reserved.0 = self.reserved.0.max(scratch_allocation(scratch));
+        for unit in units {
+            if let (Unit::Stock(range), Some(stock)) = (unit, &mut self.runner.stock) {
+                // SAFETY: stock accepted these nodes.
+                self.reserved.1 = self.reserved.1.max(unsafe { stock.measure(graph, range) });
+            }
+        }
+        if allocates {
+            self.programs.clear();
+            self.runner.reserve_scratch(scratch)?;
+        }
+        Ok(())
+    }
+
+    pub fn reserved_bytes(&self) -> u64 {
+        self.reserved.0 + self.reserved.1
+    }
+
+    /// Frees the scratch memory, and forgets what was reserved.
+    pub fn release(&mut self) -> Result<(), Error> {
+        self.runner.stream.wait()?;
+        self.programs.clear();
+        (self.runner.scratch, self.runner.scratch_bytes, self.reserved) = (None, 0, (0, 0));
+        self.runner.stock.iter_mut().for_each(|stock| stock.end_measuring());
         Ok(())
     }
 
@@ -114,6 +158,10 @@ impl Engine {
             let replayed = matches!(program.mode, Mode::Replay(_));
             lock(&card.counters).add_run(&program.counters, replayed);
         }
+        // The outcomes decide how the graph runs next time.
+        if program.has_checks() {
+            self.programs.clear();
+        }
         Ok(())
     }
 }
@@ -125,13 +173,49 @@ impl Drop for Engine {
     }
 }
 
+/// Rounded up, so that it seldom grows.
+fn scratch_allocation(bytes: u64) -> u64 {
+    if bytes == 0 { 0 } else { bytes.next_power_of_two() }
+}
+
 impl Runner {
-    fn prepare(&mut self, graph: &Graph<'_>) -> Result<(Program, Others), Error> {
-        let stock_supports = |node: Node<'_>| self.stock.as_ref().is_some_and(|s| s.supports(node));
-        let fuses = self.card.settings.stock.fuses;
-        let planner = Planner { fuses, ..Planner::new(&self.policy, &stock_supports) };
+    /// With nodes to be `checked`, nothing is fused, and those stay ours.
+    fn partition(
+        &self,
+        graph: &Graph<'_>,
+        checked: &BTreeSet<usize>,
+        note: &mut dyn FnMut(Node<'_>, Fate),
+    ) -> Result<Vec<Unit>, Error> {
+        let kept: BTreeSet<_> = checked.iter().map(|&index| graph.node(index).as_ptr()).collect();
+        let stock_supports = |node: Node<'_>| {
+            !kept.contains(&node.as_ptr()) && self.stock.as_ref().is_some_and(|s| s.supports(node))
+        };
+        let planner = Planner {
+            fuses: self.card.settings.stock.fuses && checked.is_empty(),
+            crosscheck: self.card.crosscheck(),
+            ..Planner::new(&self.policy, &stock_supports)
+        };
+        planner.partition(graph, note)
+    }
+
+    /// The nodes of ours in `units` whose ops have yet to prove themselves on this host.
+    fn unproven(&self, graph: &Graph<'_>, units: &[Unit]) -> BTreeSet<usize> {
+        let Some(crosscheck) = self.card.crosscheck().filter(|_| !self.is_forced) else {
+            return BTreeSet::new();
+        };
+        let planner = Planner::new(&self.policy, &|_| false);
+        let is_due = |node| has_work(node) && crosscheck.is_due(node) && planner.can_compute(node);
+        let members = units.iter().flat_map(Unit::works).flat_map(|work| &work.members);
+        members.copied().filter(|&index| is_due(graph.node(index))).collect()
+    }
+
+    fn divide(
+        &self,
+        graph: &Graph<'_>,
+        checked: &BTreeSet<usize>,
+    ) -> Result<(Vec<Unit>, Counters), Error> {
         let (mut counters, counting) = (Counters::default(), counters::wanted());
-        let units = planner.partition(graph, &mut |node, fate| {
+        let units = self.partition(graph, checked, &mut |node, fate| {
             self.card.tuning.check_rules(self.card, node);
             self.card.tuning.notice(self.card, node, fate);
             if let Fate::Refused(_) = fate {
@@ -141,11 +225,21 @@ impl Runner {
                 counters.count(node, fate);
             }
         })?;
+        Ok((units, counters))
+    }
+
+    fn prepare(&mut self, graph: &Graph<'_>) -> Result<(Program, Others), Error> {
+        self.stock.iter_mut().for_each(|stock| stock.end_measuring());
+        let usual = self.divide(graph, &BTreeSet::new())?;
+        let checked = self.unproven(graph, &usual.0);
+        let (units, counters) =
+            if checked.is_empty() { usual } else { self.divide(graph, &checked)? };
         self.card.warn_of_the_cpu();
 
         let others = self.reserve_scratch(program::scratch_bytes(&units))?;
         let wants_replay = self.card.settings.replay && program::gains_from_replay(&units);
-        let steps = program::steps(units, self.scratch.as_ref().map_or(0, |s| s.address()));
+        let steps =
+            program::steps(units, self.scratch.as_ref().map_or(0, |s| s.address()), &checked);
         let waits = |node: Node<'_>| self.stock.as_ref().is_some_and(|s| s.may_synchronise(node));
         let records = wants_replay && program::can_record(&steps, graph, waits);
         let mode = if records { Mode::Rehearse } else { Mode::Direct };
@@ -159,7 +253,7 @@ impl Runner {
         }
         self.stream.wait()?;
         (self.scratch, self.scratch_bytes) = (None, 0);
-        let bytes = bytes.next_power_of_two();
+        let bytes = scratch_allocation(bytes);
         self.scratch = Some(self.card.device.allocate(Memory::Device, bytes)?);
         self.scratch_bytes = bytes;
         Ok(Others::Invalid)
@@ -245,6 +339,7 @@ impl Runner {
     /// # Safety
     /// As for [`run`](Self::run).
     unsafe fn queue(&mut self, steps: &[Step], graph: &Graph<'_>) -> Result<(), Error> {
+        let mut checks = checked::Run::new(self.card);
         for step in steps {
             match step {
                 // SAFETY: the commands were lowered for the graph's tensors and our scratch memory.
@@ -264,6 +359,10 @@ impl Runner {
                     // SAFETY: the caller vouches for the tensors, and our stream is behind stock's.
                     unsafe { cpu::compute(self.card, graph.node(index)) }?;
                 }
+                // SAFETY: as for the other two.
+                Step::Checked(index, commands) => unsafe {
+                    checks.compute(&mut *self.stream, graph.node(*index), commands)?;
+                },
             }
         }
         Ok(())

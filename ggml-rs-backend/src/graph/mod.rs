@@ -6,6 +6,7 @@
 //! ```
 
 pub mod cache;
+mod checked;
 mod cpu;
 mod engine;
 mod join;

@@ -11,6 +11,7 @@ use ggml_rs_ops::{Op, Plan, families, read};
 
 use super::join::join;
 use crate::counters::Fate;
+use crate::crosscheck::{Crosscheck, DIFFERS};
 use crate::error::Error;
 use crate::graph::unit::{Unit, has_work, writes_nothing};
 
@@ -30,6 +31,8 @@ pub struct Planner<'a> {
     pub stock_supports: &'a dyn Fn(Node<'_>) -> bool,
     /// Whether several nodes may become one op.
     pub fuses: bool,
+    /// Which ops mean something else to this host, if it is not one that we were tested on.
+    pub crosscheck: Option<&'a Crosscheck>,
 }
 
 /// Why the nodes from the one asked about to the one at `last` are not ours.
@@ -40,7 +43,16 @@ struct Declined {
 
 impl<'a> Planner<'a> {
     pub fn new(policy: &'a Policy, stock_supports: &'a dyn Fn(Node<'_>) -> bool) -> Self {
-        Self { policy, stock_supports, fuses: true }
+        Self { policy, stock_supports, fuses: true, crosscheck: None }
+    }
+
+    fn read(&self, node: Node<'_>) -> Result<Box<dyn Op>, Refusal> {
+        if self.crosscheck.is_some_and(|it| it.differs(node)) { Err(DIFFERS) } else { read(node) }
+    }
+
+    /// Whether we have a kernel for `node` on its own.
+    pub fn can_compute(&self, node: Node<'_>) -> bool {
+        self.read(node).is_ok_and(|op| self.policy.decide(&*op).is_ok())
     }
 
     /// Whether [`partition`](Self::partition) will find a place for `node`.
@@ -67,7 +79,7 @@ impl<'a> Planner<'a> {
         if self.may_delegate(node) {
             return Ok(());
         }
-        let op = read(node)?;
+        let op = self.read(node)?;
         if writes_nothing(node) { Ok(()) } else { self.policy.decide(&*op).map(drop) }
     }
 
@@ -103,7 +115,10 @@ impl<'a> Planner<'a> {
                         _ => units.push(Unit::Ours(works)),
                     }
                 }
-                Err(Declined { reason, .. }) if node.root() != node && !self.may_delegate(node) => {
+                // The host may have given us the node before its op was found to differ.
+                Err(Declined { reason, .. })
+                    if (node.root() != node || reason == DIFFERS) && !self.may_delegate(node) =>
+                {
                     note(node, Fate::Refused(reason));
                     units.extend(slice_start.take().map(|start| Unit::Stock(start..index)));
                     units.push(Unit::Cpu(index));
@@ -147,7 +162,7 @@ impl<'a> Planner<'a> {
     ) -> Result<Vec<Work>, Declined> {
         let may_delegate = self.may_delegate(graph.node(index));
         let declined = |reason| Declined { reason, last: index };
-        let op = read(graph.node(index)).map_err(declined)?;
+        let op = self.read(graph.node(index)).map_err(declined)?;
         let alone = self.policy.decide(&*op).map(|decision| decision.plan);
         // There it adds no change of streams, and cuts through none of stock's fusions.
         if may_delegate
@@ -179,7 +194,7 @@ impl<'a> Planner<'a> {
         let mut offers: Vec<_> = families.flat_map(|family| (family.fuse)(graph, first)).collect();
         offers.sort_by_key(|fused| Reverse(fused.members.len()));
         // Fusions follow the wiring, and would pass over whatever else a newer host has added.
-        let is_understood = |&member: &usize| read(graph.node(member)).is_ok();
+        let is_understood = |&member: &usize| self.read(graph.node(member)).is_ok();
         offers
             .into_iter()
             .filter(move |it| hazard::is_safe(graph, it) && it.members.iter().all(is_understood))

@@ -1,9 +1,11 @@
 //! A graph made ready to run.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ggml_rs_ffi::{Graph, Node};
 use ggml_rs_kernels_common::{Command, Recording};
+use ggml_rs_ops::fusion::Work;
 
 use super::unit::{Unit, has_work};
 use crate::counters::Counters;
@@ -14,6 +16,8 @@ pub enum Step {
     /// Some nodes, or with no range the whole graph.
     Stock(Option<Range<usize>>),
     Cpu(usize),
+    /// The commands for the node at an index, whose result is to be compared with the CPU's.
+    Checked(usize, Vec<Command>),
 }
 
 /// How a program runs next time.
@@ -41,6 +45,10 @@ impl Program {
     pub fn uses_stock(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, Step::Stock(_)))
     }
+
+    pub fn has_checks(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Checked(..)))
+    }
 }
 
 /// The scratch memory that `units` need. They run one after another, so they share it.
@@ -53,21 +61,28 @@ pub fn gains_from_replay(units: &[Unit]) -> bool {
     !units.iter().flat_map(Unit::works).any(|work| work.plan.hides_launches)
 }
 
-/// Lowers `units` for the scratch memory at `scratch`.
-pub fn steps(units: Vec<Unit>, scratch: u64) -> Vec<Step> {
+/// Lowers `units` for the scratch memory at `scratch`. The nodes at `checked` are not fused.
+pub fn steps(units: Vec<Unit>, scratch: u64, checked: &BTreeSet<usize>) -> Vec<Step> {
     if let [Unit::Stock(_)] = units[..] {
         return vec![Step::Stock(None)];
     }
-    let step = |unit| match unit {
-        Unit::Stock(range) => Step::Stock(Some(range)),
-        Unit::Cpu(index) => Step::Cpu(index),
-        Unit::Ours(works) => {
-            let mut commands = Vec::new();
-            works.iter().for_each(|work| work.plan.lower(scratch, &mut commands));
-            Step::Ours(commands)
+    let is_checked = |work: &Work| checked.contains(&work.members[0]);
+    let lower = |works: &[Work]| {
+        let mut commands = Vec::new();
+        works.iter().for_each(|work| work.plan.lower(scratch, &mut commands));
+        match works {
+            [work] if is_checked(work) => Step::Checked(work.members[0], commands),
+            _ => Step::Ours(commands),
         }
     };
-    units.into_iter().map(step).collect()
+    let steps = |unit| match unit {
+        Unit::Stock(range) => vec![Step::Stock(Some(range))],
+        Unit::Cpu(index) => vec![Step::Cpu(index)],
+        Unit::Ours(works) => {
+            works.chunk_by(|a, b| !is_checked(a) && !is_checked(b)).map(lower).collect()
+        }
+    };
+    units.into_iter().flat_map(steps).collect()
 }
 
 /// Whether there is work in `steps`, and all of it can be recorded.
@@ -82,7 +97,7 @@ pub fn can_record(
             .clone()
             .map(|i| graph.node(i))
             .any(|node| has_work(node) && may_synchronise(node)),
-        Step::Stock(None) | Step::Cpu(_) => false,
+        Step::Stock(None) | Step::Cpu(_) | Step::Checked(..) => false,
     };
     !steps.is_empty() && steps.iter().all(can_record)
 }

@@ -13,7 +13,7 @@ pub enum Unit {
     /// A slice of the graph for stock. It includes the views among and after its nodes, which are
     /// part of some of stock's fusions.
     Stock(Range<usize>),
-    /// The node at this index, which works in place on our memory although no kernel here can.
+    /// The node at this index, whose memory is ours although no kernel here can compute it.
     Cpu(usize),
 }
 

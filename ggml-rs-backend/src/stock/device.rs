@@ -27,6 +27,8 @@ pub struct StockDevice {
     pub id: CString,
     /// False in a build with `GGML_CUDA_FORCE_CUBLAS`.
     pub has_mmq: bool,
+    /// Whether it captures a graph at first sight.
+    pub captures_at_once: bool,
 }
 
 /// Finds the device at `pci_address` in the registry called `name`.
@@ -41,7 +43,9 @@ pub fn find(
     devices.sort_by_key(|device| device.index() != index);
     devices.into_iter().find_map(|foreign| {
         let id = CString::new(foreign.id().filter(|id| is_at(id, pci_address))?).ok()?;
-        Some(StockDevice { has_mmq: !foreign.has_feature("FORCE_CUBLAS"), id, foreign })
+        let (has_mmq, captures_at_once) =
+            (!foreign.has_feature("FORCE_CUBLAS"), host.layout().stock_captures_at_once);
+        Some(StockDevice { foreign, id, has_mmq, captures_at_once })
     })
 }
 

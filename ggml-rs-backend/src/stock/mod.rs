@@ -1,5 +1,6 @@
 //! ggml's own backend for the same card, which computes the nodes that we leave to it.
 
+mod companion;
 mod device;
 mod settings;
 
@@ -10,6 +11,7 @@ use std::sync::{LazyLock, Mutex};
 use ggml_rs_ffi::{AllocationDeps, ForeignBackend, Graph, Node, raw};
 use ggml_rs_kernels_common::Event;
 
+pub use self::companion::load_companion;
 pub use self::device::{StockDevice, find, may_synchronise};
 pub use self::settings::StockSettings;
 use crate::error::Error;
@@ -20,11 +22,23 @@ pub trait Delegate: Send {
     /// Whether it computes `node`.
     fn supports(&self, node: Node<'_>) -> bool;
 
-    /// Whether it may wait for its stream while it computes `node`, which aborts in a recording.
+    /// Whether it may wait for its stream or capture it while it computes `node`. Either aborts in
+    /// a recording.
     fn may_synchronise(&self, node: Node<'_>) -> bool;
 
     /// Lets it prepare `graph` for its fusions.
     fn optimize(&mut self, graph: &Graph<'_>, deps: &AllocationDeps) -> Result<(), Error>;
+
+    /// The bytes of its pool that the nodes in `range` will need, where the host can ask that.
+    ///
+    /// # Safety
+    /// It supports the nodes.
+    unsafe fn measure(&mut self, _graph: &Graph<'_>, _range: Range<usize>) -> u64 {
+        0
+    }
+
+    /// Forgets the nodes that it has measured.
+    fn end_measuring(&mut self) {}
 
     /// Queues the nodes in `range` behind what `start` stands for, then makes `end` stand for them.
     /// With no range it gets the whole graph, and may record that itself.
@@ -65,12 +79,14 @@ pub struct Stock {
     device: &'static StockDevice,
     idle: &'static Mutex<Idle>,
     backend: Option<ForeignBackend>,
+    /// Another, since one that has measured cannot compute.
+    measurer: Option<ForeignBackend>,
 }
 
 impl Stock {
     pub fn new(device: &'static StockDevice, idle: &'static Mutex<Idle>) -> Self {
         lock(idle).users += 1;
-        Self { device, idle, backend: None }
+        Self { device, idle, backend: None, measurer: None }
     }
 
     fn backend(&mut self) -> Result<&mut ForeignBackend, Error> {
@@ -88,7 +104,18 @@ impl Delegate for Stock {
     }
 
     fn may_synchronise(&self, node: Node<'_>) -> bool {
-        may_synchronise(node, self.device.has_mmq)
+        self.device.captures_at_once || may_synchronise(node, self.device.has_mmq)
+    }
+
+    unsafe fn measure(&mut self, graph: &Graph<'_>, range: Range<usize>) -> u64 {
+        self.measurer = self.measurer.take().or_else(|| self.device.foreign.open());
+        // SAFETY: the caller's promise, and this backend only measures.
+        let bytes = self.measurer.as_mut().and_then(|it| unsafe { it.measure(graph, range) });
+        bytes.unwrap_or(0) as u64
+    }
+
+    fn end_measuring(&mut self) {
+        self.measurer = None;
     }
 
     fn optimize(&mut self, graph: &Graph<'_>, deps: &AllocationDeps) -> Result<(), Error> {

@@ -6,6 +6,7 @@ mod engine;
 mod fusion;
 mod grouped_matmul;
 mod mock;
+mod ollama;
 mod partition;
 mod reading;
 mod row_fusion;
