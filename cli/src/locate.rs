@@ -43,6 +43,11 @@ pub struct PluginChoice {
 }
 
 impl PluginChoice {
+    /// As [`plugins`](Self::plugins), but for `GGML_BACKEND_PATH`, which may name the old one.
+    pub fn to_install(&self) -> Result<Vec<PathBuf>> {
+        if self.plugin.is_some() { self.plugins() } else { installed(self.vendor) }
+    }
+
     /// The absolute paths of the plugins to consider. There is at least one.
     pub fn plugins(&self) -> Result<Vec<PathBuf>> {
         let from_environment = setting("GGML_BACKEND_PATH").filter(|_| self.vendor.is_none());

@@ -6,6 +6,7 @@ mod compare;
 mod cpu_ops;
 mod doctor;
 mod explain;
+mod install;
 mod locate;
 mod method;
 mod model;
@@ -42,6 +43,10 @@ enum Command {
     Explain(explain::Options),
     /// Lists, exports and imports the profiles that `tune` writes
     Profile(profile::Options),
+    /// Copies this program and its plugins to a prefix, or the plugins into Ollama
+    Install(install::Options),
+    /// Removes what `install` has copied
+    Uninstall(install::Place),
     /// Prints the script with which a shell completes these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -79,6 +84,8 @@ fn obey() -> Result<()> {
         Command::Tune(options) => tune::run(&options),
         Command::Explain(options) => explain::run(&options),
         Command::Profile(options) => profile::run(&options),
+        Command::Install(options) => install::install(&options),
+        Command::Uninstall(place) => install::uninstall(&place),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "ggml-rs", &mut script);

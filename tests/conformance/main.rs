@@ -19,6 +19,7 @@ mod fusion_edges;
 mod habits;
 mod harness;
 mod hip;
+mod installing;
 mod lifetime;
 mod limits;
 mod loading;
@@ -27,6 +28,7 @@ mod manual;
 mod matmul_edges;
 mod matmuls;
 mod model;
+mod ollama;
 mod random_graphs;
 mod refusals;
 mod replay;
@@ -39,8 +41,11 @@ mod sycl;
 mod tool;
 mod top_k_edges;
 mod tune;
+mod untested_hosts;
 mod upstream;
 mod upstream_whole;
+mod wheel;
+mod whisper;
 
 use std::process::ExitCode;
 
@@ -62,6 +67,9 @@ fn main() -> ExitCode {
     // The slowest come first, so that no core idles at the end.
     suite.group("sycl", sycl::register);
     suite.group("model", model::register);
+    suite.group("whisper", whisper::register);
+    suite.group("ollama", ollama::register);
+    suite.group("wheel", wheel::register);
     suite.group("architectures", architectures::register);
     suite.group("callbacks", callbacks::register);
     suite.group("random_graphs", random_graphs::register);
@@ -79,6 +87,8 @@ fn main() -> ExitCode {
     suite.group("buffers", buffers::register);
     suite.group("refusals", refusals::register);
     suite.group("loading", loading::register);
+    suite.group("untested_hosts", untested_hosts::register);
+    suite.group("installing", installing::register);
     suite.group("hip", hip::register);
     suite.group("serving", serving::register);
     suite.group("delegation", delegation::register);

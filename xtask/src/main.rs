@@ -42,7 +42,7 @@ enum Task {
     },
     /// Run rustfmt, clang-format, ruff, mypy and clippy
     Lint,
-    /// Write the plugins, ggml-rs, an archive for each vendor and checksums to dist/
+    /// Write the plugins, ggml-rs, each vendor's archive and wheel, and checksums to dist/
     Dist {
         /// Whose GPUs to build for [default: every vendor's]
         #[arg(long, ignore_case = true)]

@@ -12,6 +12,7 @@ use xshell::{Cmd, cmd};
 use crate::cache::lock;
 use crate::files::install;
 use crate::project::{Project, show};
+use crate::setup::glibc;
 use crate::vendors::{Purpose, Vendor, join};
 
 /// Copies of what cargo built, which a later build for other architectures leaves alone.
@@ -33,9 +34,16 @@ pub fn cargo<'a>(project: &'a Project, vendors: &[Vendor], purpose: Purpose) -> 
 /// The optimised build that users run.
 pub fn release(project: &Project, vendor: Vendor, purpose: Purpose) -> Result<Products> {
     let architectures = join(&vendor.architectures(project, purpose)?, "-");
-    let cargo = cargo(project, &[vendor], purpose)?;
+    let cargo = || cargo(project, &[vendor], purpose);
     let _lock = lock_target(project)?;
-    show(cargo.args(["build", "--release", "-p", "ggml-rs-cli", "-p", &package(vendor)]))?;
+    if let Purpose::Release = purpose {
+        let flags = glibc::link_flags(project)?;
+        for package in ["ggml-rs-cli", &package(vendor)] {
+            show(cargo()?.args(["rustc", "--release", "-p", package, "--"]).args(&flags))?;
+        }
+    } else {
+        show(cargo()?.args(["build", "--release", "-p", "ggml-rs-cli", "-p", &package(vendor)]))?;
+    }
     collect(project, "release", &architectures, vendor)
 }
 

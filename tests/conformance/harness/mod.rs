@@ -10,6 +10,7 @@ mod llama;
 pub mod matmul;
 pub mod native;
 mod operand;
+pub mod release;
 pub mod routes;
 mod scene;
 pub mod server;

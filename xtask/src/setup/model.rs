@@ -1,12 +1,11 @@
-//! A small real model, converted from its publisher's weights by llama.cpp's converter, and a tiny
-//! random one.
+//! Small real models, converted from their publishers' weights, and a tiny random one.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::cmd;
 
-use super::{conda, host, python};
+use super::{conda, host, pip, python};
 use crate::project::{Project, show};
 
 const NAME: &str = "SmolLM2-135M-Instruct";
@@ -40,6 +39,26 @@ pub fn smollm2(project: &Project) -> Result<PathBuf> {
         show(
             python().arg(converter).arg(weights).args(["--outtype", "q8_0", "--outfile"]).arg(gguf),
         )
+    })
+}
+
+/// The folder of what `whisper_model.py` imports.
+pub fn whisper_packages(project: &Project) -> Result<PathBuf> {
+    let specs = ["huggingface-hub==2.8.*", "safetensors==0.8.*", "numpy>=2.2,<2.5"];
+    pip::packages(project, &format!("whisper-converter-{}", python::tag(project)?), &specs)
+}
+
+/// The path of openai/whisper-tiny in whisper.cpp's format.
+pub fn whisper(project: &Project) -> Result<PathBuf> {
+    let (script, revision) = ("xtask/whisper_model.py", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af");
+    let recipe = format!("{revision} {}", project.sh.read_file(script)?);
+    project.cache.entry("models/whisper-tiny.bin", &recipe, |model, work| {
+        let convert = cmd!(
+            project.sh,
+            "python3 {script} openai/whisper-tiny --revision {revision} --downloads {work}/weights
+             --output {model}"
+        );
+        show(convert.env("PYTHONPATH", whisper_packages(project)?))
     })
 }
 

@@ -26,7 +26,7 @@ pub fn run(project: &Project) -> Result<()> {
     let model = model::smollm2(project)?;
     // SYCL comes last, and can always offer the CPU.
     for &vendor in Vendor::value_variants() {
-        if vendor != Vendor::Sycl && (vendor.toolchain().installed)(project).is_empty() {
+        if vendor != Vendor::Sycl && (vendor.toolchain().installed)(project)?.is_empty() {
             continue;
         }
         offer_plugin(project, vendor)?;

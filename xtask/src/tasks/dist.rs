@@ -8,9 +8,11 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use super::install::lay_out;
+use super::wheel;
 use crate::files::install;
 use crate::products::{self, Products};
 use crate::project::Project;
+use crate::setup::glibc;
 use crate::setup::system::{XZ, require};
 use crate::vendors::{Purpose, Vendor, join};
 
@@ -28,10 +30,19 @@ pub fn run(project: &Project, only: Option<Vendor>) -> Result<()> {
         eprintln!("==> Building {} kernels for {architectures}", vendor.name());
         let products = products::release(project, vendor, Purpose::Release)?;
         let _lock = products::lock_target(project)?;
+        let needed = glibc::needed_by(&products)?;
+        if needed > glibc::OLDEST {
+            eprintln!(
+                "warning: this build needs glibc 2.{needed}, through code that this system's g++ \
+                 compiled; build on a system with 2.{} for a release",
+                glibc::OLDEST
+            );
+        }
+        let wheel = wheel::pack(project, &products, vendor, &dist)?;
         let archive = package(&project.root, &products, vendor, &dist)?;
         let bytes = fs::metadata(&archive)?.len();
         ensure!(bytes < MAX_ARCHIVE_BYTES, "{} has grown to {bytes} bytes", archive.display());
-        println!("{}", archive.display());
+        println!("{}\n{}", archive.display(), wheel.display());
     }
     Ok(())
 }
@@ -61,7 +72,7 @@ fn write_checksums(dist: &Path) -> Result<()> {
     sh.change_dir(dist);
     let files = sh.read_dir(dist)?;
     let names = files.iter().filter(|file| file.is_file()).filter_map(|file| file.file_name());
-    let names = names.filter(|name| name.to_string_lossy().contains("ggml-rs"));
+    let names = names.filter(|name| name.to_string_lossy().replace('_', "-").contains("ggml-rs"));
     Ok(sh.write_file(CHECKSUMS, cmd!(sh, "sha256sum {names...}").read()? + "\n")?)
 }
 

@@ -17,7 +17,7 @@ pub fn run(project: &Project, prefix: &Path, vendor: Option<Vendor>) -> Result<(
     let prefix = path::absolute(expand_home(prefix, env::home_dir()))?;
     // Before the build, which takes minutes.
     check_writable(&prefix)?;
-    for vendor in vendor.map_or_else(|| vendors_here(project), |vendor| vec![vendor]) {
+    for vendor in vendor.map_or_else(|| vendors_here(project), |vendor| Ok(vec![vendor]))? {
         let products = products::release(project, vendor, Purpose::ThisMachine)?;
         lay_out(&project.root, &products, &prefix)?;
     }
@@ -27,11 +27,15 @@ pub fn run(project: &Project, prefix: &Path, vendor: Option<Vendor>) -> Result<(
 }
 
 /// Those whose GPUs this machine has, or else the first.
-fn vendors_here(project: &Project) -> Vec<Vendor> {
+fn vendors_here(project: &Project) -> Result<Vec<Vendor>> {
     let all = Vendor::value_variants();
-    let is_here = |vendor: &Vendor| !(vendor.toolchain().installed)(project).is_empty();
-    let here: Vec<_> = all.iter().copied().filter(is_here).collect();
-    if here.is_empty() { vec![all[0]] } else { here }
+    let mut here = Vec::new();
+    for &vendor in all {
+        if !(vendor.toolchain().installed)(project)?.is_empty() {
+            here.push(vendor);
+        }
+    }
+    Ok(if here.is_empty() { vec![all[0]] } else { here })
 }
 
 /// A shell leaves the `~` of `--prefix=~/.local` alone.

@@ -10,7 +10,7 @@ use xshell::{Shell, cmd};
 use crate::products;
 use crate::project::{Project, show};
 use crate::setup::system::{CLIPPY, CXX, GIT, PIP, PYTHON, RUSTFMT, require};
-use crate::setup::{conda, pip, python};
+use crate::setup::{conda, model, pip, python};
 use crate::vendors::{Purpose, Vendor};
 
 /// The linters, and the packages whose types mypy reads.
@@ -55,7 +55,8 @@ fn check_python(project: &Project, linters: &Path) -> Result<()> {
 
     let state = project.target.join("xtask/mypy");
     let mypy = cmd!(sh, "python3 -m mypy --strict --cache-dir {state} {files...}");
-    show(mypy.env("PYTHONPATH", env::join_paths([linters, &conda::rattler(project)?])?))
+    let imports = [linters, &conda::rattler(project)?, &model::whisper_packages(project)?];
+    show(mypy.env("PYTHONPATH", env::join_paths(imports)?))
 }
 
 /// The checkout's files with these extensions, committed or not, unless git ignores them.

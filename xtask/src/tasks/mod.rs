@@ -1,4 +1,4 @@
-//! One module for each command.
+//! One module for each command, and the wheel that `dist` makes.
 
 pub mod demo;
 pub mod dist;
@@ -7,3 +7,4 @@ pub mod family;
 pub mod install;
 pub mod lint;
 pub mod test;
+pub mod wheel;

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use super::{dist, install, lint};
+use super::{dist, install, lint, wheel};
 use crate::cache::setting;
 use crate::products::{self, Products};
 use crate::project::Project;
 use crate::setup::system::{XZ, require};
-use crate::setup::{host, model, python, releases, rpc};
+use crate::setup::{host, model, programs, python, releases, rpc};
 use crate::vendors::{Purpose, Vendor, cuda, hip, sycl};
 
 /// The pinned host's programs. The user may name another build of them, such as one with CUDA.
@@ -42,6 +42,9 @@ pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
         ("GGML_RS_TEST_TINY_MODELS", model::tiny(project)?),
         ("GGML_RS_TEST_HOST_SOURCE", host::source(project)?),
         ("GGML_RS_TEST_MODEL", model::smollm2(project)?),
+        ("GGML_RS_TEST_OLLAMA", programs::ollama(project)?),
+        ("GGML_RS_TEST_WHISPER", programs::whisper(project)?),
+        ("GGML_RS_TEST_WHISPER_MODEL", model::whisper(project)?),
         (MORE_HOSTS, more_hosts(project)?.into()),
         // Last, since CI compiles it in the background while all the others are fetched.
         (HOST, setting(HOST).map_or_else(|| host::pinned(project), |it| Ok(it.into()))?),
@@ -54,9 +57,10 @@ pub fn run(project: &Project, cargo_args: &[OsString]) -> Result<()> {
 }
 
 /// Packages and installs the debug build as `dist` and `install` do the optimised one, which would
-/// take minutes more. Returns the folder of the archive, and the prefix.
+/// take minutes more. Returns the folder of the archive and the wheel, and the prefix.
 fn ship(project: &Project, products: &Products) -> Result<(PathBuf, PathBuf)> {
     let (dist, prefix) = (products.folder.join("dist"), products.folder.join("prefix"));
+    wheel::pack(project, products, Vendor::Cuda, &dist)?;
     dist::package(&project.root, products, Vendor::Cuda, &dist)?;
     install::lay_out(&project.root, products, &prefix)?;
     Ok((dist, prefix))

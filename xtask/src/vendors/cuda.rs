@@ -26,10 +26,10 @@ const COMPILER: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*";
 const TOOLKIT: &str = "nvidia/cu13";
 
 /// nvidia-smi comes with the driver, so where it fails there is no GPU.
-fn installed(project: &Project) -> Vec<Architecture> {
+fn installed(project: &Project) -> Result<Vec<Architecture>> {
     let query = cmd!(project.sh, "nvidia-smi --query-gpu=compute_cap --format=csv,noheader");
     let answer = query.ignore_stderr().read().unwrap_or_default();
-    answer.lines().filter_map(|line| best_row(line.parse().ok()?)).collect()
+    Ok(answer.lines().filter_map(|line| best_row(line.parse().ok()?)).collect())
 }
 
 fn best_row(card: Architecture) -> Option<Architecture> {

@@ -40,7 +40,7 @@ pub struct Toolchain {
     /// The build script's list of architectures.
     pub variable: &'static str,
     /// Those of this machine's GPUs.
-    pub installed: fn(&Project) -> Vec<Architecture>,
+    pub installed: fn(&Project) -> Result<Vec<Architecture>>,
     /// Installs the compiler, and returns what the build script needs to find it.
     pub set_up: fn(&Project) -> Result<Variables>,
     /// The names under which the simulator replaces the vendor's runtime.
@@ -71,7 +71,7 @@ impl Vendor {
             }
             _ if !list.is_empty() => {}
             Purpose::Release => list.extend(Architecture::RELEASED.into_iter().filter(is_ours)),
-            Purpose::ThisMachine => list = (toolchain.installed)(project),
+            Purpose::ThisMachine => list = (toolchain.installed)(project)?,
         }
         if list.is_empty() {
             let fallback = toolchain.tested()[0];

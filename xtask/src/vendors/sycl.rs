@@ -39,12 +39,12 @@ pub const QUICK_COMPILATION: (&str, &str) = (
 );
 
 /// Every Intel GPU runs the same code. The kernel lists them, so nothing need be installed to ask.
-fn installed(_: &Project) -> Vec<Architecture> {
+fn installed(_: &Project) -> Result<Vec<Architecture>> {
     let nodes = fs::read_dir("/sys/class/drm").into_iter().flatten().flatten();
     let mut makers =
         nodes.filter_map(|it| fs::read_to_string(it.path().join("device/vendor")).ok());
     let has_intel = makers.any(|maker| maker.trim() == "0x8086");
-    Architecture::all().filter(|it| has_intel && it.vendor() == TOOLCHAIN.name).collect()
+    Ok(Architecture::all().filter(|it| has_intel && it.vendor() == TOOLCHAIN.name).collect())
 }
 
 /// Puts icpx where kernels-sycl's build script looks, unless the user has named their own.
