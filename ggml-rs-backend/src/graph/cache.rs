@@ -7,17 +7,26 @@ use ggml_rs_ffi::Graph;
 
 /// A model with its experts on the CPU has two or three splits per layer, and up to 100 layers.
 pub const CAPACITY: usize = 512;
+/// llama.cpp builds every graph in the same memory, and speculation or a server alternates between
+/// about this many batch sizes.
+pub const SHAPES: usize = 16;
 
 struct Entry<T> {
     uid: Option<u64>,
     signature: Vec<u64>,
-    last_use: u64,
+    has_recurred: bool,
     value: T,
 }
 
-/// One value for each [key](Graph::key), valid while the graph that has it stays the same.
+/// The graphs that have one [key](Graph::key), the most recently used first.
+struct Shapes<T> {
+    entries: Vec<Entry<T>>,
+    last_use: u64,
+}
+
+/// A value for each of the last few graphs of each of the last keys.
 pub struct Cache<T> {
-    entries: HashMap<u64, Entry<T>>,
+    by_key: HashMap<u64, Shapes<T>>,
     clock: u64,
     /// Kept to spare an allocation per lookup.
     signature: Vec<u64>,
@@ -25,7 +34,7 @@ pub struct Cache<T> {
 
 impl<T> Cache<T> {
     pub fn new() -> Self {
-        Self { entries: HashMap::new(), clock: 0, signature: Vec::new() }
+        Self { by_key: HashMap::new(), clock: 0, signature: Vec::new() }
     }
 
     /// The value for `graph`, which must have a node. On a miss `make` supplies it, and may say
@@ -35,44 +44,54 @@ impl<T> Cache<T> {
         graph: &Graph<'_>,
         make: impl FnOnce() -> Result<(T, Others), E>,
     ) -> Result<&mut T, E> {
-        if !self.holds(graph) {
+        let found = self.find(graph);
+        if found.is_none() {
             let (value, others) = make()?;
             if others == Others::Invalid {
                 self.clear();
             }
-            let signature = mem::take(&mut self.signature);
-            let entry = Entry { uid: None, signature, last_use: u64::MAX, value };
-            if let Some(replaced) = self.entries.insert(graph.key(), entry) {
-                self.signature = replaced.signature;
-            }
-            self.evict();
+            self.insert(graph.key(), value);
         }
         self.clock += 1;
-        let entry = self.entries.get_mut(&graph.key()).expect("found or just inserted");
-        (entry.uid, entry.last_use) = (graph.uid(), self.clock);
+        let shapes = self.by_key.get_mut(&graph.key()).expect("found or just inserted");
+        shapes.last_use = self.clock;
+        shapes.entries[..=found.unwrap_or(0)].rotate_right(1);
+        let entry = &mut shapes.entries[0];
+        (entry.uid, entry.has_recurred) = (graph.uid(), found.is_some());
         Ok(&mut entry.value)
     }
 
-    /// On a miss, this leaves the graph's signature in `self.signature`.
-    fn holds(&mut self, graph: &Graph<'_>) -> bool {
-        let entry = self.entries.get(&graph.key());
-        if entry.is_some_and(|entry| entry.uid.is_some() && entry.uid == graph.uid()) {
-            return true;
+    /// Its rank among its shapes. On a miss, this leaves the graph's signature in `self.signature`.
+    fn find(&mut self, graph: &Graph<'_>) -> Option<usize> {
+        let entries = self.by_key.get(&graph.key()).map_or(&[][..], |it| &it.entries);
+        if entries.first().is_some_and(|entry| entry.uid.is_some() && entry.uid == graph.uid()) {
+            return Some(0);
         }
         graph.sign(&mut self.signature);
-        entry.is_some_and(|entry| entry.signature == self.signature)
+        entries.iter().position(|entry| entry.signature == self.signature)
     }
 
-    fn evict(&mut self) {
-        if self.entries.len() > CAPACITY
-            && let Some((&oldest, _)) = self.entries.iter().min_by_key(|(_, entry)| entry.last_use)
+    fn insert(&mut self, key: u64, value: T) {
+        let none = || Shapes { entries: Vec::new(), last_use: u64::MAX };
+        let entries = &mut self.by_key.entry(key).or_insert_with(none).entries;
+        let signature = mem::take(&mut self.signature);
+        entries.insert(0, Entry { uid: None, signature, has_recurred: false, value });
+        if entries.len() > SHAPES {
+            // A long prompt is a series of shapes that come once. They may displace only half of
+            // those that have come again.
+            let once: Vec<_> = (0..=SHAPES).filter(|&at| !entries[at].has_recurred).collect();
+            let dropped = if once.len() > SHAPES / 2 { once[once.len() - 1] } else { SHAPES };
+            self.signature = entries.remove(dropped).signature;
+        }
+        if self.by_key.len() > CAPACITY
+            && let Some((&oldest, _)) = self.by_key.iter().min_by_key(|(_, it)| it.last_use)
         {
-            self.entries.remove(&oldest);
+            self.by_key.remove(&oldest);
         }
     }
 
     pub fn clear(&mut self) {
-        self.entries.clear();
+        self.by_key.clear();
     }
 }
 

@@ -8,7 +8,7 @@ use super::mock::{Journal, MockDevice, VENDOR};
 use crate::card::Card;
 use crate::error::Error;
 use crate::graph::Engine;
-use crate::graph::cache::{CAPACITY, Cache, Others};
+use crate::graph::cache::{CAPACITY, Cache, Others, SHAPES};
 use crate::settings::Settings;
 
 struct Rig {
@@ -247,4 +247,26 @@ fn a_change_of_stocks_pool_drops_the_recordings_that_hold_its_work() {
     rig.journal.grow_pool_next();
     assert_eq!(rig.run(shared), [&["begin"], &MIXED[..], &["end"], &MIXED[..]].concat());
     assert_eq!(rig.run(shared), [&["begin"], &MIXED[..], &["end", "replay"]].concat());
+}
+
+#[test]
+fn steps_that_alternate_between_shapes_are_all_replayed_even_after_a_long_prompt() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let output = b.cont(b.tensor(Format::F32, [64, 1000, 1]));
+    let graph = b.graph(&[output]);
+    // As in llama.cpp, every shape is built in the same memory.
+    let mut step = |tokens: usize| {
+        for tensor in [output, output.source(0)] {
+            tensor.edit(|raw| raw.ne[1] = tokens as i64);
+        }
+        rig.run(graph)
+    };
+    let usual = 1..=SHAPES / 2;
+    usual.clone().chain(usual.clone()).for_each(|tokens| drop(step(tokens)));
+    assert!((100..200).all(|tokens| step(tokens) == ["submit"]));
+    assert!(usual.into_iter().all(|tokens| step(tokens) == ["replay"]));
+    // Newer shapes still find room.
+    let newer = 200..200 + SHAPES / 2;
+    newer.clone().chain(newer.clone()).for_each(|tokens| drop(step(tokens)));
+    assert!(newer.into_iter().all(|tokens| step(tokens) == ["replay"]));
 }
