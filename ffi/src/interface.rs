@@ -100,4 +100,7 @@ interface!(BufferInterface for "ggml_backend_buffer_i" {
     fn get_tensor_2d(*mut Buffer, *const Tensor, *mut c_void, usize, usize, usize, usize, usize);
     fn cpy_tensor(*mut Buffer, *const Tensor, *mut Tensor) -> bool;
     fn clear(*mut Buffer, u8);
+    fn set_tensor_n(*mut Buffer, *const *mut Tensor, *const *const c_void, *const usize, *const usize, usize);
+    fn get_tensor_n(*mut Buffer, *const *const Tensor, *const *mut c_void, *const usize, *const usize, usize);
+    fn cpy_tensor_n(*mut Buffer, *const *const Tensor, *const *mut Tensor, usize) -> bool;
 });

@@ -114,7 +114,7 @@ const OLLAMAS: [&str; 4] =
 
 fn c_type(rust: &str) -> String {
     if let Some(target) = rust.strip_prefix("*const ") {
-        return format!("const {} *", c_type(target));
+        return format!("{} const *", c_type(target));
     }
     if let Some(target) = rust.strip_prefix("*mut ") {
         return format!("{} *", c_type(target));

@@ -179,10 +179,19 @@ impl Card {
     /// # Safety
     /// The memory that `command` reaches is valid.
     pub unsafe fn run_now(&self, command: Command) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_all_now(&[command]) }
+    }
+
+    /// The same for several, with one wait.
+    ///
+    /// # Safety
+    /// As for [`run_now`](Self::run_now).
+    pub unsafe fn run_all_now(&self, commands: &[Command]) -> Result<(), Error> {
         let idle = lock(&self.streams).pop();
         let mut stream = idle.map_or_else(|| self.device.stream(), Ok)?;
         // SAFETY: the caller's promise, which need only last until the wait below returns.
-        unsafe { stream.submit(&[command]) }.and(stream.wait())?;
+        unsafe { stream.submit(commands) }.and(stream.wait())?;
         lock(&self.streams).push(stream);
         Ok(())
     }

@@ -62,6 +62,31 @@ static void strided_transfers(ggml_backend_t backend, struct ggml_tensor* tensor
     check(tensor);
 }
 
+// The same runs and then another tensor's, as a list; and both tensors copied at once.
+static void listed_transfers(struct ggml_tensor* a, struct ggml_tensor* b, struct ggml_tensor* c) {
+    struct ggml_tensor* tensors[RUNS + 1];
+    size_t offsets[RUNS + 1], sizes[RUNS + 1], places[RUNS + 1];
+    unsigned char found[BYTES] = {0}, runs[BYTES] = {0};
+    fill(a, 4);
+    for (int i = 0; i <= RUNS; i++) {
+        tensors[i] = i < RUNS ? a : b;
+        offsets[i] = OFFSET + i * TENSOR_STRIDE;
+        sizes[i] = RUN;
+        places[i] = i * HOST_STRIDE;
+        memcpy(expected + offsets[i], pattern + places[i], i < RUNS ? RUN : 0);
+        memcpy(runs + places[i], pattern + places[i], RUN);
+    }
+    ggml_backend_tensor_set_n(tensors, pattern, offsets, sizes, places, RUNS + 1);
+    ggml_backend_tensor_get_n((const struct ggml_tensor**)tensors, found, offsets, sizes, places,
+                              RUNS + 1);
+    GGML_ASSERT(memcmp(found, runs, BYTES) == 0);
+    check(a);
+    ggml_backend_tensor_copy_n((const struct ggml_tensor*[]){a, a}, (struct ggml_tensor*[]){b, c},
+                               2);
+    check(b);
+    check(c);
+}
+
 // With no backends, the copy is synchronous.
 static void copy(ggml_backend_t from, ggml_backend_t to, struct ggml_tensor* source,
                  struct ggml_tensor* destination) {
@@ -105,13 +130,14 @@ int main(void) {
 
     ggml_backend_t one = ggml_backend_dev_init(device, NULL);
     ggml_backend_t other = ggml_backend_dev_init(device, NULL);
-    struct ggml_tensor *a = new_tensor(type), *b = new_tensor(type);
+    struct ggml_tensor *a = new_tensor(type), *b = new_tensor(type), *c = new_tensor(type);
     struct ggml_tensor* pinned = new_tensor(ggml_backend_dev_host_buffer_type(device));
     GGML_ASSERT(ggml_backend_buffer_is_host(pinned->buffer));
 
     flat_transfers(one, a);
     strided_transfers(one, a, false);
     strided_transfers(one, a, true);
+    listed_transfers(a, b, c);
     copy(NULL, NULL, a, b);
     copy(one, one, a, b);
     copy(one, other, a, b);
@@ -122,6 +148,7 @@ int main(void) {
     ggml_backend_free(other);
     ggml_backend_buffer_free(a->buffer);
     ggml_backend_buffer_free(b->buffer);
+    ggml_backend_buffer_free(c->buffer);
     ggml_backend_buffer_free(pinned->buffer);
     size_t available, total;
     ggml_backend_dev_memory(device, &available, &total);

@@ -56,9 +56,7 @@ impl Backend {
     unsafe fn submit(&self, job: Job) {
         // SAFETY: the caller's promise.
         unsafe {
-            job.run(&self.gpu.card, |command| {
-                Ok(lock(&self.engine).stream().submit(&[command])?)
-            });
+            job.run(&self.gpu.card, |commands| Ok(lock(&self.engine).stream().submit(commands)?));
         }
     }
 }
@@ -180,11 +178,11 @@ unsafe extern "C" fn cpy_tensor_async(
     }
     // SAFETY: the backend of one of our devices is ours.
     let sender = unsafe { Backend::of(from) };
-    let submit = |copy| {
+    let submit = |copy: &[_]| {
         let (receiver, sender) = (&mut *lock(&receiver.engine), &mut *lock(&sender.engine));
         receiver.follow(sender)?;
         // SAFETY: ggml's contract.
-        unsafe { receiver.stream().submit(&[copy]) }?;
+        unsafe { receiver.stream().submit(copy) }?;
         // The sender's next graph may overwrite the source.
         sender.follow(receiver)
     };

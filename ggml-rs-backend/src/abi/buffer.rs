@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::{iter, ptr};
 
 use ggml_rs_ffi::{BufferInterface, BufferTypeInterface, raw};
-use ggml_rs_kernels_common::{Allocation, Command};
+use ggml_rs_kernels_common::{Allocation, Command, Transfer};
 
 use super::gpu::{Gpu, gpus};
 use super::transfer::{self, Job, Runs};
@@ -42,7 +42,7 @@ impl Context {
     unsafe fn run(&self, job: Job) {
         let card = &self.gpu.card;
         // SAFETY: the caller's promise.
-        unsafe { job.run(card, |command| card.run_now(command)) };
+        unsafe { job.run(card, |commands| card.run_all_now(commands)) };
     }
 }
 
@@ -66,6 +66,9 @@ const BUFFER: BufferInterface = BufferInterface {
     get_tensor_2d: Some(get_tensor_2d),
     cpy_tensor: Some(cpy_tensor),
     clear: Some(clear),
+    set_tensor_n: Some(set_tensor_n),
+    get_tensor_n: Some(get_tensor_n),
+    cpy_tensor_n: Some(cpy_tensor_n),
 };
 
 unsafe extern "C" fn get_name(buffer_type: *mut raw::BufferType) -> *const c_char {
@@ -246,6 +249,64 @@ unsafe extern "C" fn cpy_tensor(
         transfer::copy(context.gpu.node(source), context.gpu.node(destination))
             .map(|copy| context.run(copy))
             .is_some()
+    }
+}
+
+unsafe extern "C" fn set_tensor_n(
+    buffer: *mut raw::Buffer,
+    tensors: *const *mut raw::Tensor,
+    data: *const *const c_void,
+    offsets: *const usize,
+    sizes: *const usize,
+    count: usize,
+) {
+    // SAFETY: ggml's contract, by which each list has `count` entries.
+    unsafe {
+        let context = Context::of(buffer);
+        let piece = |i| {
+            let tensor = context.gpu.node(*tensors.add(i));
+            let start = tensor.address() + *offsets.add(i) as u64;
+            (tensor, Transfer::flat(*data.add(i) as u64, start, *sizes.add(i) as u64))
+        };
+        context.run(Job::batch(Command::Upload, &Vec::from_iter((0..count).map(piece))));
+    }
+}
+
+unsafe extern "C" fn get_tensor_n(
+    buffer: *mut raw::Buffer,
+    tensors: *const *const raw::Tensor,
+    data: *const *mut c_void,
+    offsets: *const usize,
+    sizes: *const usize,
+    count: usize,
+) {
+    // SAFETY: ggml's contract, by which each list has `count` entries.
+    unsafe {
+        let context = Context::of(buffer);
+        let piece = |i| {
+            let tensor = context.gpu.node(*tensors.add(i));
+            let start = tensor.address() + *offsets.add(i) as u64;
+            (tensor, Transfer::flat(start, *data.add(i) as u64, *sizes.add(i) as u64))
+        };
+        context.run(Job::batch(Command::Download, &Vec::from_iter((0..count).map(piece))));
+    }
+}
+
+unsafe extern "C" fn cpy_tensor_n(
+    buffer: *mut raw::Buffer,
+    sources: *const *const raw::Tensor,
+    destinations: *const *mut raw::Tensor,
+    count: usize,
+) -> bool {
+    // SAFETY: ggml's contract, by which each list has `count` entries.
+    unsafe {
+        let context = Context::of(buffer);
+        let piece = |i| {
+            let [from, to] = [*sources.add(i), *destinations.add(i)].map(|it| context.gpu.node(it));
+            Some((to, transfer::between_cards(from, to)?))
+        };
+        let pieces = (0..count).map(piece).collect::<Option<Vec<_>>>();
+        pieces.map(|pieces| context.run(Job::batch(Command::Copy, &pieces))).is_some()
     }
 }
 

@@ -5,6 +5,7 @@
 //! Whatever can fail or panic runs inside [`Card::attempt`](crate::card::Card::attempt).
 
 mod backend;
+mod batch;
 mod buffer;
 mod device;
 mod event;

@@ -2,19 +2,21 @@
 //! becomes of their destinations when they fail.
 
 use std::ffi::c_void;
+use std::ops::Range;
 
 use ggml_rs_ffi::{Node, raw};
 use ggml_rs_kernels_common::{Command, Transfer};
 
+use super::batch;
 use super::gpu::gpus;
 use crate::card::Card;
 use crate::error::{self, Error};
 use crate::peers;
 
-/// A transfer or a fill.
+/// Transfers or fills.
 pub(super) struct Job {
     what: &'static str,
-    command: Command,
+    commands: Vec<Command>,
     /// Whether later graphs may rely on what it writes, as they do not on a compute buffer.
     lasts: bool,
 }
@@ -23,34 +25,34 @@ impl Job {
     /// A command that writes to `tensor`, or to no tensor in particular.
     pub fn new(what: &'static str, command: Command, tensor: Option<Node<'_>>) -> Self {
         let lasts = tensor.is_none_or(|tensor| tensor.usage() != Some(raw::USAGE_COMPUTE));
-        Self { what, command, lasts }
+        Self { what, commands: vec![command], lasts }
+    }
+
+    /// Many copies of one run each, all of one `kind`, in any order. Each comes with its tensor, as a
+    /// strided copy must stay within one allocation.
+    pub fn batch(kind: fn(Transfer) -> Command, pieces: &[(Node<'_>, Transfer)]) -> Self {
+        let by_tensor = pieces.chunk_by(|a, b| a.0 == b.0);
+        let joined = by_tensor.flat_map(|pieces| batch::join(pieces.iter().map(|piece| piece.1)));
+        let commands = joined.map(kind).collect();
+        Self { what: "copying parts of tensors", commands, lasts: true }
     }
 
     /// Has `submit` run or queue it, for a call that cannot report a failure.
     ///
     /// # Safety
     /// The memory that it reaches is valid.
-    pub unsafe fn run(self, card: &Card, submit: impl FnOnce(Command) -> Result<(), Error>) {
-        let (to_host, target) = match self.command {
-            Command::Download(transfer) => (true, transfer),
-            Command::Upload(transfer) | Command::Copy(transfer) => (false, transfer),
-            Command::Fill { address, bytes, .. } => (false, Transfer::flat(0, address, bytes)),
-            Command::Launch(_) => unreachable!("no job is a launch"),
-        };
-        let run = |index| {
-            let start = target.destination + index * target.destination_stride;
-            start..start + target.bytes
-        };
-        let runs = (0..target.runs).map(run);
+    pub unsafe fn run(self, card: &Card, submit: impl FnOnce(&[Command]) -> Result<(), Error>) {
+        let to_host = matches!(self.commands.first(), Some(Command::Download(_)));
+        let runs = self.commands.iter().flat_map(written_runs);
         card.attempt_or_defer(self.what, || {
-            let result = error::contain(|| submit(self.command)).flatten();
+            let result = error::contain(|| submit(&self.commands)).flatten();
             match result {
                 Ok(()) if to_host => {}
                 Ok(()) => card.failures.mend(runs),
                 // NaN or -1, in place of older results that would pass for these.
                 // SAFETY: the caller vouches for the host's memory.
                 Err(_) if to_host => runs.for_each(|run| unsafe {
-                    (run.start as *mut u8).write_bytes(0xFF, target.bytes as usize);
+                    (run.start as *mut u8).write_bytes(0xFF, (run.end - run.start) as usize);
                 }),
                 Err(_) if self.lasts => card.failures.spoil(runs),
                 Err(_) => {}
@@ -58,6 +60,19 @@ impl Job {
             result
         });
     }
+}
+
+fn written_runs(command: &Command) -> impl Iterator<Item = Range<u64>> + Clone + use<> {
+    let target = match *command {
+        Command::Download(transfer) | Command::Upload(transfer) | Command::Copy(transfer) => {
+            transfer
+        }
+        Command::Fill { address, bytes, .. } => Transfer::flat(0, address, bytes),
+        Command::Launch(_) => unreachable!("no job is a launch"),
+    };
+    let starts =
+        (0..target.runs).map(move |run| target.destination + run * target.destination_stride);
+    starts.map(move |start| start..start + target.bytes)
 }
 
 /// Evenly spaced runs of bytes in a tensor and in host memory.
@@ -98,10 +113,15 @@ impl Runs {
 
 /// A copy between tensors of one layout, if both are on our devices and those can do it.
 pub(super) fn copy(source: Node<'_>, destination: Node<'_>) -> Option<Job> {
+    let transfer = between_cards(source, destination)?;
+    Some(Job::new("copying a tensor", Command::Copy(transfer), Some(destination)))
+}
+
+/// The bytes of such a copy.
+pub(super) fn between_cards(source: Node<'_>, destination: Node<'_>) -> Option<Transfer> {
     let card = |node: Node<'_>| {
         gpus().iter().find(|gpu| node.buffer_type() == Some(gpu.buffer_type.0)).map(|gpu| &gpu.card)
     };
     let transfer = Transfer::flat(source.address(), destination.address(), source.bytes() as u64);
-    let job = || Job::new("copying a tensor", Command::Copy(transfer), Some(destination));
-    peers::can_copy(card(source)?, card(destination)?).then(job)
+    peers::can_copy(card(source)?, card(destination)?).then_some(transfer)
 }
