@@ -63,6 +63,8 @@ functions! {
     fn ggml_log_set(LogCallback, Handle);
     fn ggml_op_name(u32) -> *const c_char;
     fn ggml_threadpool_params_init(Handle, c_int);
+    fn ggml_unary_op_name(u32) -> *const c_char;
+    fn ggml_glu_op_name(u32) -> *const c_char;
     fn ggml_get_type_traits(u32) -> *const TypeTraits;
 
     fn ggml_init(InitParams) -> Handle;

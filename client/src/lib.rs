@@ -8,6 +8,7 @@
 //! [`reference`](mod@reference) says what the results should be. [`llama`] runs whole models.
 
 mod api;
+pub mod check;
 mod context;
 mod device;
 mod host;

@@ -112,7 +112,7 @@ fn put_scale(format: Format, scale: f32, rng: &mut Rng, block: &mut [u8]) {
         MXFP4 => block[0] = (scale.to_bits() >> 23) as u8,
         // Four E4M3 scales, from the smallest, 2^-9, into the normal range.
         NVFP4 => block[..4].fill_with(|| rng.u8(1..12)),
-        F32 | F16 | BF16 | F8_E4M3 | I16 | I32 | I64 => unreachable!("{format} has no scale"),
+        F32 | F16 | BF16 | F8_E4M3 | I8 | I16 | I32 | I64 => unreachable!("{format} has no scale"),
     }
 }
 

@@ -63,6 +63,7 @@ formats! {
     IQ3_S = 21, "iq3_s", 256, 110;
     IQ2_S = 22, "iq2_s", 256, 82;
     IQ4_XS = 23, "iq4_xs", 256, 136;
+    I8 = 24, "i8", 1, 1;
     I16 = 25, "i16", 1, 2;
     I32 = 26, "i32", 1, 4;
     I64 = 27, "i64", 1, 8;
@@ -114,7 +115,8 @@ impl FromStr for Format {
     type Err = BadText;
 
     fn from_str(text: &str) -> Result<Self, BadText> {
-        let formats = Self::ALL.iter().filter(|f| !matches!(f, Self::I16 | Self::I32 | Self::I64));
+        let formats =
+            Self::ALL.iter().filter(|f| !matches!(f, Self::I8 | Self::I16 | Self::I32 | Self::I64));
         named(text, formats.map(|&format| (format.name(), format)))
     }
 }

@@ -27,6 +27,32 @@ impl Tensor {
         Self { format, shape, strides, address }
     }
 
+    /// The same memory, with dimension `order[d]` as its dimension `d`.
+    #[must_use]
+    pub fn permuted(&self, order: [usize; 4]) -> Self {
+        Self {
+            shape: order.map(|d| self.shape[d]),
+            strides: order.map(|d| self.strides[d]),
+            ..*self
+        }
+    }
+
+    /// The elements in `range` along a dimension. Along a row, those are whole blocks.
+    #[must_use]
+    pub fn sliced(&self, dimension: usize, range: Range<u64>) -> Self {
+        let step = if dimension == 0 { self.format.block_elements() } else { 1 };
+        let mut part = *self;
+        part.shape[dimension] = range.end - range.start;
+        part.address += range.start / step * self.strides[dimension];
+        part
+    }
+
+    /// A packed tensor at the same address.
+    #[must_use]
+    pub fn reshaped(&self, shape: [u64; 4]) -> Self {
+        Self::packed(self.format, shape, self.address)
+    }
+
     /// The number of elements.
     pub fn elements(&self) -> u64 {
         self.shape[0] * self.rows()

@@ -112,7 +112,7 @@ impl Key {
             None => (1, [depth, tokens, 1], [rows, tokens, 1]),
         };
         let weights = tensor(self.format, [depth, rows, experts]);
-        let source = GateSource::MatmulCase(weights, Affine::default());
+        let source = GateSource::Matmul(weights, Affine::default());
         Matmul {
             routes: self.routing.map(|routing| tensor(Format::I32, [routing.used, tokens, 1])),
             gate: self.gated.then_some(Gate { source, activation: Activation::SwiGlu }),

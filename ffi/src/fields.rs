@@ -78,6 +78,11 @@ impl<'a> Fields<'a> {
         self.node.parameters()[index]
     }
 
+    /// A parameter that holds a size or a count.
+    pub fn count(&self, index: usize) -> Result<u64, Refusal> {
+        self.integer(index).try_into().or(Err(Refusal::Unsupported("a negative parameter")))
+    }
+
     /// A parameter that holds a float.
     pub fn float(&self, index: usize) -> f32 {
         f32::from_bits(self.integer(index).cast_unsigned())

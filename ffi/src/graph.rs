@@ -92,6 +92,11 @@ impl<'a> Graph<'a> {
             && self.node(self.len() - 1).sources().any(|source| source.root() == node.root())
     }
 
+    /// Whether [`uses`](Self::uses) counts all that reads `node`, as the program itself never does.
+    pub fn is_private(&self, node: Node<'_>) -> bool {
+        self.counts_uses() && node.flags() & raw::FLAG_OUTPUT == 0 && !self.is_watched(node)
+    }
+
     fn counts_uses(&self) -> bool {
         !self.raw.use_counts.is_null() && self.raw.visited_hash_set.size > 0
     }

@@ -12,6 +12,7 @@
 //! | `plan.rs` | Pure functions from an op and a card to kernels, or to a refusal |
 //! | `args.rs` | The launch structs, from which the build derives `args.h` |
 //! | `launch.rs` | Fills those in. Nothing is decided there |
+//! | `cases.rs` | Graphs, and what they compute in f64 |
 //! | `*.h` | The portable kernels. Tuned ones lie under the same family name in a vendor's crate |
 
 #![forbid(unsafe_code)]
@@ -21,9 +22,12 @@ macro_rules! families {
     ($($name:ident,)*) => {
         $(pub mod $name;)*
         pub(crate) const FAMILIES: &[crate::Family] = &[$($name::FAMILY),*];
+        // Apart from the rest, so that a plugin links none of them.
+        pub(crate) const CASES: &[fn() -> Vec<crate::case::Case>] = &[$($name::cases::all),*];
     };
 }
 
+pub mod case;
 pub mod common;
 mod family;
 pub mod fused;
@@ -40,6 +44,13 @@ families! {
     copy,
     norm,
     rope,
+    reduce,
+    triangular,
+    recurrent,
+    sparse,
+    hyper_connections,
+    convolution,
+    resample,
 }
 
 pub use family::{Family, NO_KERNEL};
@@ -52,6 +63,11 @@ use ggml_rs_ffi::{Fields, Node};
 /// Every family, in the order in which their fusions are tried.
 pub fn families() -> impl Iterator<Item = &'static Family> {
     FAMILIES.iter().chain(fused::FAMILIES)
+}
+
+/// Every family's name, and its cases.
+pub fn cases() -> impl Iterator<Item = (&'static str, Vec<case::Case>)> {
+    families().zip(CASES.iter().chain(fused::CASES)).map(|(family, cases)| (family.name, cases()))
 }
 
 /// The op that `node` stands for.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Debug};
 use std::rc::Rc;
 
+use bytemuck::NoUninit;
 use ggml_rs_core::{Evidence, Geometry, Kernel, Reason, Standing};
 use ggml_rs_kernels_common::Command;
 
@@ -48,6 +49,18 @@ impl Plan {
             hides_launches: false,
             lower: Rc::new(lower),
         }
+    }
+
+    /// The plan of one such launch.
+    pub(crate) fn single(kernel: Kernel, geometry: Geometry, arguments: &impl NoUninit) -> Self {
+        let command = Command::launch(&kernel, geometry, arguments);
+        Self::new(vec![(kernel, geometry)], move |_, commands| commands.push(command.clone()))
+    }
+
+    /// The same plan for an op that does much work, and that nobody has timed against stock's.
+    pub(crate) fn unmeasured(self) -> Self {
+        let evidence = Some(Evidence::Guessed);
+        Self { standing: Standing::Fallback, reason: Reason::Unmeasured, evidence, ..self }
     }
 
     /// Its kernels in order.

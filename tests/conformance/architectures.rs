@@ -7,7 +7,7 @@ use crate::harness::{Card, Counters, Llama, Suite, succeed};
 
 /// Each with ops that must never run unfused in it. Llama's graph is also Mistral's, and is built
 /// both with and without experts.
-const FAMILIES: [(&str, &[&str]); 7] = [
+const FAMILIES: [(&str, &[&str]); 9] = [
     ("llama", &["RMS_NORM", "ARGSORT", "DIV"]),
     ("qwen2", &["RMS_NORM"]),
     ("qwen3", &["RMS_NORM", "ROPE"]),
@@ -15,6 +15,8 @@ const FAMILIES: [(&str, &[&str]); 7] = [
     ("gemma3", &["RMS_NORM", "ROPE"]),
     ("phi3", &["RMS_NORM"]),
     ("gpt-oss", &["RMS_NORM", "ARGSORT"]),
+    ("qwen35", &["SSM_CONV", "GATED_DELTA_NET"]),
+    ("mamba2", &["SSM_CONV"]),
 ];
 
 pub fn register(suite: &mut Suite) {

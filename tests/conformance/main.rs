@@ -11,6 +11,7 @@ mod bench_model;
 mod buffers;
 mod caches;
 mod callbacks;
+mod cases;
 mod delegation;
 mod expert_edges;
 mod explain;
@@ -76,6 +77,7 @@ fn main() -> ExitCode {
     suite.group("logits", logits::register);
     suite.group("upstream", upstream::register);
     suite.group("upstream_whole", upstream_whole::register);
+    suite.group("cases", cases::register);
     suite.group("attention", attention::register);
     suite.group("caches", caches::register);
     suite.group("matmuls", matmuls::register);

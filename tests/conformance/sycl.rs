@@ -156,7 +156,7 @@ fn bad_setting(card: Card) -> Result<()> {
 }
 
 fn warns_of_the_cpu(card: Card) -> Result<()> {
-    for (op, warnings) in [("CUMSUM", 1), ("SWIGLU", 0)] {
+    for (op, warnings) in [("SILU_BACK", 1), ("SWIGLU", 0)] {
         let mut command = Llama::Pinned.command("test-backend-ops", card)?;
         command.env_remove("GGML_RS_DELEGATE").env_remove("GGML_RS_LOG");
         let printed = succeed(command.args(["support", "-b", &card.device(), "-o", op]))?;

@@ -25,6 +25,11 @@ const FUSED_OPS: [&str; 9] = [
 const FUNCTIONS: &str = "ABS,SGN,NEG,STEP,TANH,ELU,RELU,SIGMOID,GELU,GELU_QUICK,GELU_ERF,SILU,\
     HARDSWISH,HARDSIGMOID,EXP,EXPM1,SOFTPLUS,XIELU,FLOOR,CEIL,ROUND,TRUNC,SQR,SQRT,LOG,SIN,COS,CLAMP,\
     LEAKY_RELU,SCALE,REGLU,GEGLU_ERF,GEGLU_QUICK";
+const RECURRENT: &str =
+    "GATED_DELTA_NET,SSM_SCAN,RWKV_WKV6,RWKV_WKV7,GATED_LINEAR_ATTN,SOLVE_TRI,TRI";
+const ENCODERS: &str =
+    "IM2COL,CONV_2D,CONV_2D_DW,CONV_TRANSPOSE_1D,POOL_1D,POOL_2D,UPSCALE,GROUP_NORM,ROLL";
+const SPARSE: &str = "LIGHTNING_INDEXER,TOP_K_MASK,DSV4_HC_COMB,DSV4_HC_PRE,DSV4_HC_POST";
 /// Upstream's graphs of small ops, and some ops of each that must be fused at least once.
 const SMALL_FUSIONS: [(&str, &[&str]); 4] = [
     ("RMS_NORM_MUL_ROPE", &["RMS_NORM", "MUL", "ROPE", "SET_ROWS"]),
@@ -76,6 +81,10 @@ pub fn register(suite: &mut Suite) {
         ("NORM_MUL_ADD,RMS_NORM_MUL_ADD", r"\[64,.*eps=0.000001".into()),
         ("TOPK_MOE", r"\[(8|71|128|256|512),[1-8]\d?,.*scale_w=2".into()),
         ("MOE_REDUCE", r"n_embd=63,|n_tokens=32,".into()),
+        // These show that ggml reads the parameters as the families' own cases do.
+        (RECURRENT, r"^(?!.*(tokens|head|count)=(\d{3}|[4-9]\d))(?!.*\d{4})".into()),
+        (ENCODERS, r"^(?!.*\d{3})(?!.*(s0|stride0|k0)=[13])(?!.*cwhn=1)".into()),
+        (SPARSE, r"^(?!.*\d{4})(?!.*(nb|kv)=\d{3})".into()),
     ];
     for (op, parameters) in subsets {
         for &card in Card::of_each_vendor() {

@@ -154,7 +154,7 @@ impl Case {
             max_bias,
             soft_cap,
             constant_mask: true,
-            sparse: false,
+            most_visible: None,
         };
         Self { spec, op, queries, caches: [keys.1, values.1], sinks, key_rows }
     }

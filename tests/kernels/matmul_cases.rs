@@ -107,7 +107,7 @@ impl Builder<'_> {
         match self.rng.u8(..4) {
             0 => {
                 let (weights, affine, expected) = self.lane();
-                Some((GateSource::MatmulCase(weights, affine), expected))
+                Some((GateSource::Matmul(weights, affine), expected))
             }
             1 if !self.is_bare => {
                 let (tensor, values) = floats(self.gpu, self.rng, self.output_shape);

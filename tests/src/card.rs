@@ -66,6 +66,14 @@ impl Card {
         groups.map(|cards| cards[0]).collect::<Vec<_>>().leak()
     }
 
+    /// Those that have a [new warp](Self::has_new_warp), and SYCL's first.
+    pub fn of_each_warp() -> &'static [Self] {
+        let mut cards: Vec<_> =
+            Self::all().iter().copied().filter(|it| it.has_new_warp()).collect();
+        cards.extend(Self::sycl().first().filter(|card| !cards.contains(card)));
+        cards.leak()
+    }
+
     /// Whether it is the first of its vendor's with its warp size. The others add nothing to a
     /// test of kernels that multiply nothing.
     pub fn has_new_warp(self) -> bool {

@@ -79,7 +79,7 @@ pub fn compare(target: &Target, plan: &Plan) -> Result<Comparison> {
     }
     tracks.retain(|track| !track.rounds.is_empty());
     let row =
-        |track: &Track| Row::new(track.test, &track.rounds, sides.cpu_nodes_in_a_step(track.test));
+        |track: &Track| Row::new(track.test, &track.rounds, sides.nodes_in_a_step(track.test));
     let rows = tracks.iter().map(row).collect();
     let logits = Agreement::of_files(sides.logits_files(), sides.model()?.vocabulary_size)?;
     sides.conclude(rows, logits, notes)

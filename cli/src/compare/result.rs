@@ -54,8 +54,8 @@ pub struct Row {
 pub struct Speed {
     /// The median of the rounds' medians.
     pub tokens_per_second: f64,
-    /// Half the distance between the quartiles of all runs, as a fraction of that. One run has none.
-    pub spread: Option<f64>,
+    /// Half the distance between the quartiles of all runs, as a fraction of that.
+    pub spread: f64,
     /// The runs of each round.
     pub rounds: Vec<Vec<f64>>,
 }
@@ -91,8 +91,8 @@ fn speeds(runs: &Runs, test: Test) -> Vec<f64> {
 }
 
 impl Row {
-    /// From at least one round. `cpu_nodes` are those of one step.
-    pub fn new(test: Test, rounds: &[Round], cpu_nodes: Option<u64>) -> Self {
+    /// From at least one round. `graph` is the number of nodes in a step, on all devices.
+    pub fn new(test: Test, rounds: &[Round], graph: Option<u64>) -> Self {
         let ours = Speed::new(rounds.iter().map(|round| speeds(&round.ours, test)).collect());
         let stock = Speed::new(rounds.iter().map(|round| speeds(&round.stock, test)).collect());
         let ratios =
@@ -101,7 +101,7 @@ impl Row {
         let ratio_range = [0.0, 1.0].map(|end| quantile(&ratios, end));
         let ratio = ours.tokens_per_second / stock.tokens_per_second;
         let verdict = Verdict::of(&ratios);
-        let nodes = Shares::new(rounds, cpu_nodes.map(|nodes| nodes * test.steps as u64));
+        let nodes = Shares::new(rounds, graph.map(|nodes| nodes * test.steps as u64));
         Self { name: Text(test), test, ours, stock, ratio, ratio_range, verdict, nodes }
     }
 }
@@ -124,22 +124,20 @@ impl Verdict {
 impl Speed {
     fn new(rounds: Vec<Vec<f64>>) -> Self {
         let tokens_per_second = median(&Vec::from_iter(rounds.iter().map(|runs| median(runs))));
-        let runs = rounds.concat();
-        let [low, high] = [0.25, 0.75].map(|part| quantile(&runs, part));
-        let spread = (runs.len() > 1).then_some((high - low) / 2.0 / tokens_per_second);
-        Self { tokens_per_second, spread, rounds }
+        let [low, high] = [0.25, 0.75].map(|part| quantile(&rounds.concat(), part));
+        Self { tokens_per_second, spread: (high - low) / 2.0 / tokens_per_second, rounds }
     }
 }
 
 impl Shares {
-    fn new(rounds: &[Round], cpu_in_a_run: Option<u64>) -> Option<Self> {
+    fn new(rounds: &[Round], in_a_run: Option<u64>) -> Option<Self> {
         let (mut ours, mut delegated, mut runs) = (0, 0, 0);
         for Round { ours: Runs { seconds, nodes }, .. } in rounds {
             ours += (*nodes)?.ours;
             delegated += (*nodes)?.delegated;
             runs += seconds.len() as u64;
         }
-        let cpu = cpu_in_a_run.map(|nodes| nodes * runs);
+        let cpu = in_a_run.map(|nodes| (nodes * runs).saturating_sub(ours + delegated));
         let share = |nodes: u64| nodes as f64 / (ours + delegated + cpu.unwrap_or(0)).max(1) as f64;
         Some(Self { ours: share(ours), delegated: share(delegated), cpu: cpu.map(share) })
     }
@@ -151,8 +149,8 @@ pub mod tests {
 
     use super::*;
 
-    /// Four steps in each run, each with 6 nodes of ours and 3 delegated.
-    fn row(rounds: &[(&[f64], &[f64])], cpu_nodes: Option<u64>) -> Row {
+    /// Four steps of 10 nodes in each run, of which 6 are ours and 3 delegated.
+    fn row(rounds: &[(&[f64], &[f64])], graph: Option<u64>) -> Row {
         let runs = |speeds: &[f64]| Runs {
             seconds: speeds.iter().map(|speed| 4.0 / speed).collect(),
             nodes: Some(Nodes {
@@ -161,7 +159,7 @@ pub mod tests {
             }),
         };
         let round = |&(ours, stock): &(_, _)| Round { ours: runs(ours), stock: runs(stock) };
-        Row::new(Test::decode(4), &Vec::from_iter(rounds.iter().map(round)), cpu_nodes)
+        Row::new(Test::decode(4), &Vec::from_iter(rounds.iter().map(round)), graph)
     }
 
     /// One in which we are twice as fast as the CPU.
@@ -179,7 +177,7 @@ pub mod tests {
             model: name.into(),
             ours: devices("RS-CUDA0"),
             stock: devices("CPU"),
-            tests: vec![row(&[(&[240.0], &[128.0]), (&[272.0], &[128.0])], Some(1))],
+            tests: vec![row(&[(&[240.0], &[128.0]), (&[272.0], &[128.0])], Some(10))],
             logits: Agreement::of(&[1.0, 2.0], &[1.0, 2.0], 2),
             notes: Vec::new(),
         }
@@ -188,8 +186,8 @@ pub mod tests {
     #[test]
     fn a_stall_does_not_move_the_speed() {
         let it = row(&[(&[8.0, 8.0, 1.0], &[4.0]), (&[8.0, 8.0], &[2.0]), (&[8.0], &[4.0])], None);
-        assert_eq!((it.ours.tokens_per_second, it.ours.spread), (8.0, Some(0.0)));
-        assert_eq!((it.stock.tokens_per_second, it.stock.spread), (4.0, Some(0.125)));
+        assert_eq!((it.ours.tokens_per_second, it.ours.spread), (8.0, 0.0));
+        assert_eq!((it.stock.tokens_per_second, it.stock.spread), (4.0, 0.125));
         assert_eq!((it.ratio, it.ratio_range), (2.0, [2.0, 4.0]));
     }
 
@@ -206,8 +204,8 @@ pub mod tests {
 
     #[test]
     fn the_nodes_that_never_reach_our_device_count_against_us() {
-        let shares = |cpu| row(&[(&[1.0, 1.0], &[1.0])], cpu).nodes.unwrap();
-        assert_eq!(shares(Some(1)), Shares { ours: 0.6, delegated: 0.3, cpu: Some(0.1) });
+        let shares = |graph| row(&[(&[1.0, 1.0], &[1.0])], graph).nodes.unwrap();
+        assert_eq!(shares(Some(10)), Shares { ours: 0.6, delegated: 0.3, cpu: Some(0.1) });
         assert_eq!(shares(None), Shares { ours: 2.0 / 3.0, delegated: 1.0 / 3.0, cpu: None });
     }
 }

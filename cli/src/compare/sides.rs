@@ -1,13 +1,12 @@
 //! The two sides of a comparison, seen from the parent. One worker lives at a time.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::fmt;
 use std::path::PathBuf;
-use std::{fmt, process};
 
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
+use tempfile::TempDir;
 
 use super::logits::Agreement;
 use super::plan::{Plan, Test};
@@ -38,18 +37,16 @@ pub struct Sides<'a> {
     /// Each side's, once it has been started. Ours is first, as it names stock's.
     devices: [Option<Devices>; 2],
     model: Option<ModelFacts>,
-    /// The nodes that our side leaves to the CPU, by the tokens of a step. Counting them would slow
-    /// the timed runs.
+    /// The nodes of our side's graph, by the tokens of a step.
     nodes: BTreeMap<usize, u64>,
-    /// They have no names, so an interrupted run leaves nothing behind.
-    logits: [File; 2],
+    folder: TempDir,
 }
 
 impl<'a> Sides<'a> {
     pub fn new(target: &'a Target, plan: &'a Plan) -> Result<Self> {
-        let file = || tempfile::tempfile().context("cannot make a file for logits; set TMPDIR");
+        let folder = tempfile::tempdir().context("cannot make a folder for logits; set TMPDIR")?;
         let (worker, devices, model, nodes) = Default::default();
-        Ok(Self { target, plan, worker, devices, model, nodes, logits: [file()?, file()?] })
+        Ok(Self { target, plan, worker, devices, model, nodes, folder })
     }
 
     pub fn model(&self) -> Result<&ModelFacts> {
@@ -58,12 +55,10 @@ impl<'a> Sides<'a> {
 
     /// Ours and stock's, once both have [read the text](Self::read_text).
     pub fn logits_files(&self) -> [PathBuf; 2] {
-        self.logits
-            .each_ref()
-            .map(|file| format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into())
+        [Side::Ours, Side::Stock].map(|side| self.folder.path().join(side.to_string()))
     }
 
-    pub fn cpu_nodes_in_a_step(&self, test: Test) -> Option<u64> {
+    pub fn nodes_in_a_step(&self, test: Test) -> Option<u64> {
         self.nodes.get(&test.step).copied()
     }
 

@@ -76,8 +76,7 @@ impl fmt::Display for Comparison {
 
 fn cells(row: &Row) -> [String; 8] {
     let speed = |speed: &Speed| {
-        let spread = speed.spread.map(|spread| format!("±{:>4.1}%", spread * 100.0));
-        format!("{} {:6}", figure(speed.tokens_per_second), spread.unwrap_or_default())
+        format!("{} ±{:>4.1}%", figure(speed.tokens_per_second), speed.spread * 100.0)
     };
     let share = |share: Option<f64>| share.map_or("-".into(), |it| format!("{:.1}%", it * 100.0));
     let [least, greatest] = row.ratio_range.map(figure);

@@ -58,7 +58,7 @@ pub struct ModelFacts {
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Reads the text in steps as those of `tests`, and writes each step's logits to `file`. Answered
-    /// with the CPU's nodes in a step, by its tokens.
+    /// with the nodes of a step, by its tokens.
     Read { tests: Vec<Test>, file: PathBuf },
     /// Answered with [`Runs`], or with why there is no room.
     Time(Test),
@@ -166,13 +166,10 @@ impl Server {
         for Test { step, steps, .. } in tests {
             let paragraph = &mut paragraphs[usize::from(step <= FEW_TOKENS)];
             for _ in 0..steps {
-                let before = self.nodes()?;
                 session.decode(&Vec::from_iter(paragraph.take(step)))?;
                 let logits = bytemuck::cast_slice(session.logits()?);
                 file.write_all(logits).context("cannot keep the logits; set TMPDIR")?;
-                if let Some((all, own)) = session.take_nodes().zip(self.nodes_since(before)?) {
-                    nodes.insert(step, all.saturating_sub(own.ours + own.delegated));
-                }
+                nodes.extend(session.take_nodes().map(|count| (step, count)));
             }
         }
         Ok(nodes)
@@ -202,7 +199,11 @@ impl Server {
             tokens.chunks(test.step).try_for_each(|step| session.decode(step))?;
             seconds.push(start.elapsed().as_secs_f64());
         }
-        Ok(Ok(Runs { seconds, nodes: self.nodes_since(before)? }))
+        let nodes = before.zip(self.nodes()?).map(|(before, after)| Nodes {
+            ours: after.ours - before.ours,
+            delegated: after.delegated - before.delegated,
+        });
+        Ok(Ok(Runs { seconds, nodes }))
     }
 
     fn warm_up(&self, session: &mut Session, test: Test, rng: &mut Rng) -> Result<()> {
@@ -219,13 +220,6 @@ impl Server {
     fn random_tokens(&self, rng: &mut Rng, count: usize) -> Vec<i32> {
         let size = self.model.vocabulary_size().max(1) as i32;
         (0..count).map(|_| rng.i32(0..size)).collect()
-    }
-
-    fn nodes_since(&self, before: Option<Nodes>) -> Result<Option<Nodes>> {
-        Ok(before.zip(self.nodes()?).map(|(before, now)| Nodes {
-            ours: now.ours - before.ours,
-            delegated: now.delegated - before.delegated,
-        }))
     }
 
     /// What our devices have computed so far. `None` on stock's side.

@@ -88,7 +88,7 @@ fn arguments(op: &Attention, plan: &AttentionPlan, scratch: u64) -> AttentionArg
     }
 }
 
-fn cache(tensor: &Tensor) -> AttentionCache {
+pub(crate) fn cache(tensor: &Tensor) -> AttentionCache {
     let format = match tensor.format {
         Format::F32 => CacheFormat::F32,
         Format::F16 => CacheFormat::F16,

@@ -18,6 +18,9 @@
 //! which is quicker than doing so in each tile of rows. It is left out with `kv_rows`, and where
 //! the copy would pass the limit of scratch memory.
 //!
+//! Under a sparse mask, `list_visible` first lists each token's cells, and these kernels then attend
+//! to the lists: see `gather`.
+//!
 //! The tensor-core kernels are built for heads of 64, 128 and 256, and pad others to the next. They
 //! leave these to the portable kernel:
 //!
@@ -27,6 +30,9 @@
 //! - a scale that is not positive, or is above 1.
 
 pub mod args;
+pub(crate) mod cases;
+mod gather;
+pub mod gather_args;
 mod launch;
 mod nvidia;
 mod op;
@@ -40,6 +46,8 @@ use ggml_rs_core::{Caps, Reason, Refusal};
 
 use crate::{Family, Op, Plan};
 
+pub(crate) use self::launch::cache as cache_args;
+pub(crate) use self::op::require_cache;
 pub use self::plan::*;
 pub use op::{Attention, CACHE_FORMATS, Shape};
 
@@ -48,7 +56,8 @@ pub(crate) const FAMILY: Family =
 
 impl Op for Attention {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
-        Ok(plan(self, caps)?.bind(self))
+        let whole = plan(self, caps)?;
+        Ok(gather::plan(self, &whole, caps).unwrap_or_else(|| whole.bind(self)))
     }
 
     fn candidates(&self, caps: &Caps) -> Vec<Plan> {

@@ -116,8 +116,8 @@ pub(super) fn verdict(
     tiling: &Tiling,
     caps: &Caps,
 ) -> (Standing, Evidence) {
-    // Stock gathers the keys that a sparse mask shows.
-    let is_usual = !op.sparse && op.mask.is_none_or(|mask| mask.shape[2] == 1);
+    // Stock gathers the keys that a sparse mask shows too, and was not timed against that.
+    let is_usual = op.most_visible.is_none() && op.mask.is_none_or(|mask| mask.shape[2] == 1);
     if !caps.is_measured() || !is_usual {
         return (Standing::Fallback, Evidence::Guessed);
     }
@@ -130,7 +130,7 @@ pub(super) fn verdict(
     (if is_faster { Standing::Preferred } else { Standing::Fallback }, Evidence::Measured)
 }
 
-/// The launch that mask scan so many tiles of the mask.
+/// The launch that scans so many tiles of the mask.
 pub(super) fn mask_scan(tiles: u32) -> (Kernel, Geometry) {
     let (blocks, threads) = (tiles.div_ceil(MASK_SCAN_WARPS), MASK_SCAN_WARPS * WARP);
     let kernel = Kernel::new("attention/mask_scan.h", "scan_mask", threads);

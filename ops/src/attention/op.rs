@@ -2,6 +2,8 @@
 
 use ggml_rs_core::{Format, Refusal, Tensor};
 
+use crate::common::checks::{require, require_aligned};
+
 /// The formats in which keys and values may be kept.
 pub const CACHE_FORMATS: &[Format] = {
     use Format::*;
@@ -38,8 +40,8 @@ pub struct Attention {
     pub soft_cap: f32,
     /// No kernel writes the mask, so it may be read while earlier kernels still run.
     pub constant_mask: bool,
-    /// The mask shows each token only a few scattered keys, which a backend may gather.
-    pub sparse: bool,
+    /// The mask shows no token more keys than this, and they are scattered.
+    pub most_visible: Option<u64>,
 }
 
 impl Attention {
@@ -134,10 +136,6 @@ impl Shape {
     }
 }
 
-fn require(condition: bool, otherwise: &'static str) -> Result<(), Refusal> {
-    if condition { Ok(()) } else { Err(Refusal::Unsupported(otherwise)) }
-}
-
 fn divides(part: u64, whole: u64) -> bool {
     part > 0 && whole.is_multiple_of(part)
 }
@@ -168,10 +166,21 @@ fn require_formats(op: &Attention) -> Result<(), Refusal> {
 }
 
 /// Kernels read and write four elements at once.
+fn has_whole_fours(tensor: &Tensor) -> bool {
+    tensor.format.is_quantized() || tensor.rows_aligned_to(4 * tensor.format.block_bytes())
+}
+
 fn require_layout(op: &Attention) -> Result<(), Refusal> {
-    let has_whole_fours = |tensor: &Tensor| {
-        tensor.format.is_quantized() || tensor.rows_aligned_to(4 * tensor.format.block_bytes())
-    };
     require(op.output.is_packed(), "an output with gaps")?;
     require([op.keys, op.values, op.output].iter().all(has_whole_fours), "a misaligned view")
+}
+
+/// What `cache.h` asks of the keys that another family reads through it.
+pub(crate) fn require_cache(keys: &Tensor) -> Result<(), Refusal> {
+    if !CACHE_FORMATS.contains(&keys.format) {
+        return Err(Refusal::Format("keys", keys.format));
+    }
+    require_aligned(keys)?;
+    let is_whole = keys.has_packed_rows() && keys.shape[0].is_multiple_of(4);
+    require(is_whole && has_whole_fours(keys), "keys that are not made of aligned fours")
 }

@@ -16,7 +16,7 @@ use ggml_rs_core::{
     Architecture, Caps, Evidence, Geometry, Kernel, Refusal, SCRATCH_LIMIT, Standing,
 };
 
-use super::{Attention, Shape, nvidia, portable};
+use super::{Attention, Shape, gather, nvidia, portable};
 
 pub(crate) const COMBINE_THREADS: u32 = 128;
 /// No more than the narrowest warp has.
@@ -98,7 +98,10 @@ pub fn plan(op: &Attention, caps: &Caps) -> Result<AttentionPlan, Refusal> {
 }
 
 pub(crate) fn kernels(architecture: Architecture) -> Vec<Kernel> {
-    portable::kernels().chain([combine_kernel()]).chain(nvidia::kernels(architecture)).collect()
+    portable::kernels()
+        .chain([combine_kernel(), gather::kernel()])
+        .chain(nvidia::kernels(architecture))
+        .collect()
 }
 
 /// Whether the portable kernel takes over if `kernel` spills.

@@ -25,7 +25,7 @@ pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
         max_bias: fields.float(1),
         soft_cap: fields.float(2),
         constant_mask: fields.source(3).is_none_or(is_uploaded),
-        sparse: fields.integer(4) > 0,
+        most_visible: Some(fields.count(4)?).filter(|&count| count > 0),
     }))
 }
 

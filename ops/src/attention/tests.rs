@@ -18,7 +18,7 @@ fn layer(format: Format, size: u64, tokens: u64, length: u64, sequences: u64) ->
         max_bias: 0.0,
         soft_cap: 0.0,
         constant_mask: true,
-        sparse: false,
+        most_visible: None,
     }
 }
 
@@ -84,7 +84,7 @@ fn stock_keeps_what_was_not_measured_faster() {
     for tokens in [1, 16, 512] {
         let usual = layer(Format::Q8_0, 128, tokens, 4096, 1);
         assert!(is_ours(&usual, &Caps::H100) && !is_ours(&usual, &Caps::T4));
-        assert!(!is_ours(&Attention { sparse: true, ..usual }, &Caps::H100));
+        assert!(!is_ours(&Attention { most_visible: Some(2048), ..usual }, &Caps::H100));
         assert!(!is_ours(&layer(Format::F16, 512, tokens, 4096, 1), &Caps::H100));
     }
     assert!(!is_ours(&layer(Format::Q8_0, 128, 512, 1 << 17, 1), &Caps::H100));

@@ -28,6 +28,23 @@ pub(crate) fn require_format(
     require_aligned(tensor)
 }
 
+/// F32 in this shape, with any strides.
+pub(crate) fn require_singles(
+    role: &'static str,
+    tensor: &Tensor,
+    shape: [u64; 4],
+) -> Result<(), Refusal> {
+    require_format(role, tensor, Format::F32)?;
+    require(tensor.shape == shape, "operands whose shapes disagree")
+}
+
+/// A count of blocks, or of anything else that a kernel holds in 31 bits.
+pub(crate) fn counted(count: u64) -> Result<u32, Refusal> {
+    i32::try_from(count)
+        .map(i32::cast_unsigned)
+        .or(Err(Refusal::Unsupported("a count of 2^31 or more")))
+}
+
 pub(crate) fn require_list(
     role: &'static str,
     list: &Tensor,

@@ -54,10 +54,7 @@ impl ItemPlan {
 
     /// The same for an op that is ours even where nothing was timed.
     pub fn launch_on_any_card<A: NoUninit>(self, arguments: impl FnOnce(&Self) -> A) -> Plan {
-        let command = self.command(&arguments(&self));
-        Plan::new(vec![(self.kernel, self.geometry)], move |_, commands| {
-            commands.push(command.clone())
-        })
+        Plan::single(self.kernel.clone(), self.geometry, &arguments(&self))
     }
 
     pub fn command(&self, arguments: &impl NoUninit) -> Command {

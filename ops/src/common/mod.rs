@@ -5,6 +5,7 @@ pub(crate) mod checks;
 pub mod glu_args;
 pub(crate) mod items;
 mod precision;
+pub(crate) mod steps;
 pub(crate) mod teams;
 #[cfg(test)]
 pub(crate) mod testing;

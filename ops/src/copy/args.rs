@@ -64,6 +64,17 @@ pub struct ConcatArgs {
     pub dimension: u64,
 }
 
+/// What lies around a padded tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+#[repr(u64)]
+pub enum Border {
+    Zeros,
+    /// The tensor again, from its other side.
+    Wrapped,
+    /// Its reflection in its outermost elements.
+    Mirrored,
+}
+
 /// Arguments of `pad`.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
@@ -73,5 +84,5 @@ pub struct PadArgs {
     pub input_shape: ItemShape,
     pub shape: ItemShape,
     pub before: [u32; 4],
-    pub wraps: u64,
+    pub border: Border,
 }

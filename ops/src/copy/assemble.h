@@ -29,10 +29,12 @@ DEVICE void pad(const PadArgs& args) {
     for (int d = 0; d < 4; ++d) {
         const Extent& extent = args.input_shape.extents[d];
         from[d] -= args.before[d];
-        if (args.wraps && from[d] >= extent.length) {
-            const bool is_before = static_cast<i32>(from[d]) < 0;
+        const bool is_before = static_cast<i32>(from[d]) < 0;
+        if (args.border == Border::Wrapped) {
             from[d] =
                 is_before ? extent.length - 1 - modulo(~from[d], extent) : modulo(from[d], extent);
+        } else if (args.border == Border::Mirrored && from[d] >= extent.length) {
+            from[d] = (is_before ? 0 : 2 * (extent.length - 1)) - from[d];
         }
         is_inside &= from[d] < extent.length;
     }

@@ -32,8 +32,7 @@ pub(super) fn pad(Pad { input, output, before, .. }: &Pad) -> Result<ItemPlan, R
     require_float("input", input)?;
     require_float("output", output)?;
     let fits = |d: usize| {
-        input.shape[d] > 0
-            && u64::from(before[d]) + input.shape[d] <= output.shape[d].min(MAX_ITEMS)
+        input.shape[d] > 0 && u64::from(before[d]) <= MAX_ITEMS && input.shape[d] <= output.shape[d]
     };
     require((0..4).all(fits), "an input that is empty or is cut off")?;
     ItemPlan::new(kernel("pad"), output.elements(), 1)

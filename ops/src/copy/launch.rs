@@ -49,13 +49,13 @@ pub(super) fn concat(op: &Concat, width: u64) -> ConcatArgs {
     }
 }
 
-pub(super) fn pad(Pad { input, output, before, wraps }: &Pad) -> PadArgs {
+pub(super) fn pad(Pad { input, output, before, border }: &Pad) -> PadArgs {
     PadArgs {
         input: input.into(),
         output: output.into(),
         input_shape: ItemShape::of(input, 1),
         shape: ItemShape::of(output, 1),
         before: *before,
-        wraps: (*wraps).into(),
+        border: *border,
     }
 }

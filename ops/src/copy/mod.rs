@@ -2,16 +2,21 @@
 
 pub mod args;
 mod assemble;
+pub(crate) mod cases;
+mod insert;
 mod launch;
 mod op;
 mod plan;
 #[cfg(test)]
 mod tests;
 
-use ggml_rs_core::{Caps, Refusal};
+use ggml_rs_core::{Caps, Refusal, Tensor};
 
+use crate::fusion::hazard::{Footprint, Reading};
 use crate::{Family, Op, Plan};
 
+pub use self::args::Border;
+pub use self::insert::Insert;
 pub use self::op::*;
 pub use self::plan::CACHE_BLOCK_FORMATS;
 
@@ -25,15 +30,27 @@ fn plan_transfer(transfer: &plan::Transfer, caps: &Caps) -> Result<Plan, Refusal
     Ok(transfer.plan()?.launch(caps, |plan| launch::transfer(transfer, plan.width)))
 }
 
+fn moving<const N: usize>(operands: [Tensor; N], output: Tensor) -> Option<Footprint> {
+    Some(Footprint::default().writing(output).reading(Reading::Throughout, operands))
+}
+
 impl Op for Convert {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
         plan_transfer(&self.into(), caps)
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        moving([self.input], self.output)
     }
 }
 
 impl Op for GetRows {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
         plan_transfer(&self.into(), caps)
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        moving([self.table, self.indices], self.output)
     }
 }
 
@@ -58,6 +75,10 @@ impl Op for Repeat {
 impl Op for Concat {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
         Ok(assemble::concat(self)?.launch(caps, |plan| launch::concat(self, plan.width)))
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        moving([self.first, self.second], self.output)
     }
 }
 

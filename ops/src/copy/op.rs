@@ -3,6 +3,7 @@
 use ggml_rs_core::{Refusal, Tensor};
 use ggml_rs_ffi::{Fields, Node};
 
+use crate::copy::{Border, Insert};
 use crate::{NO_KERNEL, Op};
 
 /// Copies elements in order between tensors of any shape, strides and format: ggml's CPY, CONT
@@ -70,8 +71,8 @@ pub struct Pad {
     pub output: Tensor,
     /// Where the input starts in the output.
     pub before: [u32; 4],
-    /// Whether the border continues the input from its other side, rather than holds zeros.
-    pub wraps: bool,
+    /// What lies around it.
+    pub border: Border,
 }
 
 pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
@@ -109,8 +110,26 @@ pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
             let counts: [_; 8] = std::array::from_fn(|index| fields.integer(index).cast_unsigned());
             // What comes after follows from the output's shape.
             let before = [0, 2, 4, 6].map(|index| counts[index]);
-            Box::new(Pad { input: input()?, output: output()?, before, wraps: fields.boolean(8)? })
+            let border = fields.choice(8, &[(0, Border::Zeros), (1, Border::Wrapped)])?;
+            Box::new(Pad { input: input()?, output: output()?, before, border })
         }
+        "PAD_REFLECT_1D" => {
+            let [before, _] = [0, 1].map(|index| fields.integer(index).cast_unsigned());
+            let (before, border) = ([before, 0, 0, 0], Border::Mirrored);
+            Box::new(Pad { input: input()?, output: output()?, before, border })
+        }
+        "ROLL" => {
+            let (input, output) = (input()?, output()?);
+            let shift =
+                |d| i64::from(fields.integer(d)).rem_euclid(input.shape[d].max(1) as i64) as u32;
+            Box::new(Pad {
+                input,
+                output,
+                before: [0, 1, 2, 3].map(shift),
+                border: Border::Wrapped,
+            })
+        }
+        op @ ("SET" | "ACC") => Box::new(Insert::read(fields, op == "ACC")?),
         _ => return Err(NO_KERNEL),
     })
 }

@@ -141,6 +141,8 @@ impl Transfer {
             Ok((kernel("copy_items"), widest_item(&[source, destination])))
         } else if is_scalar(from) && is_scalar(to) {
             Ok((kernel("convert_items"), 1))
+        } else if [(from, to), (to, from)].iter().any(|(a, b)| *a == Format::I32 && b.is_float()) {
+            Ok((kernel("cast_items"), 1))
         } else if is_scalar(from) && CACHE_BLOCK_FORMATS.contains(&to) {
             Ok((encoder(to), to.block_elements()))
         } else if QUANTIZED.contains(&from) && to == Format::F32 {
@@ -171,7 +173,7 @@ fn decoder(format: Format) -> Kernel {
 }
 
 pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
-    ["copy_items", "repeat_items", "convert_items", "add_rows"]
+    ["copy_items", "repeat_items", "convert_items", "cast_items", "add_rows"]
         .map(kernel)
         .into_iter()
         .chain(CACHE_BLOCK_FORMATS.map(encoder))

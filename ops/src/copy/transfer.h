@@ -87,6 +87,23 @@ DEVICE void convert_items(const TransferArgs& args) {
     }
 }
 
+// Between I32 and a floating-point format. An item is an element. Fractions are dropped.
+DEVICE void cast_items(const TransferArgs& args) {
+    const Elements &source = args.source.elements, &destination = args.destination.elements;
+    Position from, to;
+    if (!begin_transfer(args, from, to)) {
+        return;
+    }
+    if (source.format == ElementFormat::Other) {
+        store_element(destination, to,
+                      static_cast<float>(*global<const i32>(address_at(source.view, from))));
+    } else {
+        const float value = load_element(source, from);
+        *global<i32>(address_at(destination.view, to)) =
+            round_to_int(value < 0 ? -floorf(-value) : floorf(value));
+    }
+}
+
 // An item is an element. An index outside the table adds nothing.
 DEVICE void add_rows(const AddRowsArgs& args) {
     const TransferEnd& output = args.rows.destination;

@@ -104,3 +104,15 @@ pub struct ArangeArgs {
     pub start: f32,
     pub step: f32,
 }
+
+/// Arguments of `sinusoids`.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+pub struct SinusoidsArgs {
+    pub times: Elements,
+    pub output: Elements,
+    pub shape: ItemShape,
+    pub frequencies: u32,
+    /// The logarithm of the ratio between successive ones.
+    pub log2_ratio: f32,
+}

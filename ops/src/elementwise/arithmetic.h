@@ -117,3 +117,18 @@ DEVICE void arange(const ArangeArgs& args) {
         store_element(args.output, locate_item(args.shape), fmaf(index, args.step, args.start));
     }
 }
+
+DEVICE void sinusoids(const SinusoidsArgs& args) {
+    const Position at = locate_item(args.shape);
+    if (!begin_item(args.shape)) {
+        return;
+    }
+    const bool is_cosine = at.i0 < args.frequencies;
+    const u32 index = at.i0 - (is_cosine ? 0 : args.frequencies);
+    const float frequency = exp2f(static_cast<float>(index) * args.log2_ratio);
+    const Rotation turn = rotation_by(load_element(args.times, {at.i1, 0, 0, 0}) * frequency);
+    store_element(args.output, at,
+                  is_cosine                  ? turn.cosine
+                  : index < args.frequencies ? turn.sine
+                                             : 0.0f);
+}

@@ -4,9 +4,10 @@ use crate::common::Activation;
 use crate::common::args::{Elements, ItemShape, Repeated};
 use crate::common::glu_args::GluArgs;
 use crate::elementwise::args::{
-    ArangeArgs, BinaryArgs, BinaryKind, FillArgs, GatedUnitArgs, UnaryArgs, UnaryKind,
+    ArangeArgs, BinaryArgs, BinaryKind, FillArgs, GatedUnitArgs, SinusoidsArgs, UnaryArgs,
+    UnaryKind,
 };
-use crate::elementwise::{Arange, Binary, Fill, Function, Glu, Operator, Unary};
+use crate::elementwise::{Arange, Binary, Fill, Function, Glu, Operator, Sinusoids, Unary};
 
 pub(super) fn glu(Glu { gate, up, output, activation }: &Glu, width: u64) -> GatedUnitArgs {
     GatedUnitArgs {
@@ -93,4 +94,15 @@ pub(super) fn fill(Fill { output, value }: &Fill) -> FillArgs {
 
 pub(super) fn arange(&Arange { ref output, start, step }: &Arange) -> ArangeArgs {
     ArangeArgs { output: output.into(), shape: ItemShape::of(output, 1), start, step }
+}
+
+pub(super) fn sinusoids(Sinusoids { times, period, output }: &Sinusoids) -> SinusoidsArgs {
+    let frequencies = (output.shape[0] / 2) as u32;
+    SinusoidsArgs {
+        times: times.into(),
+        output: output.into(),
+        shape: ItemShape::of(output, 1),
+        frequencies,
+        log2_ratio: -(*period as f32).log2() / frequencies.max(1) as f32,
+    }
 }

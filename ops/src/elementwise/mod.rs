@@ -1,6 +1,7 @@
 //! Arithmetic, functions and gated units, element by element.
 
 pub mod args;
+pub(crate) mod cases;
 mod function;
 mod fusion;
 mod launch;
@@ -34,6 +35,14 @@ impl Op for Binary {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
         Ok(plan::binary(self)?.launch(caps, |plan| launch::binary(self, plan.width)))
     }
+
+    fn footprint(&self) -> Option<Footprint> {
+        Some(
+            Footprint::default()
+                .writing(self.output)
+                .reading(Reading::InPlace, [self.left, self.right]),
+        )
+    }
 }
 
 impl Op for Unary {
@@ -56,5 +65,11 @@ impl Op for Fill {
 impl Op for Arange {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
         Ok(plan::arange(self)?.launch(caps, |_| launch::arange(self)))
+    }
+}
+
+impl Op for Sinusoids {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        Ok(plan::sinusoids(self)?.launch(caps, |_| launch::sinusoids(self)))
     }
 }

@@ -4,6 +4,7 @@ use ggml_rs_core::{Refusal, Tensor};
 use ggml_rs_ffi::{Fields, Node};
 
 use crate::common::Activation;
+use crate::common::checks::require;
 use crate::elementwise::Function;
 use crate::{NO_KERNEL, Op};
 
@@ -64,6 +65,16 @@ pub struct Arange {
     pub step: f32,
 }
 
+/// A row for each time: its cosines at frequencies that fall from 1 towards `1 / period`, then its
+/// sines, and a zero if the length is odd. ggml's TIMESTEP_EMBEDDING.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Sinusoids {
+    pub times: Tensor,
+    pub period: u64,
+    pub output: Tensor,
+}
+
 pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
     let binary = |operator| -> Result<Box<dyn Op>, Refusal> {
         let (left, right) = (fields.operand(0)?, fields.operand(1)?);
@@ -83,6 +94,11 @@ pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
             // The second is the end, which the output's length already gives.
             let [start, _, step] = [0, 1, 2].map(|index| fields.float(index));
             Box::new(Arange { output: fields.output()?, start, step })
+        }
+        "TIMESTEP_EMBEDDING" => {
+            let (output, length) = (fields.output()?, fields.count(0)?);
+            require(output.shape[0] == length, "rows of another length")?;
+            Box::new(Sinusoids { times: fields.operand(0)?, period: fields.count(1)?, output })
         }
         _ => Box::new(unary(fields)?),
     })

@@ -6,7 +6,7 @@ use crate::common::checks::{repeats_in, require, require_float};
 use crate::common::items::{
     ItemPlan, THREADS, VECTOR_BYTES, float_instances, float_width, widest_item,
 };
-use crate::elementwise::{Arange, Binary, Fill, Glu, Unary};
+use crate::elementwise::{Arange, Binary, Fill, Glu, Sinusoids, Unary};
 
 fn glu_kernel(format: Format, width: u64) -> Kernel {
     Kernel::new("elementwise/glu.h", "glu", THREADS).with(format.decoder()).with(width)
@@ -21,7 +21,7 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
         .into_iter()
         .flat_map(|format| [1, VECTOR_BYTES / format.block_bytes()].map(|w| glu_kernel(format, w)))
         .chain(["binary", "unary"].map(arithmetic_kernel).into_iter().flat_map(float_instances))
-        .chain(["fill", "arange"].map(arithmetic_kernel))
+        .chain(["fill", "arange", "sinusoids"].map(arithmetic_kernel))
 }
 
 pub(super) fn glu(Glu { gate, up, output, .. }: &Glu) -> Result<ItemPlan, Refusal> {
@@ -68,4 +68,11 @@ pub(super) fn arange(Arange { output, .. }: &Arange) -> Result<ItemPlan, Refusal
         "an output that is not one packed row",
     )?;
     ItemPlan::new(arithmetic_kernel("arange"), output.elements(), 1)
+}
+
+pub(super) fn sinusoids(Sinusoids { times, output, .. }: &Sinusoids) -> Result<ItemPlan, Refusal> {
+    require_float("times", times)?;
+    require_float("output", output)?;
+    require(output.shape[1..] == [times.shape[0], 1, 1], "operands whose shapes disagree")?;
+    ItemPlan::new(arithmetic_kernel("sinusoids"), output.elements(), 1)
 }

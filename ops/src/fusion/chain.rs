@@ -40,6 +40,13 @@ impl<'a> Chain<'a> {
         Some(value)
     }
 
+    /// Passes over the nodes that have no elements. There is no tip until the next member.
+    pub fn skip_empty(&mut self) {
+        let is_idle = |node: Node<'_>| node.is_passive() || node.is_empty();
+        self.next +=
+            (self.next..self.graph.len()).take_while(|&at| is_idle(self.graph.node(at))).count();
+    }
+
     /// Adds the next node, if it is an `op` whose first operand is `input` in any shape.
     pub fn take_on(&mut self, op: &str, input: Node<'a>) -> Option<Node<'a>> {
         self.take(|node| (node.op() == op && reads(node, 0, input)).then_some(node))
@@ -74,6 +81,7 @@ impl<'a> Chain<'a> {
         Fused {
             members: self.members.clone(),
             written: self.members.iter().copied().filter(is_written).collect(),
+            skipped_part: None,
             operands: operands.to_vec(),
             ops: vec![Box::new(op)],
             is_decided_whole: false,

@@ -79,7 +79,7 @@ pub fn are_independent(a: &dyn Op, b: &dyn Op) -> bool {
 
 /// Whether `fused` may stand for its members.
 pub fn is_safe(graph: &Graph<'_>, fused: &Fused<'_>) -> bool {
-    let Fused { members, written, operands, ops, .. } = fused;
+    let Fused { members, written, skipped_part, operands, ops, .. } = fused;
     let Some(footprints) = ops.iter().map(|op| op.footprint()).collect::<Option<Vec<_>>>() else {
         return false;
     };
@@ -99,6 +99,7 @@ pub fn is_safe(graph: &Graph<'_>, fused: &Fused<'_>) -> bool {
         && footprints.windows(2).all(follows)
         && !operands.iter().any(|&operand| is_among(members, operand))
         && (skipped.is_empty() || graph.can_fuse(&inside, written))
+        && skipped_part.is_none_or(|part| is_read_only_by(graph, members[0], &part, members))
 }
 
 /// Whether `joined` may stand for the works that it takes from `run`.
@@ -110,9 +111,41 @@ pub fn is_safe_to_join(graph: &Graph<'_>, run: &[Work], joined: &Joined) -> bool
         let mut later = (own + 1..=last).filter(|at| rank >= *leading || !taken.contains(at));
         later.all(|at| are_independent(&*run[own].op, &*run[at].op))
     };
-    let is_unread =
-        |readers: &Vec<usize>| graph.can_fuse(&[&run[0].members[..], readers].concat(), readers);
+    let made = run[0].members[run[0].members.len() - 1];
+    let is_unread = |readers: &Vec<usize>| {
+        graph.node(made).describe().is_ok_and(|all| is_read_only_by(graph, made, &all, readers))
+    };
     op.footprint().is_some_and(|footprint| footprint.is_consistent())
         && taken.iter().enumerate().all(may_move)
         && readers.as_ref().is_none_or(is_unread)
+}
+
+/// Whether nothing but the nodes at `readers` ever reads `part` of the result of node `index`, be it
+/// through views.
+fn is_read_only_by(graph: &Graph<'_>, index: usize, part: &Tensor, readers: &[usize]) -> bool {
+    let made = graph.node(index);
+    if made.root() != made || !graph.is_private(made) {
+        return false;
+    }
+    // Uses in another part of the graph are never met, and so remain.
+    let mut remaining = graph.uses(made);
+    for at in index + 1..graph.len() {
+        let node = graph.node(at);
+        let is_view = node.root() == made;
+        for source in node.sources().filter(|source| source.root() == made) {
+            let meets_part = !source.describe().is_ok_and(|source| !source.overlaps(part));
+            if meets_part && !node.is_passive() && !readers.contains(&at) {
+                return false;
+            }
+            remaining -= 1;
+        }
+        if is_view && !graph.is_private(node) {
+            return false;
+        }
+        remaining += if is_view { graph.uses(node) } else { 0 };
+        if remaining == 0 {
+            return true;
+        }
+    }
+    false
 }

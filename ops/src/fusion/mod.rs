@@ -4,6 +4,7 @@
 mod chain;
 pub mod hazard;
 
+use ggml_rs_core::Tensor;
 use ggml_rs_ffi::Node;
 
 use crate::{Op, Plan};
@@ -12,10 +13,12 @@ pub(crate) use self::chain::{Chain, other_side, reads, single};
 
 /// Ops that leave the same values as some neighbouring nodes in all memory that is read later.
 pub struct Fused<'a> {
-    /// The indices of the nodes, in order. Only views lie between them.
+    /// The indices of the nodes, in order. Only views and empty nodes lie between them.
     pub members: Vec<usize>,
     /// Those whose results are written. The others' are skipped.
     pub written: Vec<usize>,
+    /// A part of the first member's result that is skipped, although the rest is written.
+    pub skipped_part: Option<Tensor>,
     /// The tensors that are read.
     pub operands: Vec<Node<'a>>,
     /// What is run, in order.

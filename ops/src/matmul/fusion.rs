@@ -40,6 +40,7 @@ fn fuse_pattern<'a>(graph: &Graph<'a>, pattern: &Pattern<'a>) -> Option<Fused<'a
     }
     ops.push(writing(op, graph.node(pattern.last()))?);
     Some(Fused {
+        skipped_part: None,
         members: pattern.members(graph),
         written: vec![pattern.last()],
         operands: pattern
@@ -87,7 +88,7 @@ fn join(up: &mut Matmul, gate: Matmul) -> Option<GateSource> {
     up.precision = up.precision.max(gate.precision);
     up.constant_weights &= gate.constant_weights;
     let alike = Tensor { address: up.weights.address, ..gate.weights } == up.weights;
-    alike.then_some(GateSource::MatmulCase(gate.weights, gate.affine))
+    alike.then_some(GateSource::Matmul(gate.weights, gate.affine))
 }
 
 /// `op` with the memory of `node` as its output, if a kernel can write there.

@@ -20,17 +20,19 @@
 //! is the same kernel with a gate row and an up row in place of two neighbouring rows.
 //!
 //! On Hopper a kernel starts while its predecessor ends, and fetches a model's weights during that
-//! time. Its copy engine needs an even number of rows that start at multiples of 16 bytes, as most
+//! time. TMA needs an even number of rows that start at multiples of 16 bytes, as most
 //! models' do. Other weights come by `cp.async`, up to 15% more slowly, and `matvec_mma` does not
 //! take them.
 
 pub mod args;
 mod candidates;
+pub(crate) mod cases;
 mod defaults;
 mod fusion;
 mod launch;
 pub mod matvec;
 mod op;
+mod outer;
 mod pattern;
 mod plan;
 mod shape;
@@ -48,12 +50,16 @@ use crate::{Family, Op, Plan};
 pub use self::candidates::candidates;
 pub(crate) use self::launch::{matmul_args, tensor_core as lower_tensor_core};
 pub use self::op::*;
+pub use self::outer::OuterProduct;
 pub use self::plan::*;
 pub use self::shape::Shape;
 pub use self::text::PartialChoice;
 
 pub(crate) const FAMILY: Family = Family {
-    read: |fields| Ok(Box::new(op::read(fields)?)),
+    read: |fields| match fields.node().op() {
+        "OUT_PROD" => Ok(Box::new(OuterProduct::read(fields)?)),
+        _ => Ok(Box::new(op::read(fields)?)),
+    },
     kernels,
     fuse: fusion::fuse,
     keep: fusion::keep,

@@ -22,7 +22,7 @@ pub struct Matmul {
     /// How far the activations may be converted.
     pub precision: Precision,
     /// I32 `[slots, T]`: the expert of each slot of each token. An id that names no expert, such as
-    /// -1, gives a matmul of zero with no scale or bias.
+    /// -1, gives a sum of zero with no scale or bias.
     pub routes: Option<Tensor>,
     /// Applied to the matmul before the gate.
     pub affine: Affine,
@@ -60,7 +60,7 @@ impl Matmul {
     /// The weights and the affine step of the gate, if it is a matmul.
     pub fn gate_matmul(&self) -> Option<(&Tensor, &Affine)> {
         match &self.gate.as_ref()?.source {
-            GateSource::MatmulCase(weights, affine) => Some((weights, affine)),
+            GateSource::Matmul(weights, affine) => Some((weights, affine)),
             GateSource::Values(_) => None,
         }
     }
@@ -69,7 +69,7 @@ impl Matmul {
     pub fn gate_values(&self) -> Option<&Tensor> {
         match &self.gate.as_ref()?.source {
             GateSource::Values(values) => Some(values),
-            GateSource::MatmulCase(..) => None,
+            GateSource::Matmul(..) => None,
         }
     }
 }
@@ -100,7 +100,7 @@ pub struct Gate {
 pub enum GateSource {
     /// A second matmul over the same input and routes, whose weights have the format, shape and
     /// strides of the up weights.
-    MatmulCase(Tensor, Affine),
+    Matmul(Tensor, Affine),
     /// F32 values of the output's shape that an earlier op wrote, such as a matmul with weights
     /// in another format. They are the output itself or do not overlap it. Not with an addend.
     Values(Tensor),

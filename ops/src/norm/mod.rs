@@ -1,7 +1,9 @@
 //! Norms, softmax and sums along rows.
 
 pub mod args;
+pub(crate) mod cases;
 mod fusion;
+mod group;
 mod launch;
 mod op;
 mod plan;
@@ -13,6 +15,7 @@ use ggml_rs_core::{Caps, Refusal};
 use crate::fusion::hazard::{Footprint, Reading};
 use crate::{Family, Op, Plan};
 
+pub use self::group::GroupNorm;
 pub use self::op::*;
 pub(crate) use self::plan::has_plain_rows;
 

@@ -4,6 +4,7 @@ use ggml_rs_core::{Refusal, Tensor};
 use ggml_rs_ffi::Fields;
 
 use crate::common::Weight;
+use crate::norm::GroupNorm;
 use crate::{NO_KERNEL, Op};
 
 /// `output = normalized(input) * weight + addend`, row by row.
@@ -68,6 +69,10 @@ pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
         "NORM" => norm(NormKind::Layer)?,
         "RMS_NORM" => norm(NormKind::Rms)?,
         "L2_NORM" => norm(NormKind::L2)?,
+        "GROUP_NORM" => {
+            let (groups, epsilon) = (fields.count(0)?, fields.float(1));
+            Box::new(GroupNorm { input: input()?, groups, epsilon, output: output()? })
+        }
         "SOFT_MAX" => Box::new(SoftMax {
             input: input()?,
             mask: fields.optional(1)?,

@@ -1,6 +1,7 @@
 //! Rotary position embedding.
 
 pub mod args;
+pub(crate) mod cases;
 mod launch;
 mod op;
 mod plan;

@@ -1,6 +1,7 @@
 //! ARGSORT, and the fusions round a mixture of experts.
 
 pub mod args;
+pub(crate) mod cases;
 mod launch;
 mod op;
 mod plan;

@@ -1,4 +1,4 @@
-//! TOP_K: the indices of each row's largest values.
+//! TOP_K: the indices of each row's largest values. ARGMAX is the case of k = 1.
 //!
 //! The widths below are for warps of 32 lanes. With 16 or 64, that is the number of columns for
 //! `top_k_short` and of blocks that share a row. A block has up to 1024 threads, or the device's
@@ -31,6 +31,7 @@
 
 pub mod args;
 mod block;
+pub(crate) mod cases;
 mod launch;
 mod op;
 mod plan;

@@ -15,8 +15,10 @@ pub struct TopK {
 }
 
 pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
-    if fields.node().op() != "TOP_K" {
-        return Err(NO_KERNEL);
-    }
-    Ok(Box::new(TopK { input: fields.operand(0)?, output: fields.output()? }))
+    let output = match fields.node().op() {
+        "TOP_K" => fields.output()?,
+        "ARGMAX" => fields.output()?.permuted([1, 0, 2, 3]),
+        _ => return Err(NO_KERNEL),
+    };
+    Ok(Box::new(TopK { input: fields.operand(0)?, output }))
 }

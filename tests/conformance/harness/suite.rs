@@ -53,6 +53,12 @@ impl DeviceTest {
         self
     }
 
+    /// Runs it on a card of each vendor and warp size, SYCL's included.
+    pub fn on_every_warp(&mut self) -> &mut Self {
+        self.cards = Card::of_each_warp();
+        self
+    }
+
     /// Runs it only on a real GPU. On the simulator it is reported as ignored.
     pub fn large(&mut self) -> &mut Self {
         self.name += "::large";

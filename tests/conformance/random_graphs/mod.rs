@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::harness::{Card, Llama, Suite, native, plugin_command, succeed};
 
-const ON_A_SIMULATOR: u32 = 24;
+const ON_A_SIMULATOR: u32 = 60;
 const ON_A_CARD: u32 = 5000;
 
 pub fn register(suite: &mut Suite) {

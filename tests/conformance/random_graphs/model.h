@@ -216,7 +216,8 @@ class Model {
         return used == 1 ? ggml_cont(c, x) : x;
     }
 
-    // A short convolution and a gated delta rule, each with a state that lasts from run to run.
+    // A short convolution, and a gated delta rule or Mamba, each with a state that lasts from run
+    // to run.
     ggml_tensor* recurrent(ggml_tensor* x) {
         const int size = 64, heads = 4, inner = size * heads;
         ggml_tensor* const tail = state(GGML_TYPE_F32, {3, inner});
@@ -229,20 +230,40 @@ class Model {
         const auto per_head = [&] {
             return ggml_reshape_3d(c, ggml_sigmoid(c, project(x, heads)), 1, heads, tokens);
         };
-        ggml_tensor* const keys = ggml_l2_norm(c, y, 1e-6f);
-        ggml_tensor* const decay = ggml_neg(c, per_head());
-        ggml_tensor* const memory = state(GGML_TYPE_F32, {size, size, heads});
-        y = ggml_gated_delta_net(c, keys, keys, y, decay, per_head(), memory, 1);
-        ggml_tensor* const next = ggml_view_1d(c, y, size * inner, tokens * y->nb[1]);
-        ggml_build_forward_expand(graph, ggml_cpy(c, next, memory));
-        return project(normed(ggml_view_2d(c, y, inner, tokens, y->nb[1], 0)), width);
+        // As in llama.cpp, each sequence's state comes from any slot of a cache, and goes to its
+        // own.
+        const int sequences = tokens % 2 == 0 && chance(0.5) ? 2 : 1, length = tokens / sequences;
+        const auto by_sequence = [&](ggml_tensor* z) {
+            return ggml_reshape_4d(c, z, z->ne[0], heads, length, sequences);
+        };
+        ggml_tensor* const cache = state(GGML_TYPE_F32, {size * inner, 3});
+        ggml_tensor* const slots =
+            ggml_view_1d(c, input(GGML_TYPE_I32, {3}, SHUFFLED), sequences, 0);
+        ggml_tensor* const keys = by_sequence(ggml_l2_norm(c, y, 1e-6f));
+        if (chance(0.7)) {
+            ggml_tensor* const memory = seen(ggml_get_rows(c, cache, slots));
+            ggml_build_forward_expand(graph, memory);
+            ggml_tensor* const decay = by_sequence(ggml_neg(c, per_head()));
+            y = ggml_gated_delta_net(c, keys, keys, by_sequence(y), decay, by_sequence(per_head()),
+                                     ggml_reshape_4d(c, memory, size, size, heads, sequences), 1);
+        } else {
+            y = ggml_ssm_scan(c, ggml_reshape_4d(c, cache, size, size, heads, 3), by_sequence(y),
+                              ggml_reshape_3d(c, per_head(), heads, length, sequences),
+                              ggml_neg(c, ggml_abs(c, weight(GGML_TYPE_F32, {1, heads}, 1))), keys,
+                              keys, slots, 1);
+        }
+        const size_t row = inner * sizeof(float);
+        ggml_tensor* const next = ggml_view_1d(c, seen(y), sequences * size * inner, tokens * row);
+        ggml_build_forward_expand(graph,
+                                  ggml_cpy(c, seen(next), ggml_view_1d(c, cache, next->ne[0], 0)));
+        return project(normed(ggml_view_2d(c, y, inner, tokens, row, 0)), width);
     }
 
     ggml_tensor* in_place(ggml_tensor* x) {
         ggml_tensor* y = ggml_mul_mat(c, matrix(format(), {width, width}), x);
         for (int left = pick({1, 2, 3}); left > 0; --left) {
             const size_t row = y->nb[1], plane = y->nb[2];
-            switch (random() % 6) {
+            switch (random() % 7) {
             case 0:
                 y = ggml_silu_inplace(c, y);
                 break;
@@ -257,6 +278,10 @@ class Model {
                 break;
             case 4:
                 y = ggml_acc_inplace(c, y, project(x, 32), row, plane, plane, 0);
+                break;
+            case 5:
+                // The plugin has no kernel for this one.
+                y = ggml_soft_max_ext_back_inplace(c, y, ggml_soft_max(c, x), width, 0);
                 break;
             default:
                 y = ggml_scale_inplace(c, y, 0.5f);

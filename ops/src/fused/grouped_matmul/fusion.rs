@@ -15,7 +15,7 @@ use crate::fusion::{Joined, Work};
 use crate::matmul::Matmul;
 use crate::norm::{Norm, NormKind};
 
-/// ggml checks fusions of fewer than 32 nodes.
+/// More than any model has on one input.
 const MOST_MATMULS: usize = 8;
 
 pub(super) fn join(graph: &Graph<'_>, run: &[Work]) -> Option<Joined> {

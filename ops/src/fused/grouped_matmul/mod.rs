@@ -5,6 +5,7 @@
 //! runs apart. A launch has one format, any two of Q4_K to Q6_K, or IQ4_XS with Q5_K.
 
 pub mod args;
+pub(crate) mod cases;
 mod fusion;
 mod launch;
 mod op;

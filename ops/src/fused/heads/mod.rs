@@ -1,6 +1,7 @@
 //! All that lies between the matmuls of queries, keys and values and attention.
 
 pub mod args;
+pub(crate) mod cases;
 mod fusion;
 mod launch;
 mod op;

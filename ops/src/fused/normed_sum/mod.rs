@@ -1,6 +1,7 @@
 //! The weighted sum of experts' results and the norm after it, in one launch.
 
 pub mod args;
+pub(crate) mod cases;
 
 use ggml_rs_core::{Caps, Kernel, Refusal};
 use ggml_rs_ffi::Graph;

@@ -1,0 +1,51 @@
+//! Each family's own cases, against their f64 references.
+
+use anyhow::{Result, anyhow, ensure};
+use ggml_rs_client::Backend;
+use ggml_rs_client::check::{self, Outcome};
+use ggml_rs_ops::case::Case;
+use regex_lite::Regex;
+
+use crate::harness::{Suite, succeed};
+
+/// What the plugin must log for a family, so that its cases are known to reach these paths.
+const PLANS: [(&str, &[&str]); 7] = [
+    ("attention", &["list_visible"]),
+    ("routing", &["SOFT_MAX \"\" and 5 more"]),
+    (
+        "recurrent",
+        &["SSM_CONV \"\" and 2 more", "GATED_DELTA_NET \"\" and 1 more", "recurrent: joined"],
+    ),
+    ("reduce", &["shared; running_sum", "shared; sum_segments"]),
+    ("heads", &["heads: joined"]),
+    ("normed_sum", &["normed_sum: joined"]),
+    ("grouped_matmul", &["grouped_matmul: joined"]),
+];
+
+pub fn register(suite: &mut Suite) {
+    for (family, cases) in ggml_rs_ops::cases() {
+        let test = suite.on_device(&format!("{family}::all"), move |backend| pass(backend, &cases));
+        test.on_every_warp().driven_by(move |child| {
+            let log = succeed(child()?.env("GGML_RS_LOG", "debug"))?.stderr;
+            let log = Regex::new(r#""\w+" and"#)?.replace_all(&log, "\"\" and");
+            let plans = PLANS.iter().filter(|plans| plans.0 == family).flat_map(|plans| plans.1);
+            let missed: Vec<_> = plans.filter(|plan| !log.contains(**plan)).collect();
+            ensure!(missed.is_empty(), "never planned: {missed:?}");
+            Ok(())
+        });
+    }
+}
+
+fn pass(backend: &Backend, cases: &[Case]) -> Result<()> {
+    let failure = |case: &Case| {
+        let error = match check::run(backend, case) {
+            Ok(Outcome::Passed) => return None,
+            Ok(other) => anyhow!("{other:?}"),
+            Err(error) => error,
+        };
+        Some(format!("{}: {error:#}", case.name))
+    };
+    let failures: Vec<_> = cases.iter().filter_map(failure).collect();
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
