@@ -5,6 +5,7 @@ use std::ops::Range;
 use ggml_rs_core::{Caps, Format, Refusal, Tensor};
 
 use super::{Convolution, Patches, SumPatches, TransposedConvolution};
+use crate::common::Precision;
 use crate::common::checks::require;
 use crate::common::steps::{Steps, plan_steps};
 use crate::matmul::Matmul;
@@ -88,7 +89,10 @@ impl Op for TransposedConvolution {
             pixels.shape = [sources, x * y, 1, 1];
             let output = output.sliced(2, part).sliced(3, image..image + 1);
             let sum = SumPatches { patches, window, places: [x, y], output };
-            vec![Box::new(Matmul::new(weights, pixels, patches)), Box::new(sum)]
+            // ggml's backends compute these in F32, and its tests hold them to that.
+            let matmul =
+                Matmul { precision: Precision::F32, ..Matmul::new(weights, pixels, patches) };
+            vec![Box::new(matmul), Box::new(sum)]
         };
         let plan = plan_steps(caps, 4 * channel_elements * round_channels, move |scratch| {
             let parts = |image| {
