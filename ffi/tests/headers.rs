@@ -164,8 +164,9 @@ fn every_layout_has_a_place_for_each_of_our_functions() {
         let tables =
             [layout.registry, layout.device, layout.backend, layout.buffer_type, layout.buffer];
         for (order, (table, slots)) in tables.into_iter().zip(INTERFACES) {
-            // A host without strided copies splits them into flat ones.
-            for (slot, ..) in slots.iter().filter(|(slot, ..)| !slot.contains("_2d")) {
+            // A host without strided or listed copies splits them into flat ones.
+            let is_optional = |slot: &str| slot.contains("_2d") || slot.ends_with("_n");
+            for (slot, ..) in slots.iter().filter(|(slot, ..)| !is_optional(slot)) {
                 let is_for_others = match layout.is_ollama {
                     true => *slot == "graph_compute",
                     false => OLLAMAS.contains(slot),

@@ -42,13 +42,17 @@ fn our_lines(log: &str) -> Vec<&str> {
 #[test]
 fn buffers_copies_and_events_work_on_both_hosts() {
     let conda = given("GGML_RS_TEST_CONDA_HOST");
-    for (headers, libraries) in [
-        (given("GGML_RS_TEST_HOST_SOURCE").join("ggml/include"), given("GGML_RS_TEST_HOST")),
-        (conda.join("include"), conda.join("lib")),
+    for (headers, libraries, flags) in [
+        (
+            given("GGML_RS_TEST_HOST_SOURCE").join("ggml/include"),
+            given("GGML_RS_TEST_HOST"),
+            &["-DHAS_LISTS"][..],
+        ),
+        (conda.join("include"), conda.join("lib"), &[]),
     ] {
         let folder = tempfile::tempdir().unwrap();
         let program = folder.path().join("transfers");
-        run(compiler("transfers.c", &headers, &libraries).arg("-o").arg(&program));
+        run(compiler("transfers.c", &headers, &libraries).args(flags).arg("-o").arg(&program));
         let (_, log) = run(&mut with_plugin(&program));
         let [device, failure] = our_lines(&log)[..] else { panic!("{log}") };
         assert!(device.starts_with("RS-CUDA0: "), "{log}");

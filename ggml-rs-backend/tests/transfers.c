@@ -62,6 +62,7 @@ static void strided_transfers(ggml_backend_t backend, struct ggml_tensor* tensor
     check(tensor);
 }
 
+#ifdef HAS_LISTS
 // The same runs and then another tensor's, as a list; and both tensors copied at once.
 static void listed_transfers(struct ggml_tensor* a, struct ggml_tensor* b, struct ggml_tensor* c) {
     struct ggml_tensor* tensors[RUNS + 1];
@@ -86,6 +87,7 @@ static void listed_transfers(struct ggml_tensor* a, struct ggml_tensor* b, struc
     check(b);
     check(c);
 }
+#endif
 
 // With no backends, the copy is synchronous.
 static void copy(ggml_backend_t from, ggml_backend_t to, struct ggml_tensor* source,
@@ -137,7 +139,9 @@ int main(void) {
     flat_transfers(one, a);
     strided_transfers(one, a, false);
     strided_transfers(one, a, true);
+#ifdef HAS_LISTS
     listed_transfers(a, b, c);
+#endif
     copy(NULL, NULL, a, b);
     copy(one, one, a, b);
     copy(one, other, a, b);
