@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod check;
 mod compare;
 mod cpu_ops;
 mod doctor;
@@ -35,6 +36,8 @@ enum Command {
     Run(run::Options),
     /// Checks the driver, the cards and the host, and says how to mend what is wrong
     Doctor(doctor::Options),
+    /// Checks every kernel on this card against a reference, and writes a report to send us
+    Check(check::Options),
     /// Times and checks a model or single ops, beside the stock backend
     Bench(Box<bench::Options>),
     /// Measures which kernels are fastest on this card, and writes the profile that the plugin obeys
@@ -61,6 +64,8 @@ enum Child {
     BenchWorker(target::Target),
     /// One side of a comparison of whole models
     ModelWorker(target::Target),
+    /// The process in which `check` runs kernels
+    CheckWorker(target::Target),
     /// The process in which `tune` runs kernels
     TuneWorker(target::Target),
 }
@@ -80,6 +85,7 @@ fn obey() -> Result<()> {
     match Command::parse_from(arguments::spell_out(env::args_os())) {
         Command::Run(options) => run::run(&options),
         Command::Doctor(options) => doctor::run(&options),
+        Command::Check(options) => check::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Tune(options) => tune::run(&options),
         Command::Explain(options) => explain::run(&options),
@@ -101,6 +107,7 @@ fn serve() -> Result<()> {
         Child::Probe(question) => probe::answer(&question),
         Child::BenchWorker(target) => bench::worker::run(&target),
         Child::ModelWorker(target) => compare::worker::run(&target),
+        Child::CheckWorker(target) => check::worker::run(&target),
         Child::TuneWorker(target) => tune::worker::run(&target),
     }
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::{mem, ptr};
 
 use anyhow::{Context, Error, Result, ensure};
-use ggml_rs_tuning::query::{self, Description, Request};
+use ggml_rs_tuning::query::{self, Description, Request, Round};
 use serde::de::DeserializeOwned;
 
 use crate::api::Handle;
 use crate::host::text;
-use crate::{Backend, Device, Host};
+use crate::{Backend, Device, Graph, Host};
 
 /// A backend that the host has loaded from a file.
 #[derive(Clone, Copy)]
@@ -34,10 +34,10 @@ impl Plugin {
     }
 
     /// # Safety
-    /// `backend` is null, or a live backend of this plugin.
+    /// `subject` is what the request is about: null, a live backend of this plugin, or a live graph.
     unsafe fn ask_about<T: DeserializeOwned>(
         &self,
-        backend: Handle,
+        subject: Handle,
         request: &Request,
     ) -> Result<T> {
         let name = CString::new(query::NAME)?;
@@ -49,8 +49,8 @@ impl Plugin {
             "the plugin is not that of ggml-rs {}; use the one that came with this program",
             env!("CARGO_PKG_VERSION")
         );
-        // SAFETY: the function of that name has this type, and the caller vouches for the backend.
-        unsafe { call(mem::transmute::<*mut c_void, query::Ask>(address), backend, request) }
+        // SAFETY: the function of that name has this type, and the caller vouches for the subject.
+        unsafe { call(mem::transmute::<*mut c_void, query::Ask>(address), subject, request) }
     }
 
     /// Asks the plugin in `file`, in a process that has loaded no ggml.
@@ -107,8 +107,20 @@ impl Device {
 impl Backend {
     /// Makes one of our backends obey `rules` in place of `GGML_RS_FORCE`.
     pub fn force(&self, rules: &str) -> Result<()> {
-        let request = Request::Force { rules: rules.into() };
+        self.steer(rules, None)
+    }
+
+    /// The same, and each op takes that one of its alternatives.
+    pub(crate) fn steer(&self, rules: &str, alternative: Option<usize>) -> Result<()> {
+        let request = Request::Force { rules: rules.into(), alternative };
         // SAFETY: a backend belongs to its device's plugin.
         unsafe { self.device().plugin().ask_about(self.raw, &request) }
+    }
+
+    /// The ways in which one of our backends could compute `graph`.
+    pub(crate) fn rounds(&self, graph: &Graph) -> Result<Vec<Round>> {
+        let request = Request::Rounds { device: self.device().name() };
+        // SAFETY: the graph is live.
+        unsafe { self.device().plugin().ask_about(graph.raw, &request) }
     }
 }

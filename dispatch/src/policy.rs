@@ -3,7 +3,7 @@
 //! A matmul is decided by the first [`Rules`] that applies to it, else by the first [`Table`] with
 //! an entry for it, else by its family's default.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use ggml_rs_core::{Caps, Evidence, Format, Reason, Refusal, Standing};
@@ -27,6 +27,9 @@ pub struct Policy {
     pub tables: Vec<Arc<Table>>,
     /// Overrides.
     pub rules: Rules,
+    /// For `ggml-rs check`: each op takes this one of its [alternatives](Self::alternatives), if it
+    /// has so many.
+    pub alternative: Option<usize>,
 }
 
 /// A plan, and how it came about.
@@ -57,7 +60,7 @@ pub enum Source<'a> {
 impl Policy {
     /// The built-in defaults alone.
     pub fn new(caps: Caps) -> Self {
-        Self { caps, tables: Vec::new(), rules: Rules::default() }
+        Self { caps, tables: Vec::new(), rules: Rules::default(), alternative: None }
     }
 
     /// As [`Op::plan`], but obeying the tables and the rules. Fused or not, every op comes here.
@@ -65,6 +68,9 @@ impl Policy {
     /// # Errors
     /// Also if a [strict](Rules::strict) rule demands a kernel that cannot compute the op.
     pub fn decide(&self, op: &dyn Op) -> Result<Decision<'_>, Refusal> {
+        if let Some(plan) = self.alternative.and_then(|rank| self.alternatives(op).nth(rank)) {
+            return Ok(Decision { plan, source: Source::BuiltIn, unmet: None });
+        }
         if let Some(op) = op.downcast::<Matmul>() {
             let Decision { plan: (plan, reason), source, unmet } = self.choose(op)?;
             let mut plan = plan.bind(op);
@@ -78,7 +84,17 @@ impl Policy {
         Ok(Decision { plan, source: Source::BuiltIn, unmet: None })
     }
 
-    /// The same for a matmul, as its family plans it.
+    /// Enough of the candidates for `op` to launch every kernel that any of them does.
+    pub fn alternatives(&self, op: &dyn Op) -> impl Iterator<Item = Plan> {
+        let mut seen = HashSet::new();
+        op.candidates(&self.caps).into_iter().filter(move |plan| {
+            let known = seen.len();
+            seen.extend(plan.kernels());
+            seen.len() > known
+        })
+    }
+
+    /// As [`decide`](Self::decide) for a matmul, as its family plans it.
     ///
     /// # Errors
     /// As for [`decide`](Self::decide).

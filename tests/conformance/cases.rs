@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use ggml_rs_client::Backend;
-use ggml_rs_client::check::{self, Outcome};
+use ggml_rs_client::check;
 use ggml_rs_ops::case::Case;
 use regex_lite::Regex;
 
@@ -25,6 +25,9 @@ const PLANS: [(&str, &[&str]); 7] = [
 pub fn register(suite: &mut Suite) {
     for (family, cases) in ggml_rs_ops::cases() {
         let test = suite.on_device(&format!("{family}::all"), move |backend| pass(backend, &cases));
+        if family.ends_with("matmul") {
+            test.slow_on_sycl();
+        }
         test.on_every_warp().driven_by(move |child| {
             let log = succeed(child()?.env("GGML_RS_LOG", "debug"))?.stderr;
             let log = Regex::new(r#""\w+" and"#)?.replace_all(&log, "\"\" and");
@@ -38,9 +41,9 @@ pub fn register(suite: &mut Suite) {
 
 fn pass(backend: &Backend, cases: &[Case]) -> Result<()> {
     let failure = |case: &Case| {
-        let error = match check::run(backend, case) {
-            Ok(Outcome::Passed) => return None,
-            Ok(other) => anyhow!("{other:?}"),
+        let error = match check::run(backend, case, None) {
+            Ok(Ok(())) => return None,
+            Ok(Err(obstacle)) => anyhow!("{obstacle:?}"),
             Err(error) => error,
         };
         Some(format!("{}: {error:#}", case.name))

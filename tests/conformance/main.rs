@@ -12,6 +12,7 @@ mod buffers;
 mod caches;
 mod callbacks;
 mod cases;
+mod check;
 mod delegation;
 mod expert_edges;
 mod explain;
@@ -99,6 +100,7 @@ fn main() -> ExitCode {
     suite.group("lifetime", lifetime::register);
     suite.group("faults", faults::register);
     suite.group("limits", limits::register);
+    suite.group("check", check::register);
     suite.group("tool", tool::register);
     suite.group("bench", bench::register);
     suite.group("bench_model", bench_model::register);

@@ -4,12 +4,14 @@
 //! answers with a `Result` whose error is text, both as JSON. This is private between a tool and a
 //! plugin of one release, which the function's name ensures.
 
+use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int, c_void};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ggml_rs_core::Architecture;
 use ggml_rs_dispatch::{Key, Policy, Source};
+use ggml_rs_ops::Plan;
 use ggml_rs_ops::matmul::Choice;
 use serde::{Deserialize, Serialize};
 
@@ -33,9 +35,10 @@ pub const NAME: &str = concat!("ggml_rs_ask_", env!("CARGO_PKG_VERSION"));
 pub const COMPANION: &str = "stock.so";
 
 /// The function. It calls `reply` once, with `context` and a C string that lasts for that call.
-/// `backend` is null, or for [`Request::Force`] a live backend of this plugin.
+/// `subject` is null; or for [`Request::Force`] a live backend of this plugin, and for
+/// [`Request::Rounds`] a live graph.
 pub type Ask = unsafe extern "C" fn(
-    backend: *mut c_void,
+    subject: *mut c_void,
     request: *const c_char,
     reply: Reply,
     context: *mut c_void,
@@ -69,8 +72,19 @@ pub enum Request {
     ExplainArchitecture { architecture: Text<Architecture>, cases: Vec<Text<Case>> },
     /// Answered with an [`Offer`], whose default is what runs with `rules` and no profile.
     Offer { device: String, case: Text<Case>, rules: String },
-    /// From now on the backend obeys these rules in place of the user's.
-    Force { rules: String },
+    /// From now on the backend obeys these rules in place of the user's, and takes that alternative.
+    Force { rules: String, alternative: Option<usize> },
+    /// Answered with the [`Round`]s that between them run every kernel which could serve a graph.
+    Rounds { device: String },
+}
+
+/// One way to compute a graph.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Round {
+    /// What [`Request::Force`] must be told.
+    pub alternative: Option<usize>,
+    /// The names of the kernels that then run.
+    pub kernels: BTreeSet<String>,
 }
 
 /// One plugin's view of the machine.
@@ -169,6 +183,8 @@ pub struct Offer {
     pub runner: Text<Runner>,
     /// The kernels worth timing. None of them spills.
     pub candidates: Vec<Text<Choice>>,
+    /// What the default and each of those launch.
+    launches: Vec<(Text<Choice>, Vec<String>)>,
 }
 
 impl Offer {
@@ -180,6 +196,7 @@ impl Offer {
         let op = case.op();
         let decision = policy.decide(&*op).context("refused")?;
         let default = decision.plan.choice.context("only matmuls have a choice of kernel")?;
+        let candidates = op.candidates(&policy.caps);
         Ok(Self {
             default: Text(default),
             is_built_in: match decision.source {
@@ -188,11 +205,29 @@ impl Offer {
                 Source::Rule(_) => false,
             },
             runner: Text(Runner(decision.plan.standing)),
-            candidates: op
-                .candidates(&policy.caps)
-                .iter()
-                .filter_map(|it| it.choice.map(Text))
-                .collect(),
+            candidates: candidates.iter().filter_map(|it| it.choice.map(Text)).collect(),
+            launches: candidates.iter().chain([&decision.plan]).filter_map(launches).collect(),
         })
     }
+
+    /// The same less the choices that launch one of these kernels.
+    ///
+    /// # Errors
+    /// If that leaves none.
+    pub fn without(mut self, kernels: &BTreeSet<String>) -> Result<Self> {
+        let is_barred = |choice: &Text<Choice>| {
+            let mut own = self.launches.iter().filter(|it| it.0.0 == choice.0).flat_map(|it| &it.1);
+            own.any(|kernel| kernels.contains(kernel))
+        };
+        self.candidates.retain(|choice| !is_barred(choice));
+        if is_barred(&self.default) {
+            let other = self.candidates.first().context("all of its kernels have failed `ggml-rs check`")?;
+            (self.default, self.is_built_in) = (Text(other.0), false);
+        }
+        Ok(self)
+    }
+}
+
+fn launches(plan: &Plan) -> Option<(Text<Choice>, Vec<String>)> {
+    Some((Text(plan.choice?), plan.kernels().iter().map(ToString::to_string).collect()))
 }

@@ -1,5 +1,6 @@
 //! The real [`Rig`]: a worker, which is replaced when a contender crashes or hangs it.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -11,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::rig::{Check, Contender, Rig};
 use super::worker::{Request, Trial};
+use crate::check::report::Report;
 use crate::method::Method;
 use crate::output::notify;
 use crate::target::Target;
@@ -23,6 +25,8 @@ pub struct Card<'a> {
     pub description: Description,
     /// The trials that were wrong or crashed.
     pub faults: usize,
+    /// The kernels that have failed `ggml-rs check`.
+    barred: BTreeSet<String>,
     method: Method,
     /// The rules that stand in for the defaults.
     defaults: &'a str,
@@ -48,6 +52,7 @@ impl<'a> Card<'a> {
         command.env(store::VARIABLE, "off");
         let worker = Some(worker);
         Ok(Self {
+            barred: Report::last(&description).map(|it| it.suspects()).unwrap_or_default(),
             description,
             faults: 0,
             method,
@@ -79,7 +84,7 @@ impl Rig for Bound<'_, '_> {
     fn offer(&mut self, tokens: usize) -> Result<Offer> {
         let case = Text(Case::Matmul(MatmulCase { key: self.key, tokens }));
         let defaults = self.card.defaults.into();
-        self.card.ask(&Request::Offer { case, defaults })
+        self.card.ask::<Offer>(&Request::Offer { case, defaults })?.without(&self.card.barred)
     }
 
     fn time(&mut self, tokens: usize, contender: Contender, check: Check) -> Result<Option<f64>> {

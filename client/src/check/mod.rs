@@ -3,59 +3,72 @@
 mod graph;
 mod layout;
 
-use anyhow::{Result, ensure};
-use ggml_rs_ops::case::{Case, Expectation, Memory, positions};
+use anyhow::{Context as _, Result, ensure};
+use ggml_rs_ops::case::{Case, Expectation, Memory, Scene, positions};
+use ggml_rs_tuning::query::Round;
+use serde::{Deserialize, Serialize};
 
 use self::layout::Layout;
-use crate::{Backend, Context, Format, Host, random};
+use crate::{Backend, Context, Format, Graph, Host, random};
 
-/// How a case ended, if nothing was wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// Every result is right, and nothing else was written.
-    Passed,
+/// Why a case cannot run, which is no fault.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Obstacle {
     /// The host's ggml has no op of this name.
-    Lacking(&'static str),
+    Lacking(String),
     /// The device does not accept this op.
-    Refused(&'static str),
+    Refused(String),
 }
 
-/// Runs `case` once.
+/// Runs `case` once, in the backend's usual way or as an alternative of [`rounds`] says.
 ///
 /// # Errors
 /// If a result is wrong, memory outside the results has changed, or the device fails.
-pub fn run(backend: &Backend, case: &Case) -> Result<Outcome> {
+pub fn run(backend: &Backend, case: &Case, alternative: Option<usize>) -> Result<Result<(), Obstacle>> {
+    with_graph(backend, case, |scene, layout, graph| {
+        if backend.device().is_ours() {
+            backend.steer("", alternative)?;
+        }
+        backend.compute(graph)?;
+        let (contents, exact) = (layout.read_back(scene)?, scene.evaluate());
+        scene.expectations.iter().try_for_each(|expectation| {
+            let value = expectation.value;
+            let found = decode(backend.device().host, value.tensor.format, &contents[value.owner]);
+            compare(expectation, &found, &exact).context(scene.nodes[value.owner].call.op)
+        })
+    })
+}
+
+/// The ways in which one of our backends could compute `case`. No kernel runs.
+pub fn rounds(backend: &Backend, case: &Case) -> Result<Result<Vec<Round>, Obstacle>> {
+    with_graph(backend, case, |_, _, graph| backend.rounds(graph))
+}
+
+fn with_graph<T>(
+    backend: &Backend,
+    case: &Case,
+    work: impl FnOnce(&Scene, &Layout, &Graph) -> Result<T>,
+) -> Result<Result<T, Obstacle>> {
     let device = backend.device();
-    let host = device.host;
     let weights = |format, count, seed| {
-        let bytes = random::weights_of_size(host, format, count, seed, 1.0);
-        let values = host.to_float(format, &bytes);
+        let bytes = random::weights_of_size(device.host, format, count, seed, 1.0);
+        let values = device.host.to_float(format, &bytes);
         (bytes, values)
     };
-    let scene = case.scene(&weights);
-    let context = Context::new(host);
+    let (scene, context) = (case.scene(&weights), Context::new(device.host));
     let tensors = match graph::tensors(&context, &scene) {
         Ok(tensors) => tensors,
-        Err(op) => return Ok(Outcome::Lacking(op)),
+        Err(op) => return Ok(Err(Obstacle::Lacking(op.into()))),
     };
     let layout = Layout::place(&context, device.buffer_type(), &scene, &tensors)?;
-    let mut ops = scene.nodes.iter().zip(&tensors).filter(|(node, _)| node.call.op != "NONE");
+    let ops = scene.nodes.iter().zip(&tensors).filter(|(node, _)| node.call.op != "NONE");
     if let Some((node, _)) = ops.clone().find(|&(_, &tensor)| !device.supports(tensor)) {
-        return Ok(Outcome::Refused(node.call.op));
+        return Ok(Err(Obstacle::Refused(node.call.op.into())));
     }
-    let order: Vec<_> = ops.by_ref().map(|(_, &tensor)| tensor).collect();
+    let order: Vec<_> = ops.map(|(_, &tensor)| tensor).collect();
     let outputs: Vec<_> = scene.expectations.iter().map(|it| tensors[it.value.node]).collect();
     ensure!(!outputs.is_empty(), "the case compares nothing");
-    backend.compute(&context.ordered_graph(&order, &outputs))?;
-
-    let (contents, exact) = (layout.read_back(&scene)?, scene.evaluate());
-    for expectation in &scene.expectations {
-        let value = expectation.value;
-        let found = decode(host, value.tensor.format, &contents[value.owner]);
-        let op = scene.nodes[value.owner].call.op;
-        compare(expectation, &found, &exact).map_err(|error| error.context(op))?;
-    }
-    Ok(Outcome::Passed)
+    work(&scene, &layout, &context.ordered_graph(&order, &outputs)).map(Ok)
 }
 
 fn decode(host: &Host, format: Format, bytes: &[u8]) -> Vec<f64> {

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
-use ggml_rs_dispatch::Rules;
+use ggml_rs_dispatch::Policy;
 use ggml_rs_ffi::{AllocationDeps, BackendInterface, Graph, Object, raw};
 
 use super::event;
@@ -33,9 +33,9 @@ pub(super) fn create(gpu: &'static Gpu) -> Result<*mut raw::Backend, Error> {
 
 /// # Safety
 /// `backend` came from [`create`] and is not freed.
-pub(super) unsafe fn force(backend: *mut raw::Backend, rules: Rules) {
+pub(super) unsafe fn steer(backend: *mut raw::Backend, change: impl FnOnce(&mut Policy)) {
     // SAFETY: the caller's promise.
-    lock(&unsafe { Backend::of(backend) }.engine).force(rules);
+    lock(&unsafe { Backend::of(backend) }.engine).steer(change);
 }
 
 impl Backend {

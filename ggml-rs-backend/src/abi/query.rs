@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 use ggml_rs_core::{Architecture, Caps};
 use ggml_rs_dispatch::{Policy, Rules};
-use ggml_rs_ffi::raw;
+use ggml_rs_ffi::{Graph, raw};
 use ggml_rs_kernels_common::{Target, Vendor};
 use ggml_rs_tuning::Text;
 use ggml_rs_tuning::case::Case;
@@ -19,6 +19,7 @@ use serde_json::{Value, to_value};
 use super::backend;
 use super::gpu::gpus;
 use crate::card::{Card, c_string};
+use crate::graph::rounds::rounds;
 use crate::profile::{Tuning, usage};
 use crate::{counters, error, lock, machine};
 
@@ -37,13 +38,13 @@ pub(super) unsafe extern "C" fn get_proc_address(
 }
 
 unsafe extern "C" fn ask(
-    backend: *mut c_void,
+    subject: *mut c_void,
     request: *const c_char,
     reply: Reply,
     context: *mut c_void,
 ) {
     // SAFETY: the contract of `Ask`.
-    let answer = error::contain(|| unsafe { answer(backend.cast(), CStr::from_ptr(request)) });
+    let answer = error::contain(|| unsafe { answer(subject, CStr::from_ptr(request)) });
     let answer = answer
         .map_err(|panic| panic.to_string())
         .and_then(|answer| answer.map_err(|error| format!("{error:#}")));
@@ -53,8 +54,8 @@ unsafe extern "C" fn ask(
 }
 
 /// # Safety
-/// `backend` is null or a live backend of ours.
-unsafe fn answer(backend: *mut raw::Backend, request: &CStr) -> Result<Value> {
+/// `subject` is as [`Ask`] says.
+unsafe fn answer(subject: *mut c_void, request: &CStr) -> Result<Value> {
     Ok(match serde_json::from_slice(request.to_bytes())? {
         Request::Machine => to_value(machine::describe(*VENDOR.wait()))?,
         Request::Describe { device } => to_value(describe(card(&device)?))?,
@@ -74,11 +75,20 @@ unsafe fn answer(backend: *mut raw::Backend, request: &CStr) -> Result<Value> {
                 &Policy { rules: rules.parse::<Rules>()?.strict(), ..defaults },
             )?)?
         }
-        Request::Force { rules } => {
-            ensure!(!backend.is_null(), "there is no backend to force");
+        Request::Force { rules, alternative } => {
+            ensure!(!subject.is_null(), "there is no backend to force");
+            let rules = rules.parse::<Rules>()?.strict();
+            let change = |it: &mut Policy| (it.rules, it.alternative) = (rules, alternative);
             // SAFETY: the caller's promise.
-            unsafe { backend::force(backend, rules.parse::<Rules>()?.strict()) };
+            unsafe { backend::steer(subject.cast(), change) };
             Value::Null
+        }
+        Request::Rounds { device } => {
+            ensure!(!subject.is_null(), "there is no graph to plan");
+            let card = card(&device)?;
+            // SAFETY: the caller's promise.
+            let graph = unsafe { Graph::new(card.host, subject.cast()) };
+            to_value(rounds(&graph, &card.tuning.policy)?)?
         }
     })
 }

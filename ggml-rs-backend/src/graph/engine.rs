@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ggml_rs_core::SCRATCH_LIMIT;
-use ggml_rs_dispatch::{Policy, Rules};
+use ggml_rs_dispatch::Policy;
 use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_kernels_common::{Allocation, Event, Memory, Recording, Stream};
 
@@ -32,7 +32,7 @@ pub struct Engine {
 
 struct Runner {
     card: &'static Card,
-    /// The card's, unless `ggml-rs tune` has forced other rules.
+    /// The card's, unless `ggml-rs` has steered it.
     policy: Policy,
     /// Whether it has. What forced kernels give says nothing about the host.
     is_forced: bool,
@@ -71,9 +71,10 @@ impl Engine {
         &mut *self.runner.stream
     }
 
-    /// Plans all later graphs under `rules`.
-    pub fn force(&mut self, rules: Rules) {
-        (self.runner.policy.rules, self.runner.is_forced) = (rules, true);
+    /// Plans all later graphs under the policy as `change` leaves it.
+    pub fn steer(&mut self, change: impl FnOnce(&mut Policy)) {
+        change(&mut self.runner.policy);
+        self.runner.is_forced = true;
         self.programs.clear();
     }
 

@@ -12,6 +12,7 @@ mod engine;
 mod join;
 pub mod partition;
 mod program;
+pub mod rounds;
 pub mod unit;
 
 pub use engine::Engine;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use ggml_rs_client::{Backend, Host};
+use ggml_rs_core::Architecture;
 use libtest_mimic::{Arguments, Trial};
 
 use super::{Card, Counters, Llama, given_path, plugin_command, succeed};
@@ -30,6 +31,7 @@ pub struct DeviceTest {
     cards: &'static [Card],
     is_large: bool,
     needs_simulator: bool,
+    is_slow_on_sycl: bool,
     counter_check: Option<CounterCheck>,
     parent: Option<Parent>,
 }
@@ -56,6 +58,12 @@ impl DeviceTest {
     /// Runs it on a card of each vendor and warp size, SYCL's included.
     pub fn on_every_warp(&mut self) -> &mut Self {
         self.cards = Card::of_each_warp();
+        self
+    }
+
+    /// Runs it on SYCL's CPU device only on request, as that takes seconds to compile each kernel.
+    pub fn slow_on_sycl(&mut self) -> &mut Self {
+        self.is_slow_on_sycl = true;
         self
     }
 
@@ -97,6 +105,7 @@ impl DeviceTest {
         self.variants().map(|(name, _, card)| {
             let (child, check, parent) = (name.clone(), self.counter_check, self.parent.clone());
             let skipped = self.is_large && matches!(card, Card::Simulated(_))
+                || self.is_slow_on_sycl && matches!(card, Card::Simulated(Architecture::Sycl(_)))
                 || self.needs_simulator && !is_simulator(card);
             let run = move || match parent {
                 Some(parent) => parent(&|| child_command(&child, card)),
@@ -150,6 +159,7 @@ impl Suite {
             cards: &Card::all()[..1],
             is_large: false,
             needs_simulator: false,
+            is_slow_on_sycl: false,
             counter_check: None,
             parent: None,
         })

@@ -9,6 +9,7 @@ use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUresult::*;
 use ggml_rs_core::Caps;
 
+use super::broken::Broken;
 use super::fault::Fault;
 use super::{Outcome, fail};
 
@@ -21,6 +22,7 @@ pub(crate) struct Card {
     /// How many there are.
     pub(crate) count: c_int,
     pub(super) fault: Fault,
+    pub(super) broken: Broken,
     /// Whether copies between cards succeed and deliver nothing, as on some boards.
     pub(super) loses_peer_copies: bool,
     pub(crate) memory_bytes: usize,
@@ -40,6 +42,7 @@ impl Card {
             caps: Caps { sms: SMS, ..caps },
             count,
             fault: setting("GGML_RS_SIMULATOR_FAULT", Fault::default())?,
+            broken: setting("GGML_RS_SIMULATOR_BROKEN", Broken::default())?,
             loses_peer_copies: setting("GGML_RS_SIMULATOR_BAD_PEERS", false)?,
             memory_bytes: mebibytes.saturating_mul(1 << 20) as usize,
             seed: setting("GGML_RS_SIMULATOR_SEED", 0)?,

@@ -14,6 +14,7 @@ use crate::engine::Kernel;
 
 pub(crate) struct Function {
     kernel: &'static Kernel,
+    symbol: String,
     card: CUdevice,
     pub(crate) shared_limit: u32,
 }
@@ -24,7 +25,7 @@ impl Function {
         let Some(kernel) = Kernel::find(architecture, name) else {
             return fail(CUDA_ERROR_NOT_FOUND, format!("the simulator was built without {name}"));
         };
-        Ok(Self { kernel, card: current()?, shared_limit })
+        Ok(Self { kernel, symbol: name.into(), card: current()?, shared_limit })
     }
 
     fn check(&self, geometry: Geometry) -> Outcome {
@@ -81,6 +82,10 @@ impl Driver {
             (self.functions.get(function)?, Geometry { blocks, threads, shared_bytes });
         check_owner("function", function.card)?;
         function.check(geometry)?;
+        if let Some(defect) = self.card.broken.defect(&function.symbol) {
+            defect.strike();
+            return Ok(());
+        }
         let kernel = function.kernel;
         // SAFETY: the caller's promise.
         let arguments = unsafe { slice::from_raw_parts(arguments, kernel.argument_bytes as usize) };

@@ -21,6 +21,7 @@ macro_rules! exports {
     )+};
 }
 
+mod broken;
 pub(crate) mod card;
 pub(crate) mod context;
 mod fault;
