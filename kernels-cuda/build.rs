@@ -1,17 +1,19 @@
 //! Compiles the kernel catalogue with nvcc and writes the table that embeds the results.
 //!
 //! `GGML_RS_CUDA_ARCHS` lists the compute capabilities to build, and `GGML_RS_NVCC` names the
-//! compiler.
+//! compiler. `GGML_RS_CUDA_COMPILE_FOR` names one card that is to run them all under `GGML_RS_ARCH`.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use ggml_rs_core::{Architecture, Feature};
 use ggml_rs_kernels_build::{
-    Built, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
+    Built, Compiler, Module, architectures, in_parallel, modules, program, setting, write_targets,
 };
 use ggml_rs_kernels_common::Usage;
 use ggml_rs_ops::catalogue;
+
+const COMPILE_FOR: &str = "GGML_RS_CUDA_COMPILE_FOR";
 
 const FLAGS: &[&str] = &[
     "-std=c++20",
@@ -32,15 +34,36 @@ fn main() -> Result<()> {
         .into_iter()
         .flat_map(|target| modules(&catalogue(target)).into_iter().map(move |m| (target, m)))
         .collect();
-    write_targets(&in_parallel(&jobs, |(target, module)| compile(&compiler, *target, module))?)
+    let card = setting(COMPILE_FOR).map(|_| architectures(COMPILE_FOR, "cuda")).transpose()?;
+    let card = card.map(|list| list[0]);
+    println!("cargo::rustc-env=COMPILED_FOR={}", card.map(|it| it.to_string()).unwrap_or_default());
+    write_targets(&in_parallel(&jobs, |(target, module)| {
+        compile(&compiler, *target, card, module)
+    })?)
 }
 
-fn compile(compiler: &Compiler, architecture: Architecture, module: &Module) -> Result<Built> {
+/// nvcc's flag for the code of `architecture`, which is for its own cards unless `card` names another.
+fn gencode(architecture: Architecture, card: Option<Architecture>) -> String {
     // wgmma exists only in the architecture-specific instruction set.
     let suffix = if architecture.has(Feature::Wgmma) { "a" } else { "" };
-    let code = format!("{architecture}{suffix}");
-    let gencode = format!("-gencode=arch={},code={code}", code.replace("sm", "compute"));
-    let (name, flags) = (format!("{}.{code}.cu", module.name), [FLAGS, &[&gencode]].concat());
+    let code = card.unwrap_or(architecture);
+    let ptx = format!("{}{suffix}", architecture.min(code)).replace("sm", "compute");
+    if card.is_none() && architecture.spec().ships_ptx {
+        format!("-gencode=arch={ptx},code=[{code},{ptx}]")
+    } else {
+        format!("-gencode=arch={ptx},code={code}{suffix}")
+    }
+}
+
+fn compile(
+    compiler: &Compiler,
+    architecture: Architecture,
+    card: Option<Architecture>,
+    module: &Module,
+) -> Result<Built> {
+    let (name, gencode) =
+        (format!("{}.{architecture}.cu", module.name), gencode(architecture, card));
+    let flags = [FLAGS, &[&gencode]].concat();
     let compiled = compiler.compile(&name, &module.source, &flags, "fatbin")?;
     let remarks = &compiled.remarks;
     // ptxas reports serialised wgmma pipelines as information, which no flag makes an error.

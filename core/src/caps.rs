@@ -1,6 +1,6 @@
 //! What the policy knows about a device.
 
-use crate::{Architecture, Kernel, SharedMemory};
+use crate::{Architecture, Kernel, MatrixUnit, SharedMemory};
 
 /// The limits and features of one device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +15,8 @@ pub struct Caps {
     pub max_threads: u32,
     /// The most shared memory that one block may use, in bytes.
     pub shared_bytes: u32,
-    /// Whether it has Intel's matrix engines, 16 lanes wide. Cards that run the same code differ.
-    pub has_xmx: bool,
+    /// Whether it has its architecture's matrix unit. Some of Turing's cards lack it, and of Intel's.
+    pub has_matrix_unit: bool,
     /// The symbols of the kernels that the compiler could not keep in registers.
     pub spilling: &'static [&'static str],
 }
@@ -37,18 +37,22 @@ impl Caps {
             warp_size: spec.warp_size,
             max_threads: spec.max_threads,
             shared_bytes: spec.shared.block_kib * 1024,
-            has_xmx: false,
+            has_matrix_unit: !matches!(spec.matrix, MatrixUnit::None | MatrixUnit::Xmx),
             spilling: &[],
         }
     }
 
-    /// The most shared memory that each of `blocks` blocks may use if they are to share a
-    /// SM.
+    /// The most shared memory that each of `blocks` blocks may use if they are to share an SM.
     pub fn shared_share(&self, blocks: u32) -> u32 {
         let SharedMemory { block_kib, sm_kib, reserved_kib } = self.architecture.spec().shared;
         // The card's own report of a block's limit overrides the table's.
         let (pool, reserved) = (sm_kib / block_kib * self.shared_bytes, reserved_kib * 1024);
         ((pool + reserved) / blocks - reserved).min(self.shared_bytes)
+    }
+
+    /// How many blocks with `shared_bytes` can share an SM, from one to `most`.
+    pub fn resident_blocks(&self, shared_bytes: u32, most: u32) -> u32 {
+        (2..=most).rfind(|&blocks| shared_bytes <= self.shared_share(blocks)).unwrap_or(1)
     }
 
     /// Whether the defaults were timed on this architecture.

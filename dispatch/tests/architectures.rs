@@ -7,9 +7,10 @@ use ggml_rs_ops::matmul::{candidates, plan};
 
 /// Whether two rows differ only in what says nothing of the hardware's abilities.
 fn is_same_family(a: Architecture, b: Architecture) -> bool {
-    let &Spec { architecture, support, is_integrated, typical_sms, .. } = a.spec();
+    let &Spec { architecture, support, is_integrated, ships_ptx, typical_sms, .. } = a.spec();
     a.vendor() == b.vendor()
-        && *a.spec() == Spec { architecture, support, is_integrated, typical_sms, ..*b.spec() }
+        && *a.spec()
+            == Spec { architecture, support, is_integrated, ships_ptx, typical_sms, ..*b.spec() }
 }
 
 /// The cards that no release has code for are named nowhere but in their rows.

@@ -27,7 +27,8 @@ impl Card {
     }
 
     fn all() -> impl Iterator<Item = Self> {
-        Architecture::RELEASED.into_iter().map(Caps::typical).map(Self::new)
+        let gtx_16 = Caps { has_matrix_unit: false, ..Caps::T4 };
+        Architecture::all().map(Caps::typical).chain([gtx_16]).map(Self::new)
     }
 
     fn spilling(self, spills: impl Fn(&Kernel) -> bool) -> Self {
@@ -64,7 +65,7 @@ fn matmuls(format: Format, (depth, rows): (usize, usize), tokens: usize) -> [Mat
 #[test]
 fn every_catalogue_is_within_the_budget() {
     for Card { caps, built } in Card::all() {
-        let budget = if caps.is_measured() { 375 } else { 300 };
+        let budget = if caps.is_measured() { 410 } else { 335 };
         assert!(built.len() <= budget, "{} kernels for {}", built.len(), caps.architecture);
     }
 }
@@ -179,7 +180,9 @@ fn any_value_of_a_parameter_is_refused_or_fits() {
 #[test]
 fn a_spilling_tile_gives_way_to_another_even_if_it_is_forced() {
     // SYCL's kernels are compiled by the driver, so no build learns of a spill.
-    for card in Card::all().filter(|card| card.caps.architecture.vendor() != "sycl") {
+    // A GTX 16 has only one tile.
+    let has_tiles = |caps: &Caps| caps.architecture.vendor() == "hip" || caps.has_matrix_unit;
+    for card in Card::all().filter(|card| has_tiles(&card.caps)) {
         let [op, _] = matmuls(Format::Q5_K, MATRICES[2], 4097);
         let Ok(usual) = matmul::plan(&op, &card.caps) else { panic!() };
         if usual.choice == Choice::Tiled {

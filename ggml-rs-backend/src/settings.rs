@@ -14,10 +14,19 @@ const PREFIX: &str = "GGML_RS_";
 /// What follows the prefix in the names of the settings that every plugin has.
 const SETTINGS: [&str; 5] = ["DELEGATE", "FORCE", "LOG", "PROFILE", "REPLAY"];
 /// The same for the settings of one vendor's plugin.
-const VENDORS: [&str; 3] = ["SYCL_DEVICE", "SYCL_RUNTIME", "SYCL_SUB_GROUP"];
+const VENDORS: [&str; 4] = ["ARCH", "SYCL_DEVICE", "SYCL_RUNTIME", "SYCL_SUB_GROUP"];
 /// The same for those of the tool and the build.
-const TOOLS: [&str; 8] =
-    ["RUN", "CACHE", "CLANG", "ICPX", "NVCC", "CUDA_ARCHS", "HIP_ARCHS", "SYCL_ARCHS"];
+const TOOLS: [&str; 9] = [
+    "RUN",
+    "CACHE",
+    "CLANG",
+    "ICPX",
+    "NVCC",
+    "CUDA_ARCHS",
+    "CUDA_COMPILE_FOR",
+    "HIP_ARCHS",
+    "SYCL_ARCHS",
+];
 /// How the variables of the tests go on.
 const TESTS: [&str; 2] = ["SIMULATOR_", "TEST_"];
 

@@ -27,6 +27,8 @@ pub(crate) struct Context {
     /// The code that runs on this card.
     target: &'static Target,
     shared_bytes: u32,
+    /// The percentage of an SM's shared memory that kernels ask for, to keep to a lesser card's.
+    carveout: Option<u32>,
     primary: OnceLock<Handle<CUcontext>>,
     functions: Functions<Handle<CUmodule>, Handle<CUfunction>>,
     /// Dropped streams, kept for reuse. Each new pair of streams that wait for each other slows the
@@ -35,11 +37,17 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(device: CUdevice, target: &'static Target, shared_bytes: u32) -> Self {
+    pub(crate) fn new(
+        device: CUdevice,
+        target: &'static Target,
+        shared_bytes: u32,
+        carveout: Option<u32>,
+    ) -> Self {
         Self {
             device,
             target,
             shared_bytes,
+            carveout,
             primary: OnceLock::new(),
             functions: Functions::new(target),
             idle_streams: Mutex::default(),
@@ -90,6 +98,13 @@ impl Context {
                     CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                     self.shared_bytes.cast_signed(),
                 ))?;
+                if let Some(percent) = self.carveout {
+                    call!(cuFuncSetAttribute(
+                        function,
+                        CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                        percent.cast_signed(),
+                    ))?;
+                }
             }
             Ok(Handle(function))
         });

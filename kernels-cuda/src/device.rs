@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::*;
-use ggml_rs_core::Caps;
+use ggml_rs_core::{Architecture, Caps};
 use ggml_rs_kernels_common::{
-    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, Target, usable,
+    Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, usable,
 };
 
 use crate::context::Context;
 use crate::driver::{self, call};
-use crate::images;
+use crate::images::{self, Build};
 use crate::resources::{CudaAllocation, CudaEvent};
 use crate::stream::CudaStream;
 
@@ -23,15 +23,19 @@ struct CudaDevice {
 
 /// Lists the cards that we have code for.
 pub(crate) fn enumerate() -> Result<Vec<Arc<dyn Device>>, Error> {
+    let requested = images::requested().map_err(Error::Unavailable)?;
     let driver = driver::initialise()?;
     let mut count = 0;
     // SAFETY: the driver is initialised, and `count` outlives the call.
     unsafe { call!(cuDeviceGetCount(&mut count)) }?;
-    usable((0..count).map(|ordinal| CudaDevice::open(ordinal, &driver)), driver::NO_DEVICE)
+    usable(
+        (0..count).map(|ordinal| CudaDevice::open(ordinal, &driver, requested)),
+        driver::NO_DEVICE,
+    )
 }
 
 impl CudaDevice {
-    fn open(ordinal: c_int, driver: &str) -> Result<Self, Error> {
+    fn open(ordinal: c_int, driver: &str, requested: Option<Architecture>) -> Result<Self, Error> {
         let mut device: CUdevice = 0;
         // SAFETY: the driver is initialised, and `device` outlives the call.
         unsafe { call!(cuDeviceGet(&mut device, ordinal)) }?;
@@ -42,7 +46,7 @@ impl CudaDevice {
                 .map(|()| value.cast_unsigned())
         };
         // SAFETY: the driver writes at most `length` bytes.
-        let description =
+        let name =
             text(|buffer, length| unsafe { call!(cuDeviceGetName(buffer, length, device)) })?;
         // SAFETY: as above.
         let pci_address =
@@ -50,24 +54,29 @@ impl CudaDevice {
 
         let card = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
             + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        let target = images::best_match(images::TARGETS, card).ok_or_else(|| {
-            let built = Target::names(images::TARGETS);
-            Error::Unavailable(format!(
-                "{description} has compute capability {card}, and this build has code for \
-                 {built} only (see GGML_RS_CUDA_ARCHS)"
-            ))
-        })?;
-        let caps = Caps {
+        let card = Architecture::Cuda(card);
+        let target = Build::embedded().choose(card, requested);
+        let target =
+            target.map_err(|problem| Error::Unavailable(format!("{name} is {problem}")))?;
+        let mut caps = Caps {
             architecture: target.architecture,
             sms: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             warp_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
             max_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            has_xmx: false,
+            has_matrix_unit: has_tensor_cores(&name),
             spilling: target.spilling,
         };
+        let (mut description, mut carveout) = (name, None);
+        if let Some(other) = requested.filter(|&it| it != card) {
+            let limit = Caps::typical(target.architecture).shared_bytes.min(caps.shared_bytes);
+            carveout = Some(100 * limit / caps.shared_bytes);
+            caps.shared_bytes = limit;
+            // Whatever is measured so must not pass for the card's own figures.
+            description += &format!(" as {other}");
+        }
         Ok(Self {
-            context: Arc::new(Context::new(device, target, caps.shared_bytes)),
+            context: Arc::new(Context::new(device, target, caps.shared_bytes, carveout)),
             info: DeviceInfo {
                 description,
                 driver: driver.into(),
@@ -77,6 +86,14 @@ impl CudaDevice {
             },
         })
     }
+}
+
+/// TU116 and TU117 are Turing without tensor cores. They run `mma` slowly on their FP16 units, and
+/// the driver tells them apart by name alone.
+fn has_tensor_cores(name: &str) -> bool {
+    const WITHOUT: [&str; 9] =
+        ["MX450", "MX550", "T400", "T500", "T550", "T600", "T1000", "T1200", "T2000"];
+    !name.contains("GTX 16") && !name.split(' ').any(|word| WITHOUT.contains(&word))
 }
 
 /// The C string that `fill` writes to a buffer of the given length.
@@ -109,5 +126,19 @@ impl Device for CudaDevice {
 
     fn event(&self) -> Result<Box<dyn Event>, Error> {
         Ok(Box::new(CudaEvent::new(&self.context)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::has_tensor_cores;
+
+    #[test]
+    fn some_of_turings_cards_have_no_tensor_cores() {
+        let without = ["NVIDIA GeForce GTX 1660 SUPER", "NVIDIA T1000 8GB", "Quadro T2000"];
+        let with = ["Tesla T4", "NVIDIA GeForce RTX 2060", "NVIDIA RTX A2000", "Quadro RTX 4000"];
+        assert!(
+            !without.into_iter().any(has_tensor_cores) && with.into_iter().all(has_tensor_cores)
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! The CUDA driver binding and the NVIDIA kernels.
 //!
-//! The driver is loaded at run time, and the kernels are embedded as machine code. All work happens
+//! The driver is loaded at run time, and the kernels are embedded as machine code and PTX. All work happens
 //! in each card's primary context, which the stock CUDA backend uses too, so the two share
 //! addresses and events.
 

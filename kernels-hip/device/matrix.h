@@ -57,6 +57,10 @@ using Fragment = Vector<u32, 8>;
 DEVICE u32 matrix_row(u32 sum) {
     return 2 * sum + matrix_part();
 }
+// The inverse: `MATRIX_SUMS * part + sum` of the lanes that have a row.
+DEVICE u32 matrix_slot(u32 row) {
+    return row % 2 * MATRIX_SUMS + row / 2;
+}
 
 // The left operand, where `locate(row, part, piece)` points at eight values.
 template <typename Locate>
@@ -95,6 +99,9 @@ using Fragment = Vector<u32, 4>;
 
 DEVICE u32 matrix_row(u32 sum) {
     return MATRIX_SUMS * matrix_part() + sum;
+}
+DEVICE u32 matrix_slot(u32 row) {
+    return row;
 }
 
 template <typename Locate>

@@ -17,7 +17,7 @@ fn inspect(target: &Target, symbol: &str, tool: &str, arguments: &[&str]) -> Str
     succeed(command.args(arguments).arg(file.path())).unwrap().stdout
 }
 
-/// The instruction that a matmul kernel must be built around.
+/// The instruction that a kernel must be built around.
 fn instruction(architecture: Architecture, function: &str, format: &str) -> Option<&'static str> {
     use MatrixUnit::*;
     Some(match (function, architecture.spec().matrix, format == "BF16") {
@@ -26,12 +26,16 @@ fn instruction(architecture: Architecture, function: &str, format: &str) -> Opti
         }
         // v_dot4_i32_i8, or its shorter encoding v_dot4c_i32_i8.
         ("matvec" | "matmul_dot4", _, _) => "v_dot4",
-        ("matmul_matrix", WmmaRdna3 | WmmaRdna4, false) => "v_wmma_f32_16x16x16_f16",
+        ("matmul_matrix" | "attention_matrix", WmmaRdna3 | WmmaRdna4, false) => {
+            "v_wmma_f32_16x16x16_f16"
+        }
         ("matmul_matrix", WmmaRdna3 | WmmaRdna4, true) => "v_wmma_f32_16x16x16_bf16",
-        ("matmul_matrix", MfmaCdna1 | MfmaCdna2, false) => "v_mfma_f32_16x16x16f16",
+        ("matmul_matrix" | "attention_matrix", MfmaCdna1 | MfmaCdna2, false) => {
+            "v_mfma_f32_16x16x16f16"
+        }
         ("matmul_matrix", MfmaCdna1, true) => "v_mfma_f32_16x16x8bf16",
         ("matmul_matrix", MfmaCdna2, true) => "v_mfma_f32_16x16x16bf16_1k",
-        ("matmul_matrix", MfmaCdna3, false) => "v_mfma_f32_16x16x16_f16",
+        ("matmul_matrix" | "attention_matrix", MfmaCdna3, false) => "v_mfma_f32_16x16x16_f16",
         ("matmul_matrix", MfmaCdna3, true) => "v_mfma_f32_16x16x16_bf16",
         _ => return Option::None,
     })
@@ -48,7 +52,8 @@ fn each_family_multiplies_with_its_own_instructions() {
             let format = kernel.template.first().map_or("", String::as_str);
             let Some(wanted) = instruction(architecture, kernel.function, format) else { continue };
             // One format of each kind of decoder, since a listing takes a while.
-            if ["Q4_K", "IQ4_XS", "Q8_0", "IQ2_XS", "F16", "BF16", "F8_E4M3"].contains(&format) {
+            let formats = ["Q4_K", "IQ4_XS", "Q8_0", "IQ2_XS", "F16", "BF16", "F8_E4M3"];
+            if formats.contains(&format) || kernel.function == "attention_matrix" {
                 let only = format!("--disassemble-symbols={}", kernel.symbol());
                 let listing = inspect(target, &kernel.symbol(), "llvm-objdump", &[&only]);
                 assert!(listing.contains(wanted), "{kernel} on {architecture} has no {wanted}");

@@ -28,6 +28,9 @@ DEVICE u32 matrix_part() {
 DEVICE u32 matrix_row(u32 sum) {
     return sum;
 }
+DEVICE u32 matrix_slot(u32 row) {
+    return row;
+}
 
 template <typename Locate>
 DEVICE MatrixRows load_rows(Locate locate) {

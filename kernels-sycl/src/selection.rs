@@ -84,7 +84,7 @@ pub(crate) fn describe(facts: &RsFacts, target: &Target) -> DeviceInfo {
         sms: facts.sms,
         max_threads: facts.max_work_group.min(arc.max_threads),
         shared_bytes: facts.local_bytes,
-        has_xmx: has_xmx(facts),
+        has_matrix_unit: has_xmx(facts),
         ..arc
     };
     let mut description = text(&facts.name);

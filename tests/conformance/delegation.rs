@@ -12,6 +12,7 @@ use crate::harness::daemon::Daemon;
 use crate::harness::{
     Card, Counters, Llama, Printed, Suite, given_path, native, plugin_command, run, succeed, tiny,
 };
+use crate::tool::expect;
 
 const BOTH: &str = "RS-CUDA0,RS-CUDA1";
 /// Left to itself, the plugin would compute the whole model.
@@ -27,8 +28,11 @@ pub fn register(suite: &mut Suite) {
     suite.on_cuda_simulator("a_wholly_delegated_graph_keeps_its_uid", whole_graphs);
     suite.on_cuda_simulator("nothing_goes_to_a_stock_backend_with_assertions", assertions);
     suite.on_cuda_simulator("two_cards::tensor_split", tensor_split);
+    suite.on_cuda_simulator("two_cards::tensor_split_alone", tensor_split_alone);
     suite.on_cuda_simulator("two_cards::row_split_is_refused", row_split);
-    suite.on_cuda_simulator("layer_split_over_rpc", over_rpc);
+    suite.on_cuda_simulator("layer_split_over_rpc", || over_rpc("auto"));
+    suite.on_cuda_simulator("layer_split_over_rpc_alone", || over_rpc("never"));
+    suite.on_cuda_simulator("a_card_runs_as_an_older_one", as_turing);
 }
 
 fn completion(stock: &Path, delegate: &str, devices: &str) -> Result<Command> {
@@ -121,6 +125,27 @@ fn tensor_split() -> Result<()> {
     expect_counts(&printed, BOTH, &["ours", "fused", "delegated"], &["refused"])
 }
 
+fn tensor_split_alone() -> Result<()> {
+    let printed = generate("never", BOTH, &["--split-mode", "tensor"])?;
+    expect_counts(&printed, BOTH, &["ours", "fused"], &["delegated", "refused"])
+}
+
+/// An H100 would compute every node itself, and multiply the prompt with wgmma.
+fn as_turing() -> Result<()> {
+    let stock = native::stock_backend()?;
+    let command = |delegate, name| {
+        let mut command = completion(stock.path(), delegate, "RS-CUDA0")?;
+        command.env_remove("GGML_RS_FORCE").env("GGML_RS_ARCH", name).env("GGML_RS_LOG", "debug");
+        anyhow::Ok(command)
+    };
+    let alone = succeed(&mut command("never", "RTX 2060")?)?;
+    tiny::expect_text(&alone)?;
+    expect(&alone, &["on the CPU as sm_75", "matmul_mma<"])?;
+    ensure!(!alone.stderr.contains("wgmma"), "{alone}");
+    expect(&succeed(&mut command("auto", " 7.5")?)?, &["not measured against stock"])?;
+    expect(&run(&mut command("auto", "sm_120")?)?, &["GGML_RS_ARCH may be sm_75, "])
+}
+
 fn row_split() -> Result<()> {
     let stock = native::stock_backend()?;
     let printed = run(completion(stock.path(), "auto", BOTH)?.args(["--split-mode", "row"]))?;
@@ -130,7 +155,7 @@ fn row_split() -> Result<()> {
 }
 
 /// Half of the layers are the server's, which is started as a user would start it.
-fn over_rpc() -> Result<()> {
+fn over_rpc(delegate: &str) -> Result<()> {
     let (rpc, stock) = (given_path("GGML_RS_TEST_RPC")?, native::stock_backend()?);
     let start = || {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
@@ -139,7 +164,7 @@ fn over_rpc() -> Result<()> {
         command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         command
             .current_dir(stock.path())
-            .env("GGML_RS_DELEGATE", "auto")
+            .env("GGML_RS_DELEGATE", delegate)
             .env("GGML_RS_FORCE", SHARING);
         // It never ends by itself, so it logs no counts, but it does log each plan.
         command.env("GGML_RS_LOG", "debug");
@@ -159,7 +184,8 @@ fn over_rpc() -> Result<()> {
     let planned = |start: &str, text| {
         served.plugin_lines().iter().any(|line| line.starts_with(start) && line.contains(text))
     };
-    ensure!(planned("MUL_MAT", "and 2 more") && planned("RMS_NORM", "delegated"), "{served}");
+    let is_shared = planned("RMS_NORM", "delegated");
+    ensure!(planned("MUL_MAT", "and 2 more") && is_shared == (delegate == "auto"), "{served}");
     ensure!(!served.complains(), "{served}");
     Ok(())
 }

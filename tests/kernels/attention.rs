@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use fastrand::Rng;
 use ggml_rs_core::Format::{self, BF16, F16, F32, I32, Q4_1, Q8_0};
 use ggml_rs_core::{Kernel, Tensor};
-use ggml_rs_ops::attention::{Attention, AttentionPlan, CACHE_FORMATS, candidates};
+use ggml_rs_ops::attention::{Attention, AttentionPlan, CACHE_FORMATS, candidates, has_substitute};
 use ggml_rs_ops::catalogue;
 use ggml_rs_ops::copy::Convert;
+use ggml_rs_tests::Card;
 use half::f16;
 
 use crate::gpu::Gpu;
@@ -413,8 +414,13 @@ fn every_run_gives_the_same_bits() {
     }
 }
 
+fn has_tensor_core_attention(card: Card) -> bool {
+    let Card::Simulated(architecture) = card else { return true };
+    catalogue(architecture).iter().any(has_substitute)
+}
+
 crate::on_cards!(
-    |card| card.has_new_warp() || card.vendor() == "cuda" =>
+    |card| card.has_new_warp() || has_tensor_core_attention(card) =>
     every_kernel_is_right_with_whole_and_padded_heads,
     keys_and_values_may_each_have_any_format,
     tiles_of_rows_straddle_tokens_in_several_sequences,

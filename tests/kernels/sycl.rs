@@ -29,7 +29,7 @@ fn projections_are_right() {
     let mut rng = Rng::with_seed(1);
     grouped_matmul::check_one_token(&mut rng, [Format::Q4_K, Format::Q6_K]);
     grouped_matmul::check_batch(&mut rng, Format::Q4_K, "dot4");
-    if Gpu::new().caps.has_xmx {
+    if Gpu::new().caps.has_matrix_unit {
         grouped_matmul::check_batch(&mut rng, Format::Q4_K, "xmx");
     }
 }
@@ -37,7 +37,7 @@ fn projections_are_right() {
 /// On the CPU this checks the kernel's layout against `emulate_xmx`, not the instruction itself.
 fn xmx_tiles_are_right() {
     let (mut gpu, mut rng) = (Gpu::new(), Rng::with_seed(1));
-    if !gpu.caps.has_xmx {
+    if !gpu.caps.has_matrix_unit {
         return eprintln!("skipped: the card has no matrix engines");
     }
     for format in [Format::Q4_K, Format::BF16] {

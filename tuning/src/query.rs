@@ -221,7 +221,10 @@ impl Offer {
         };
         self.candidates.retain(|choice| !is_barred(choice));
         if is_barred(&self.default) {
-            let other = self.candidates.first().context("all of its kernels have failed `ggml-rs check`")?;
+            let other = self
+                .candidates
+                .first()
+                .context("all of its kernels have failed `ggml-rs check`")?;
             (self.default, self.is_built_in) = (Text(other.0), false);
         }
         Ok(self)

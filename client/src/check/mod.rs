@@ -24,7 +24,11 @@ pub enum Obstacle {
 ///
 /// # Errors
 /// If a result is wrong, memory outside the results has changed, or the device fails.
-pub fn run(backend: &Backend, case: &Case, alternative: Option<usize>) -> Result<Result<(), Obstacle>> {
+pub fn run(
+    backend: &Backend,
+    case: &Case,
+    alternative: Option<usize>,
+) -> Result<Result<(), Obstacle>> {
     with_graph(backend, case, |scene, layout, graph| {
         if backend.device().is_ours() {
             backend.steer("", alternative)?;

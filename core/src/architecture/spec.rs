@@ -15,6 +15,8 @@ pub struct Spec {
     pub is_measured: bool,
     /// Whether its cards use the host's memory.
     pub is_integrated: bool,
+    /// Whether its kernels are also embedded as PTX, which the driver compiles for any later card.
+    pub ships_ptx: bool,
     /// The SMs of a well-known card of it, or of its family. AMD's are compute units, and on RDNA
     /// pairs of them, as the runtime counts. Intel's are Xe cores.
     pub typical_sms: u32,
@@ -84,7 +86,7 @@ pub enum MatrixUnit {
     MfmaCdna2,
     /// MFMA with neither of those limits.
     MfmaCdna3,
-    /// XMX, 16 lanes wide, on those of its cards that [have it](crate::Caps::has_xmx).
+    /// XMX, 16 lanes wide, on those of its cards that [have it](crate::Caps::has_matrix_unit).
     Xmx,
 }
 

@@ -12,17 +12,17 @@ use super::{MatrixUnit, SharedMemory, Spec};
 /// In rising order, each with the card whose SMs it counts.
 #[rustfmt::skip]
 pub(super) const TABLE: &[Spec] = &[
-    TURING.row(Cuda(75), Tested).sms(40),                         // T4
+    TURING.row(Cuda(75), Tested).sms(40).ptx(),                   // T4
     AMPERE_100.row(Cuda(80), Released).sms(108),                  // A100
-    AMPERE.row(Cuda(86), Released).sms(82),                       // RTX 3090
+    AMPERE.row(Cuda(86), Released).sms(82).ptx(),                 // RTX 3090
     AMPERE_100.row(Cuda(87), OnRequest).sms(16).integrated(),     // Jetson AGX Orin
     AMPERE.row(Cuda(88), OnRequest),
-    AMPERE.row(Cuda(89), Tested).sms(128),                        // RTX 4090
+    AMPERE.row(Cuda(89), Tested).sms(128).ptx(),                  // RTX 4090
     HOPPER.row(Cuda(90), Default).sms(132).measured(),            // H100 SXM
     BLACKWELL_100.row(Cuda(100), Released).sms(148),              // B200
     BLACKWELL_100.row(Cuda(103), OnRequest).sms(148),             // B300
     BLACKWELL_100.row(Cuda(110), OnRequest).sms(20).integrated(), // Jetson AGX Thor
-    BLACKWELL.row(Cuda(120), Released).sms(170),                  // RTX 5090
+    BLACKWELL.row(Cuda(120), Released).sms(170).ptx(),            // RTX 5090
     BLACKWELL.row(Cuda(121), OnRequest).sms(48).integrated(),     // DGX Spark
     GCN5.row(Hip(0x906), Tested).sms(60),                         // Radeon VII
     CDNA1.row(Hip(0x908), Released).sms(120),                     // MI100
@@ -30,19 +30,19 @@ pub(super) const TABLE: &[Spec] = &[
     CDNA3.row(Hip(0x942), Released).sms(304),                     // MI300X
     CDNA4.row(Hip(0x950), Released).sms(256),                     // MI355X
     RDNA2.row(Hip(0x1030), Tested),
-    RDNA2.row(Hip(0x1031), OnRequest),
-    RDNA2.row(Hip(0x1032), OnRequest),
-    RDNA2.row(Hip(0x1033), OnRequest).integrated(),
-    RDNA2.row(Hip(0x1034), OnRequest),
-    RDNA2.row(Hip(0x1035), OnRequest).integrated(),
-    RDNA2.row(Hip(0x1036), OnRequest).integrated(),
+    RDNA2.row(Hip(0x1031), Released),
+    RDNA2.row(Hip(0x1032), Released),
+    RDNA2.row(Hip(0x1033), Released).integrated(),
+    RDNA2.row(Hip(0x1034), Released),
+    RDNA2.row(Hip(0x1035), Released).integrated(),
+    RDNA2.row(Hip(0x1036), Released).integrated(),
     RDNA3.row(Hip(0x1100), Released).sms(48),                     // RX 7900 XTX
     RDNA3.row(Hip(0x1101), Released),
     RDNA3.row(Hip(0x1102), Released),
     RDNA3.row(Hip(0x1103), Default).sms(6).integrated(),          // Radeon 780M
     RDNA3.row(Hip(0x1150), Released).sms(8).integrated(),         // Radeon 890M
     RDNA3.row(Hip(0x1151), Released).sms(20).integrated(),        // Radeon 8060S
-    RDNA3.row(Hip(0x1152), OnRequest).integrated(),
+    RDNA3.row(Hip(0x1152), Released).integrated(),
     RDNA3.row(Hip(0x1153), OnRequest).integrated(),
     RDNA4.row(Hip(0x1200), Released),
     RDNA4.row(Hip(0x1201), Tested).sms(32),                       // RX 9070 XT
@@ -56,6 +56,7 @@ pub(super) const BASELINE: Spec = Spec {
     support: Support::None,
     is_measured: false,
     is_integrated: false,
+    ships_ptx: false,
     typical_sms: 32,
     warp_size: 32,
     max_threads: 1024,
@@ -126,6 +127,10 @@ impl Spec {
 
     const fn integrated(self) -> Self {
         Self { is_integrated: true, ..self }
+    }
+
+    const fn ptx(self) -> Self {
+        Self { ships_ptx: true, ..self }
     }
 
     const fn measured(self) -> Self {

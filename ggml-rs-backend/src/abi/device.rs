@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
+use ggml_rs_core::SCRATCH_LIMIT;
 use ggml_rs_ffi::{DeviceInterface, Handle, OllamaProps, raw};
 
 use super::gpu::{Gpu, Link};
@@ -57,7 +58,10 @@ unsafe extern "C" fn get_memory(device: *mut raw::Device, free: *mut usize, tota
     // SAFETY: ggml's contract.
     let card = unsafe { &Gpu::of(device).card };
     let usage = card.attempt("measuring memory", || card.memory_usage());
-    let bytes = usage.map_or((0, 0), |usage| (usage.free as usize, usage.total as usize));
+    // Hosts plan by this figure, and only Ollama asks what scratch memory a backend will take later.
+    let scratch = if card.host.layout().is_ollama { 0 } else { SCRATCH_LIMIT };
+    let spare = |free: u64| free.saturating_sub(scratch) as usize;
+    let bytes = usage.map_or((0, 0), |usage| (spare(usage.free), usage.total as usize));
     // SAFETY: ggml's contract.
     unsafe { (*free, *total) = bytes };
 }

@@ -17,7 +17,8 @@ pub fn rounds(graph: &Graph<'_>, policy: &Policy) -> Result<Vec<Round>, Error> {
         Planner::new(&policy, &|_| false).partition(graph, &mut |_, _| {})
     };
     let usual = units(None)?;
-    let counts = usual.iter().flat_map(Unit::works).map(|work| policy.alternatives(&*work.op).count());
+    let counts =
+        usual.iter().flat_map(Unit::works).map(|work| policy.alternatives(&*work.op).count());
     let (mut rounds, mut seen) = (Vec::new(), BTreeSet::new());
     for alternative in [None].into_iter().chain((0..counts.max().unwrap_or(0)).map(Some)) {
         let units = units(alternative)?;

@@ -9,9 +9,10 @@
 //! | `attention_decode` | NVIDIA, few rows | 16 x 16 | Each warp has its own keys, skips the hidden ones and stages the rest by itself. It prefetches while the last kernel ends |
 //! | `attention_wgmma` | Hopper, many rows, F16 or BF16 | 128 x 128, or x 32 for heads above 128 | The softmax of one tile overlaps the matmul of the last |
 //! | `attention_prefill` | NVIDIA, many rows | 128 x 16 to 64 | `mma.sync`, with 16 rows to a warp |
+//! | `attention_matrix` | RDNA 3 and 4, CDNA 1 and 3, and XMX, from 9 rows | 16 to 128 x 32 | Both matmuls are transposed, and warps share long heads |
 //! | `attention` | Everything else | 8 x 128 | F32 arithmetic, straight from the cache |
 //!
-//! Before the two kernels for many rows, `scan_mask` reads the mask once for all heads. They
+//! Before NVIDIA's two kernels for many rows, `scan_mask` reads the mask once for all heads. They
 //! then skip the hidden tiles, and read the mask only in tiles where it is not zero.
 //!
 //! From 256 rows, `attention_dequantize` first turns a quantized cache into FP16 in scratch memory,
@@ -21,11 +22,11 @@
 //! Under a sparse mask, `list_visible` first lists each token's cells, and these kernels then attend
 //! to the lists: see `gather`.
 //!
-//! The tensor-core kernels are built for heads of 64, 128 and 256, and pad others to the next. They
-//! leave these to the portable kernel:
+//! The tensor-core kernels pad heads to the next size that they are built for. They leave these to
+//! the portable kernel:
 //!
-//! - heads above 256, as in multi-head latent attention, and heads that are no multiple of 8;
-//! - an F32 or F8_E4M3 cache, BF16 on Turing, and BF16 for only one of K and V;
+//! - heads that are no multiple of 8, and on NVIDIA those above 256, as in multi-head latent attention;
+//! - an F32 or F8_E4M3 cache, BF16 for only one of K and V, and any BF16 on Turing, AMD and Intel;
 //! - a mask whose length is no multiple of 8 (a KV cache's always is), and views that are not aligned to 16 bytes;
 //! - a scale that is not positive, or is above 1.
 
@@ -34,6 +35,7 @@ pub(crate) mod cases;
 mod gather;
 pub mod gather_args;
 mod launch;
+mod matrix;
 mod nvidia;
 mod op;
 mod plan;

@@ -1,7 +1,7 @@
 //! The kernels for NVIDIA's tensor cores.
 
 use ggml_rs_core::{
-    Architecture, Caps, Evidence, Feature, Format, Geometry, Kernel, MatrixUnit, Standing, Tensor,
+    Architecture, Caps, Evidence, Feature, Format, Geometry, Kernel, MatrixUnit, Standing,
 };
 
 use super::{Attention, Shape, Tiling, WEIGHT_BYTES};
@@ -57,7 +57,7 @@ pub(super) fn tilings(op: &Attention, shape: &Shape, caps: &Caps) -> Vec<Tiling>
         variant.size >= shape.key_size.max(shape.value_size) && bf16_caches == [variant.is_bf16; 2]
     };
     let variant = Variant::all(caps.architecture).find(suits);
-    let Some(variant) = variant.filter(|_| has_layout(op, shape)) else { return Vec::new() };
+    let Some(variant) = variant.filter(|_| op.suits_tensor_cores(shape)) else { return Vec::new() };
 
     // Only the mma.sync kernels have the registers to dequantize blocks.
     let wgmma = variant.wgmma().filter(|_| op.quantized().count() == 0);
@@ -86,26 +86,6 @@ pub(super) fn dequantized_tiling(op: &Attention, shape: &Shape, caps: &Caps) -> 
 
 pub(super) fn repays_dequantizing(shape: &Shape) -> bool {
     shape.rows() >= MIN_DEQUANTIZED_ROWS
-}
-
-/// Whether `op` can be read in the pieces that these kernels take: 16 bytes of a cache or the mask,
-/// and two elements of a query.
-fn has_layout(op: &Attention, shape: &Shape) -> bool {
-    let is_readable = |cache: &Tensor| {
-        let has_halves = matches!(cache.format, Format::F16 | Format::BF16)
-            && cache.rows_aligned_to(16)
-            && cache.shape[0].is_multiple_of(8);
-        (has_halves || cache.format.is_quantized()) && u32::try_from(cache.strides[1]).is_ok()
-    };
-    [op.keys, op.values].iter().all(is_readable)
-        && op.queries.rows_aligned_to(8)
-        && op.mask.map_or(op.key_rows.is_none(), |mask| {
-            mask.rows_aligned_to(16) && shape.length.is_multiple_of(8)
-        })
-        // They find the highest score before scaling it, and a larger scale would magnify what a
-        // small query loses in FP16.
-        && op.scale > 0.0
-        && op.scale <= 1.0
 }
 
 /// Whether to take `op` from the stock backend, and on what grounds. docs/performance.md has
@@ -180,7 +160,7 @@ impl Variant {
             + (FACTS_BYTES + WEIGHT_BYTES) * WARP_ROWS;
         // With many sequences, smaller blocks hide each other's start and end.
         let is_crowded = decode_blocks(shape) > caps.sms;
-        let sm_blocks = if is_crowded { 2 } else { 1 };
+        let sm_blocks = caps.resident_blocks(warp_bytes, if is_crowded { 2 } else { 1 });
         // Twice as much overflows an H100's device-wide cache.
         let early_tiles = if is_crowded { 1 } else { 512 / self.size.max(128) };
         let room = caps.shared_share(sm_blocks) / warp_bytes;
@@ -201,14 +181,11 @@ impl Variant {
     fn prefill(self) -> Tiling {
         const STAGES: u32 = 2;
         const WARPS: u32 = 4;
-        let has_room = self.architecture.spec().shared.block_kib > 128;
-        let keys = match self.size {
-            // Beside the sums of the longest heads, there are registers for few scores.
-            256.. => 16,
-            // Two blocks must fit an SM.
-            128.. if !has_room => 32,
-            _ => 64,
-        };
+        // Beside the sums of the longest heads, there are registers for few scores.
+        let most_keys = if self.size < 256 { 64 } else { 16 };
+        let room =
+            Caps::typical(self.architecture).shared_share(2) - FACTS_BYTES * WARPS * WARP_ROWS;
+        let keys = 1 << (room / (STAGES * self.stage_bytes(1))).min(most_keys).ilog2();
         let kernel = self.kernel(MMA_HEADER, "attention_prefill", WARPS).with(keys).with(STAGES);
         self.wide(kernel, keys, STAGES)
     }

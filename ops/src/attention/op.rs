@@ -45,6 +45,26 @@ pub struct Attention {
 }
 
 impl Attention {
+    /// Whether it can be read in the pieces that tensor-core kernels take: 16 bytes of a cache or the mask,
+    /// and two elements of a query.
+    pub(super) fn suits_tensor_cores(&self, shape: &Shape) -> bool {
+        let is_readable = |cache: &Tensor| {
+            let has_halves = matches!(cache.format, Format::F16 | Format::BF16)
+                && cache.rows_aligned_to(16)
+                && cache.shape[0].is_multiple_of(8);
+            (has_halves || cache.format.is_quantized()) && u32::try_from(cache.strides[1]).is_ok()
+        };
+        [self.keys, self.values].iter().all(is_readable)
+        && self.queries.rows_aligned_to(8)
+        && self.mask.map_or(self.key_rows.is_none(), |mask| {
+            mask.rows_aligned_to(16) && shape.length.is_multiple_of(8)
+        })
+        // They find the highest score before scaling it, and a larger scale would magnify what a
+        // small query loses in FP16.
+        && self.scale > 0.0
+        && self.scale <= 1.0
+    }
+
     /// The same with each quantized half of the cache as packed FP16, one after the other from
     /// `address`, and the address at which they end.
     pub fn dequantized(&self, mut address: u64) -> (Self, u64) {

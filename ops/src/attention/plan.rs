@@ -16,7 +16,7 @@ use ggml_rs_core::{
     Architecture, Caps, Evidence, Geometry, Kernel, Refusal, SCRATCH_LIMIT, Standing,
 };
 
-use super::{Attention, Shape, gather, nvidia, portable};
+use super::{Attention, Shape, gather, matrix, nvidia, portable};
 
 pub(crate) const COMBINE_THREADS: u32 = 128;
 /// No more than the narrowest warp has.
@@ -73,13 +73,21 @@ pub struct Tiling {
 /// If there is none.
 pub fn candidates(op: &Attention, caps: &Caps) -> Result<Vec<AttentionPlan>, Refusal> {
     let shape = Shape::of(op)?;
-    let direct = nvidia::tilings(op, &shape, caps).into_iter().chain(portable::tiling(op, &shape));
+    let direct =
+        nvidia::tilings(op, &shape, caps).into_iter().chain(portable::tiling(op, &shape, caps));
     let mut plans: Vec<_> =
         direct.map(|tiling| AttentionPlan::new(op, shape, tiling, caps)).collect();
     if let Some(tiling) = nvidia::dequantized_tiling(op, &shape, caps) {
         let dequantized = op.quantized().map(|cache| cache.elements()).collect();
         let plan = AttentionPlan { dequantized, ..AttentionPlan::new(op, shape, tiling, caps) };
         plans.insert(if nvidia::repays_dequantizing(&shape) { 0 } else { plans.len() }, plan);
+    }
+    if let Some(tiling) = matrix::tiling(op, &shape, caps) {
+        let place = if matrix::is_default(&shape, caps) { 0 } else { plans.len() };
+        plans.insert(place, AttentionPlan::new(op, shape, tiling, caps));
+    }
+    if !caps.has_matrix_unit {
+        plans.sort_by_key(|plan| has_substitute(&plan.tiling.kernel));
     }
     plans.retain(|plan| {
         plan.tiling.shared_bytes <= caps.shared_bytes
@@ -100,13 +108,14 @@ pub fn plan(op: &Attention, caps: &Caps) -> Result<AttentionPlan, Refusal> {
 pub(crate) fn kernels(architecture: Architecture) -> Vec<Kernel> {
     portable::kernels()
         .chain([combine_kernel(), gather::kernel()])
+        .chain(matrix::kernels(architecture))
         .chain(nvidia::kernels(architecture))
         .collect()
 }
 
 /// Whether the portable kernel takes over if `kernel` spills.
 pub fn has_substitute(kernel: &Kernel) -> bool {
-    nvidia::HEADERS.contains(&kernel.header)
+    kernel.header == matrix::HEADER || nvidia::HEADERS.contains(&kernel.header)
 }
 
 pub(crate) fn combine_kernel() -> Kernel {

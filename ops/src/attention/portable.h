@@ -21,7 +21,7 @@ struct PortableAttention {
     static constexpr u32 PARTLY_HIDDEN = 1u << 30;
     static constexpr u32 NOT_SEEN = ~0u;
 
-    // `shared_bytes` in dispatch/src/attention/portable.rs has the size of this and of `fours`.
+    // `shared_bytes` in attention/portable.rs has the size of this and of `fours`.
     struct alignas(16) Shared {
         // Scores, and then the weights that they become.
         float scores[Threads][Rows];

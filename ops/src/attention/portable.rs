@@ -1,6 +1,6 @@
 //! The kernel that every device has: `attention/portable.h`.
 
-use ggml_rs_core::{Format, Kernel};
+use ggml_rs_core::{Caps, Format, Kernel};
 
 use super::{Attention, Shape, Tiling};
 
@@ -20,16 +20,17 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
     COMMON_FORMATS.map(Some).into_iter().chain([None]).map(kernel)
 }
 
-pub(super) fn tiling(op: &Attention, shape: &Shape) -> Option<Tiling> {
+pub(super) fn tiling(op: &Attention, shape: &Shape, caps: &Caps) -> Option<Tiling> {
     let is_used = |&format: &Format| op.keys.format == format && op.values.format == format;
+    let shared_bytes = shared_bytes(shape.key_size);
     (shape.value_size <= 4 * THREADS).then(|| Tiling {
         kernel: kernel(COMMON_FORMATS.into_iter().find(is_used)),
         threads: THREADS,
-        shared_bytes: shared_bytes(shape.key_size),
+        shared_bytes,
         rows: ROWS,
         keys: THREADS,
         split_tiles: 1,
-        sm_blocks: 4,
+        sm_blocks: caps.resident_blocks(shared_bytes, 4),
         scans_mask: false,
         early_tiles: 0,
     })

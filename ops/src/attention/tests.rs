@@ -29,7 +29,7 @@ fn functions(op: &Attention, caps: &Caps) -> Vec<&'static str> {
 #[test]
 fn every_candidate_is_built_and_fits_every_architecture() {
     let batches = [(1, 0, 1), (1, 256, 1), (3, 1 << 20, 1), (1, 4096, 256), (8192, 1 << 20, 2)];
-    for caps in Architecture::RELEASED.map(Caps::typical) {
+    for caps in Architecture::all().map(Caps::typical) {
         let built = catalogue(caps.architecture);
         for (&format, size) in CACHE_FORMATS.iter().flat_map(|f| [64, 96, 256, 512].map(|s| (f, s)))
         {
@@ -37,6 +37,8 @@ fn every_candidate_is_built_and_fits_every_architecture() {
                 .map(|(tokens, length, sequences)| layer(format, size, tokens, length, sequences));
             for plan in ops.iter().flat_map(|op| candidates(op, &caps).unwrap()) {
                 assert!(plan.scratch_bytes() <= SCRATCH_LIMIT, "{plan}");
+                let room = caps.shared_share(plan.tiling.sm_blocks);
+                assert!(plan.tiling.shared_bytes <= room, "{plan} on {}", caps.architecture);
                 for (kernel, geometry) in plan.launches() {
                     let fits = built.contains(&kernel)
                         && geometry.blocks > 0
@@ -64,6 +66,19 @@ fn a_prompt_takes_the_fastest_instruction_that_reads_its_cache() {
     assert_eq!(last(Format::F16, &Caps::H100), "attention_wgmma");
     assert_eq!(last(Format::F16, &Caps::T4), "attention_prefill");
     assert_eq!(last(Format::BF16, &Caps::T4), "attention");
+    assert_eq!(last(Format::F16, &Caps { has_matrix_unit: false, ..Caps::T4 }), "attention");
+}
+
+#[test]
+fn a_prompt_takes_amds_matrix_instructions_and_one_token_does_not() {
+    let first = |tokens, size, digits| {
+        let caps = Caps::typical(Architecture::Hip(digits));
+        functions(&layer(Format::Q8_0, size, tokens, 4096, 1), &caps)[0]
+    };
+    for (digits, size) in [(0x1100, 128), (0x1201, 512), (0x942, 96)] {
+        assert_eq!([1, 512].map(|it| first(it, size, digits)), ["attention", "attention_matrix"]);
+    }
+    assert_eq!([0x90a, 0x1030].map(|digits| first(512, 128, digits)), ["attention"; 2]);
 }
 
 #[test]

@@ -41,6 +41,16 @@ fn a_layers_matmuls_never_fall_to_the_last_resort() {
 }
 
 #[test]
+fn a_card_with_no_tensor_cores_multiplies_bytes() {
+    let gtx_16 = Caps { has_matrix_unit: false, ..Caps::T4 };
+    let functions = [1, 8, 512].map(|tokens| {
+        let plan = plan(&dense(Format::Q4_K, 4096, 4096, tokens), &gtx_16).unwrap();
+        plan.kernels().iter().map(|it| it.function).find(|it| it.starts_with("mat")).unwrap()
+    });
+    assert_eq!(functions, ["matvec", "matvec", "matmul_dot4"]);
+}
+
+#[test]
 fn hints_limit_how_far_activations_are_converted() {
     let choice = |format, tokens, precision| {
         plan(&Matmul { precision, ..dense(format, 4096, 4096, tokens) }, &Caps::H100)

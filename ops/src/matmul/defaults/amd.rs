@@ -1,7 +1,7 @@
 //! AMD's defaults. None was timed by this project: each is either reported by llama.cpp's users or
 //! reasoned from the hardware's limits.
 
-use ggml_rs_core::{Architecture, Caps, Evidence, Format};
+use ggml_rs_core::{Architecture, Caps, Evidence, Format, MatrixUnit};
 
 use super::direct;
 use crate::matmul::tensor_core::Instruction;
@@ -9,7 +9,6 @@ use crate::matmul::{Choice, Shape};
 
 const GFX906: Architecture = Architecture::Hip(0x906);
 const GFX1100: Architecture = Architecture::Hip(0x1100);
-const GFX1103: Architecture = Architecture::Hip(0x1103);
 
 /// Choices from best to worst.
 pub(super) fn choices(shape: &Shape, caps: &Caps) -> Vec<Choice> {
@@ -30,11 +29,13 @@ pub(super) fn evidence(choice: Choice, shape: &Shape, caps: &Caps) -> Evidence {
 }
 
 /// Eight warps suit gfx1100. They took the integrated gfx1103 from 18 to 13 tokens a second, and
-/// one warp restored it (llama.cpp pull request 21720, with its own kernel).
+/// one warp restored it (llama.cpp pull request 21720, with its own kernel). Under
+/// `HSA_OVERRIDE_GFX_VERSION` any RDNA 3 card may call itself gfx1100, so this goes by its size: a
+/// 780M has 6 pairs of compute units, and the least true gfx1100 has 35.
 fn reported_matvec_warps(caps: &Caps) -> Option<u32> {
-    match caps.architecture {
-        GFX1100 => Some(8),
-        GFX1103 => Some(1),
+    match (caps.architecture.spec().matrix, caps.sms) {
+        (MatrixUnit::WmmaRdna3, ..=6) => Some(1),
+        (_, 35..) if caps.architecture == GFX1100 => Some(8),
         _ => None,
     }
 }
@@ -75,14 +76,17 @@ mod tests {
 
     #[test]
     fn the_integrated_gfx1103_does_not_get_the_warps_of_gfx1100() {
-        let warps = |architecture| {
-            let plan = planned(&Caps::typical(architecture), Format::Q4_K, [4096, 4096, 1]);
+        let warps = |caps| {
+            let plan = planned(&caps, Format::Q4_K, [4096, 4096, 1]);
             let Choice::MatVec(choice) = plan.choice else { panic!("{plan}") };
             (choice.warps, plan.evidence)
         };
-        assert_eq!(warps(GFX1100), (8, Evidence::Reported));
-        assert_eq!(warps(GFX1103), (1, Evidence::Reported));
-        assert_eq!(warps(Architecture::Hip(0x1151)), (4, Evidence::Guessed));
+        let [discrete, integrated, larger] =
+            [0x1100, 0x1103, 0x1151].map(|it| Caps::typical(Architecture::Hip(it)));
+        let overridden = |caps: &Caps| Caps { architecture: GFX1100, ..caps.clone() };
+        assert_eq!(warps(discrete), (8, Evidence::Reported));
+        assert_eq!([overridden(&integrated), integrated].map(warps), [(1, Evidence::Reported); 2]);
+        assert_eq!([overridden(&larger), larger].map(warps), [(4, Evidence::Guessed); 2]);
     }
 
     #[test]

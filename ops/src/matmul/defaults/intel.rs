@@ -23,7 +23,7 @@ mod tests {
     use ggml_rs_core::{Architecture, Evidence, Format, Tensor};
 
     const ALCHEMIST: Caps = Caps::typical(Architecture::Sycl(16));
-    const BATTLEMAGE: Caps = Caps { has_xmx: true, ..ALCHEMIST };
+    const BATTLEMAGE: Caps = Caps { has_matrix_unit: true, ..ALCHEMIST };
 
     fn layer(tokens: u64) -> Matmul {
         Matmul::new(

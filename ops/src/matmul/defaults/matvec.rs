@@ -79,7 +79,7 @@ fn team(shape: &Shape, caps: &Caps) -> u32 {
     let spans = shape.depth.div_ceil(64);
     let suits = |team: u32| 2 * spans >= 3 * team && 3 * spans.next_multiple_of(team) <= 4 * spans;
     let widest = match shape.experts {
-        // With one token's experts, convert teams finish in a single round.
+        // With one token's experts, narrow teams finish in a single round.
         Some(_) if has_few_planes(shape, caps) => 8,
         None if is_compact(shape, caps) => {
             if shape.chunk_bytes() <= 84 {
@@ -110,7 +110,7 @@ fn warps_and_stages(shape: &Shape, caps: &Caps) -> (u32, u32) {
     }
 }
 
-/// Whether decoding bounds the matmul, and there are rows for a convert team in every warp. Only
+/// Whether decoding bounds the matmul, and there are rows for a narrow team in every warp. Only
 /// NVIDIA's cards were timed.
 fn is_compact(shape: &Shape, caps: &Caps) -> bool {
     matches!(caps.architecture, Architecture::Cuda(_))

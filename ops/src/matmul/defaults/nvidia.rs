@@ -3,8 +3,9 @@
 
 use ggml_rs_core::{Caps, Evidence, Format, Standing};
 
-use super::{matvec, tensor_core};
+use super::{direct, matvec, tensor_core};
 use crate::matmul::matvec::MMA_TOKENS;
+use crate::matmul::tensor_core::Instruction;
 use crate::matmul::{Choice, Matmul, MatmulPlan, Shape};
 
 type Rule = fn(&Shape, &Caps) -> Option<Choice>;
@@ -23,7 +24,15 @@ pub(super) fn choices<'a>(shape: &'a Shape, caps: &'a Caps) -> impl Iterator<Ite
         _ if shape.experts.is_some() => &[wide_wgmma, wide_mma, narrow_mma, matvec::choose],
         _ => &[wide_wgmma, wide_mma, narrow_mma],
     };
-    rules.iter().filter_map(|rule| rule(shape, caps))
+    let first = if caps.has_matrix_unit { Vec::new() } else { without_tensor_cores(shape, caps) };
+    first.into_iter().chain(rules.iter().filter_map(|rule| rule(shape, caps)))
+}
+
+/// Dot products, and for the formats that have no tile of those, plain arithmetic.
+fn without_tensor_cores(shape: &Shape, caps: &Caps) -> Vec<Choice> {
+    let matvec = matvec::choose(shape, caps).filter(|_| suits_matvec(shape));
+    let direct = direct::choices(Instruction::Dot4, 8, 4, shape, caps);
+    matvec.into_iter().chain(direct).chain([Choice::Tiled]).collect()
 }
 
 /// Tensor cores need a launch before the matmul, which costs about 5 us in all.

@@ -18,7 +18,7 @@ pub enum Instruction {
     Wmma,
     /// MFMA, on CDNA.
     Mfma,
-    /// Intel's matrix engines, on the cards that [have them](Caps::has_xmx).
+    /// Intel's matrix engines, on the cards that [have them](Caps::has_matrix_unit).
     Xmx,
 }
 

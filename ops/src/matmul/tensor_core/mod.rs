@@ -137,7 +137,7 @@ impl TensorCore {
         let format = shape.format;
         let is_built = self.instruction.widths(format, caps.architecture).contains(&self.tokens);
         require(is_built, "a tile that this device has no kernel for")?;
-        require(self.instruction != Instruction::Xmx || caps.has_xmx, "no matrix engines")?;
+        require(self.instruction != Instruction::Xmx || caps.has_matrix_unit, "no matrix engines")?;
         require(shape.depth > 0, "empty rows")?;
         require(format.is_quantized() || shape.wide_weights, "unaligned rows")?;
         let has_whole_pieces = format.row_bytes(shape.depth.into()).is_multiple_of(16);

@@ -28,6 +28,10 @@ exports! {
     }
 
     fn cuFuncSetAttribute(driver, function: CUfunction, which: CUfunction_attribute, value: u32) {
+        // A hint, which changes no result.
+        if which == CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT && value <= 100 {
+            return Ok(());
+        }
         if which != CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES {
             return fail(CUDA_ERROR_NOT_SUPPORTED, format!("{which:?} is not simulated"));
         }

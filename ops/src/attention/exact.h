@@ -9,7 +9,7 @@
 #include "attention/cache.h"
 
 // One row's weight and sums over every `stride`th tile of keys. Lanes take a key each to find the
-// scores, and then four columns each, and four more 128 further on.
+// scores, and then four columns each, as often as it takes.
 template <int Size>
 struct ExactRow {
     static constexpr u32 lane_pieces = divide_up(Size / 4, WARP_SIZE);
@@ -45,6 +45,12 @@ struct ExactRow {
     }
 
   private:
+    static DEVICE u32 first_lane(LaneMask lanes) {
+        const u32 skipped = WARP_SIZE > 32 && static_cast<u32>(lanes) == 0 ? 32 : 0;
+        const u32 word = lanes >> skipped;
+        return skipped + 31 - leading_zeros(word & -word);
+    }
+
     static DEVICE float dot(const AttentionArgs& args, const RowTile& tile, const Query& query,
                             u32 cache_row) {
         const AttentionCache& keys = args.stored_keys;
@@ -79,7 +85,7 @@ struct ExactRow {
         const AttentionCache& values = args.stored_values;
 #pragma unroll 1
         for (; shown != 0; shown &= shown - 1) {
-            const u32 lane = 31 - leading_zeros(shown & -shown);
+            const u32 lane = first_lane(shown);
             const float share = shuffle(own_weight, lane);
             const u64 address =
                 tile.plane(args, values) + shuffle(own_row, lane) * values.view.strides[1];
