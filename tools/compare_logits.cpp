@@ -3,6 +3,9 @@
 //     compare_logits MODEL.gguf CPU REFERENCE         writes the file REFERENCE
 //     compare_logits MODEL.gguf RS-CUDA0 REFERENCE    reads it
 //
+// With a LENGTH after those, there is only one sequence of so many tokens, and its last quarter is
+// decoded. That shows whether a recurrent state drifts.
+//
 // The tokens are fixed in advance, so every device sees the same ones and the model needs no
 // tokenizer. docs/contributing.md says how to build this.
 
@@ -27,12 +30,17 @@ struct Phase {
     int first_sequence, sequences, first_position, steps, tokens;
 };
 
-constexpr int PROMPT = 64, PARALLEL = 32;
-constexpr Phase PHASES[] = {
-    {"prompt", 0, 1, 0, 1, PROMPT},
-    {"decode", 0, 1, PROMPT, 200, 1},
-    {"parallel", 1, PARALLEL, 0, 4, 1},
-};
+constexpr int PROMPT = 64, PARALLEL = 32, BATCH = 500;
+
+std::vector<Phase> phases(int length) {
+    if (length == 0) {
+        return {{"prompt", 0, 1, 0, 1, PROMPT},
+                {"decode", 0, 1, PROMPT, 200, 1},
+                {"parallel", 1, PARALLEL, 0, 4, 1}};
+    }
+    const int batches = length * 3 / 4 / BATCH, prompt = batches * BATCH;
+    return {{"prompt", 0, 1, 0, batches, BATCH}, {"decode", 0, 1, prompt, length - prompt, 1}};
+}
 
 void require(bool condition, const std::string& otherwise) {
     if (!condition) {
@@ -41,7 +49,7 @@ void require(bool condition, const std::string& otherwise) {
     }
 }
 
-llama_context* open_context(const char* path, const char* device_name, bool is_cpu) {
+llama_context* open_context(const char* path, const char* device_name, bool is_cpu, int length) {
     ggml_backend_load_all();
     ggml_backend_dev_t device = ggml_backend_dev_by_name(device_name);
     require(device, std::string("there is no device ") + device_name);
@@ -53,8 +61,8 @@ llama_context* open_context(const char* path, const char* device_name, bool is_c
     require(model, std::string("cannot load ") + path);
 
     llama_context_params options = llama_context_default_params();
-    options.n_seq_max = 1 + PARALLEL;
-    options.n_ctx = 512 * options.n_seq_max;
+    options.n_seq_max = length == 0 ? 1 + PARALLEL : 1;
+    options.n_ctx = options.n_batch = std::max(length, 512) * options.n_seq_max;
     options.n_threads = options.n_threads_batch = std::thread::hardware_concurrency();
     llama_context* context = llama_init_from_model(model, options);
     require(context, "cannot make a context");
@@ -111,14 +119,16 @@ void report(const char* name, const std::vector<float>& found, const std::vector
 } // namespace
 
 int main(int count, char** arguments) {
-    require(count == 4, "usage: compare_logits MODEL.gguf DEVICE REFERENCE");
+    const int length = count == 5 ? std::atoi(arguments[4]) : 0;
+    require(count == 4 || (length >= 1000 && length <= 100000),
+            "usage: compare_logits MODEL.gguf DEVICE REFERENCE [LENGTH, from 1000 to 100000]");
     const std::string path = arguments[3];
     const bool is_cpu = std::string_view(arguments[2]) == "CPU";
     std::fstream reference(path, std::ios::binary | (is_cpu ? std::ios::out : std::ios::in));
     require(reference.good(), "cannot open " + path);
-    llama_context* context = open_context(arguments[1], arguments[2], is_cpu);
+    llama_context* context = open_context(arguments[1], arguments[2], is_cpu, length);
     const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
-    for (Phase phase : PHASES) {
+    for (Phase phase : phases(length)) {
         if (is_cpu) {
             // One batch is much quicker.
             phase.tokens *= phase.steps;

@@ -1,10 +1,10 @@
 //! The tiny model's logits for a prompt, 200 decode steps and parallel sequences, as
-//! `tools/compare_logits.cpp` finds them.
+//! `tools/compare_logits.cpp` finds them; and those of recurrent models over a long text.
 
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use regex_lite::Regex;
 
 use crate::harness::{Card, Counters, Llama, Suite, given_path, plugin_command, succeed, tiny};
@@ -12,8 +12,14 @@ use crate::harness::{Card, Counters, Llama, Suite, given_path, plugin_command, s
 /// The CPU converts its activations to 8 bits too, and differently. That costs about 1.5%.
 const MOST_PERCENT: f64 = 3.0;
 
+/// One of each kind of recurrent layer that `test-llama-archs` can write, which RWKV's are not.
+const RECURRENT: [&str; 5] = ["qwen35", "kimi-linear", "mamba", "mamba2", "lfm2"];
+
 pub fn register(suite: &mut Suite) {
     suite.test(&format!("are_the_cpus_and_the_same_without_replay::{}", Card::main()), compare);
+    for name in RECURRENT {
+        suite.on_request(&format!("hold_over_2000_tokens::{name}"), move || long_text(name));
+    }
 }
 
 fn build(program: &Path) -> Result<()> {
@@ -41,11 +47,37 @@ fn compare() -> Result<()> {
     let (replayed, direct) = (run(&card.device(), "on")?, run(&card.device(), "off")?);
     ensure!(replayed.stdout == direct.stdout, "{}and\n{}", replayed.stdout, direct.stdout);
 
-    let errors = Regex::new(r"error ([\d.]+)%")?;
-    let errors = errors.captures_iter(&replayed.stdout).filter_map(|found| found[1].parse().ok());
-    ensure!(errors.filter(|error: &f64| *error < MOST_PERCENT).count() == 3, "{}", replayed.stdout);
+    ensure!(phases_within(&replayed.stdout, MOST_PERCENT)? == 3, "{}", replayed.stdout);
     // A decode step is one graph, and all but the first are replayed. So are the parallel ones.
     let counters = Counters::read(&replayed)?;
     ensure!(counters.total("graphs") == 205 && counters.total("replayed") >= 200, "{counters:?}");
+    Ok(())
+}
+
+fn phases_within(report: &str, percent: f64) -> Result<usize> {
+    let errors = Regex::new(r"error ([\d.]+)%")?;
+    let errors = errors.captures_iter(report).filter_map(|found| found[1].parse().ok());
+    Ok(errors.filter(|error: &f64| *error < percent).count())
+}
+
+/// The weights are random and in F32.
+fn long_text(name: &str) -> Result<()> {
+    let (folder, card) = (tempfile::tempdir()?, Card::main());
+    let mut write = Llama::Pinned.command("test-llama-archs", card)?;
+    write.env_remove("GGML_BACKEND_PATH").args(["-a", &format!("^{name}$"), "-s", "1", "-o"]);
+    succeed(write.arg(folder.path()))?;
+    let model = std::fs::read_dir(folder.path())?.next().context("no model was written")??.path();
+    let program = folder.path().join("compare_logits");
+    build(&program)?;
+    let run = |device: &str| {
+        let mut command = plugin_command(&program, card)?;
+        command.current_dir(Llama::Pinned.folder()?).arg(&model).arg(device);
+        succeed(command.arg(folder.path().join("reference")).arg("2000"))
+    };
+    run("CPU")?;
+    let printed = run(&card.device())?;
+    println!("{name}:\n{}", printed.stdout);
+    ensure!(phases_within(&printed.stdout, 1.0)? == 2, "{}", printed.stdout);
+    ensure!(Counters::read(&printed)?.total("refused") == 0, "{printed}");
     Ok(())
 }
