@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use ggml_rs_core::text::{expand_home, items};
+use ggml_rs_core::text::{BadText, expand_home, items, size};
 use ggml_rs_dispatch::Tokens;
 
 /// llama.cpp's short options of several letters, which clap would read as several options.
@@ -18,6 +18,7 @@ const SHORT_OPTIONS: [(&str, &str); 5] = [
 ];
 /// The largest batch that is tuned or explained for a model.
 const MAX_TOKENS: usize = 1 << 16;
+const MAX_CONTEXT: usize = 1 << 20;
 
 /// The command line with those spelt out. That of `run` is mostly another program's.
 pub fn spell_out(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
@@ -43,6 +44,14 @@ pub fn host() -> impl TypedValueParser<Value = PathBuf> {
         let file = path.canonicalize().ok().filter(|file| file.is_file());
         file.and_then(|file| Some(file.parent()?.into())).unwrap_or(path)
     })
+}
+
+/// A number of tokens for a whole model, which may be 0.
+pub fn count(text: &str) -> Result<usize, BadText> {
+    match if text.trim() == "0" { 0 } else { size(text)? } {
+        count @ ..=MAX_CONTEXT => Ok(count),
+        _ => Err(BadText(format!("the limit is {MAX_CONTEXT} tokens"))),
+    }
 }
 
 /// The value of `--tokens`: numbers and ranges, such as `1,4-16,512`.

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use ggml_rs_core::Architecture;
+use ggml_rs_dispatch::{Rules, TunedModel};
 use ggml_rs_tuning::Text;
 use ggml_rs_tuning::case::{self, Case, MatmulCase};
 use ggml_rs_tuning::explain::{Explanation, Instance, Outcome, Report, Usage, typical_caps};
+use ggml_rs_tuning::profile::Profile;
 use ggml_rs_tuning::query::Request;
 
 use crate::arguments::TokenList;
@@ -51,13 +53,17 @@ fn architecture(name: &str) -> Result<Architecture> {
 pub fn run(options: &Options) -> Result<()> {
     let model = options.source.file()?;
     let cases = options.cases(model.as_deref())?.into_iter().map(Text).collect();
+    let mut steps = String::new();
     let report = match options.arch {
         Some(architecture) => options.for_architecture(architecture, cases)?,
         None => {
             let device = options.target.locate().and_then(|target| target.open());
             let device = device.context("no card to explain (--arch NAME needs none)")?;
             // A stock device's backend would be taken for a plugin of another release.
-            device.describe()?;
+            let profile = device.describe()?.profile;
+            if let Some((profile, file)) = profile.zip(model.as_ref()) {
+                steps = model_rules(&profile.0, file)?;
+            }
             let request = Request::ExplainDevice { device: device.name(), cases };
             let cpu_ops = model.and_then(|model| {
                 let ops = options
@@ -76,7 +82,18 @@ pub fn run(options: &Options) -> Result<()> {
         file.write_json(&report)?;
     }
     let cases: String = report.cases.iter().map(paragraph).collect::<Result<_, _>>()?;
-    output::show(&[&options.json], heading(&report) + &cases)
+    output::show(&[&options.json], heading(&report) + &steps + &cases)
+}
+
+/// What the profile says of the model as a whole, which goes before what it says of each matmul.
+fn model_rules(profile: &Profile, file: &Path) -> Result<String> {
+    let weights = model::Matmuls::of(file)?.weights();
+    let steps =
+        TunedModel::recognise(&profile.models, &weights).into_iter().flat_map(|it| &it.steps);
+    let lines = steps.filter(|(_, rules)| *rules != Rules::default());
+    Ok(lines
+        .map(|(tokens, rules)| format!("model:   in steps of {tokens}, first `{rules}`\n"))
+        .collect())
 }
 
 impl Options {

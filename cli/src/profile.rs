@@ -156,8 +156,11 @@ fn import(cards: &[&CardFacts], file: &Path, replaces: bool) -> Result<String> {
         .map(|it| Record { micros: it.micros.filter(|_| is_same_card), ..*it });
     let records: Vec<_> =
         records.flat_map(|it| if replaces { vec![it] } else { own.gaps(it) }).collect();
+    // Who wins a whole model depends on the card as a whole.
+    let mut models = theirs.models.clone();
+    models.retain(|model| is_same_card && (replaces || own.model(&model.weights).is_none()));
     let mut draft = Draft::new(path, own.identity.clone(), Some(own))?;
-    let backup = draft.add(&records)?;
+    let backup = draft.add_all(&records, &models)?;
 
     let (added, whole) = (records.len(), contents(&draft.profile));
     let mut text =

@@ -180,7 +180,8 @@ impl FromStr for Routing {
 }
 
 impl Tokens {
-    const NO_LIMIT: usize = i32::MAX as usize;
+    /// The `last` of a range with no end.
+    pub const NO_LIMIT: usize = i32::MAX as usize;
 
     /// Whether `tokens` is in the range.
     pub fn contains(&self, tokens: usize) -> bool {

@@ -5,6 +5,7 @@
 
 mod coverage;
 mod key;
+mod model;
 mod policy;
 mod rules;
 mod table;
@@ -13,6 +14,7 @@ mod tests;
 
 pub use coverage::uncovered;
 pub use key::{Key, MatmulOp, Matrix, Routing, Tokens};
+pub use model::{TunedModel, Weights};
 pub use policy::{CANNOT_OBEY, Decision, Policy, Source};
 pub use rules::Rules;
 pub use table::{Entry, Table};

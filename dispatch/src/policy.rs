@@ -1,8 +1,9 @@
 //! The defaults, with what was measured on a card and what its user asks for laid over them.
 //!
-//! A matmul is decided by the first [`Rules`] that applies to it, else by the first [`Table`] with
-//! an entry for it, else by its family's default.
+//! An op is decided by the first of the user's [`Rules`] that applies to it, else by the first of its
+//! model's, else by the first [`Table`] with an entry for it, else by its family's default.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use ggml_rs_ops::matmul::{self, Choice, Matmul, MatmulPlan, PartialChoice};
 use ggml_rs_ops::{Op, Plan};
 
 use crate::rules::{Action, Rule};
-use crate::{Entry, Key, Rules, Table};
+use crate::{Entry, Key, Rules, Table, TunedModel};
 
 /// The refusal of a matmul for which a strict rule demands a kernel that cannot compute it.
 pub const CANNOT_OBEY: Refusal = Refusal::Unsupported("the forced kernel cannot compute it");
@@ -27,6 +28,10 @@ pub struct Policy {
     pub tables: Vec<Arc<Table>>,
     /// Overrides.
     pub rules: Rules,
+    /// Measurements of whole models.
+    pub models: Arc<[TunedModel]>,
+    /// Those of one of them, [for one graph](Self::for_graph).
+    pub model_rules: Rules,
     /// For `ggml-rs check`: each op takes this one of its [alternatives](Self::alternatives), if it
     /// has so many.
     pub alternative: Option<usize>,
@@ -60,7 +65,65 @@ pub enum Source<'a> {
 impl Policy {
     /// The built-in defaults alone.
     pub fn new(caps: Caps) -> Self {
-        Self { caps, tables: Vec::new(), rules: Rules::default(), alternative: None }
+        let (tables, rules, models, model_rules) = Default::default();
+        Self { caps, tables, rules, models, model_rules, alternative: None }
+    }
+
+    /// The policy for a graph that has these matmuls, which are read only if a model was tuned.
+    pub fn for_graph(&self, matmuls: impl Iterator<Item = Matmul>) -> Cow<'_, Self> {
+        if self.models.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let layers = matmuls.filter(|op| op.constant_weights && is_as_timed(op));
+        let (keys, tokens): (Vec<_>, Vec<_>) = layers.map(|op| Key::of(&op)).unzip();
+        let model = TunedModel::recognise(&self.models, &keys.into_iter().collect());
+        // Only the tokens that get logits pass through the last layer.
+        match model.zip(tokens.into_iter().max()).and_then(|(model, tokens)| model.rules(tokens)) {
+            Some(rules) => Cow::Owned(Self { model_rules: rules.clone(), ..self.clone() }),
+            None => Cow::Borrowed(self),
+        }
+    }
+
+    /// Every rule in order, and whether it is the user's.
+    fn all_rules(&self) -> impl Iterator<Item = (&Rule, bool)> {
+        let users = self.rules.list.iter().map(|rule| (rule, true));
+        users.chain(self.model_rules.list.iter().map(|rule| (rule, false)))
+    }
+
+    /// As [`decide`](Self::decide), for an op or a fusion of `family`.
+    ///
+    /// # Errors
+    /// As for [`decide`](Self::decide).
+    pub fn decide_in(&self, family: &str, op: &dyn Op) -> Result<Decision<'_>, Refusal> {
+        let mut usual = self.decide(op)?;
+        if op.downcast::<Matmul>().is_some() || op.downcast::<GroupedMatmul>().is_some() {
+            return Ok(usual);
+        }
+        for (rule, is_users) in self.all_rules().filter(|(rule, _)| rule.scope.names(family)) {
+            let (mut plan, standing) = match &rule.action {
+                Action::Ours => (usual.plan, Standing::Preferred),
+                Action::Stock => (usual.plan, Standing::Fallback),
+                Action::Launch(function) => {
+                    let mut plans = op.candidates(&self.caps).into_iter();
+                    let Some(plan) = plans.find(|it| it.main_function() == Some(function)) else {
+                        usual.unmet = usual.unmet.or(Some(&*rule.text).filter(|_| is_users));
+                        continue;
+                    };
+                    (plan, Standing::Preferred)
+                }
+                Action::Choose(_) => continue,
+            };
+            (plan.standing, plan.reason) = (standing, reason_of_rule(is_users, standing));
+            return Ok(Decision { plan, source: Source::Rule(&rule.text), unmet: usual.unmet });
+        }
+        Ok(usual)
+    }
+
+    /// The kernels that a rule could name for `op`, unless it is a matmul.
+    pub fn main_functions(&self, op: &dyn Op) -> BTreeSet<&'static str> {
+        let has_none = op.downcast::<Matmul>().is_some();
+        let plans = if has_none { Vec::new() } else { op.candidates(&self.caps) };
+        plans.iter().filter_map(Plan::main_function).collect()
     }
 
     /// As [`Op::plan`], but obeying the tables and the rules. Fused or not, every op comes here.
@@ -109,12 +172,12 @@ impl Policy {
         let usual = self.tuned(op, &default).unwrap_or(default);
         let (key, tokens) = Key::of(op);
         let mut unmet = None;
-        for rule in self.rules.list.iter().filter(|rule| rule.scope.contains(&key, tokens)) {
-            match self.forced(op, rule, &usual.plan.0) {
+        for (rule, is_users) in self.all_rules().filter(|it| it.0.scope.contains(&key, tokens)) {
+            match self.forced(op, rule, is_users, &usual.plan.0) {
                 Some(Ok(decision)) => return Ok(Decision { unmet, ..decision }),
                 Some(Err(refusal)) if self.rules.are_strict => return Err(refusal),
-                Some(Err(_)) => unmet = unmet.or(Some(&*rule.text)),
-                None => {}
+                Some(Err(_)) if is_users => unmet = unmet.or(Some(&*rule.text)),
+                _ => {}
             }
         }
         Ok(Decision { unmet, ..usual })
@@ -153,9 +216,14 @@ impl Policy {
     fn tuned(&self, op: &Matmul, default: &Chosen<'_>) -> Option<Chosen<'_>> {
         let (key, tokens) = Key::of(op);
         let (default_plan, default_reason) = Some(&default.plan).filter(|_| is_as_timed(op))?;
-        let mut entries = self.tables.iter().filter_map(|table| {
-            Some((table, table.of(&key).iter().find(|entry| entry.tokens.contains(tokens))?))
-        });
+        let entries = |of: for<'t> fn(&'t Table, &Key) -> &'t [Entry]| {
+            self.tables.iter().filter_map(move |table| {
+                Some((table, of(table, &key).iter().find(|entry| entry.tokens.contains(tokens))?))
+            })
+        };
+        // Defaults that were fitted to the card know more of a shape than its neighbour does.
+        let is_exact = self.caps.is_measured() || entries(Table::of).next().is_some();
+        let mut entries = entries(if is_exact { Table::of } else { Table::near });
         // An entry's kernel is no slower than what it replaced, so it beats stock if that did.
         let standing = entries.clone().find_map(|(_, entry)| entry.standing);
         entries.find_map(|(table, entry)| {
@@ -165,7 +233,10 @@ impl Policy {
                 standing: standing.unwrap_or(default_plan.standing),
                 ..matmul::plan_choice(op, &self.caps, choice).ok()?
             };
-            let reason = standing.map_or(*default_reason, Reason::timed);
+            let reason = standing.map_or(*default_reason, |standing| match is_exact {
+                true => Reason::timed(standing),
+                false => Reason::of(Evidence::Measured, standing),
+            });
             let source = Source::Entry(table, entry);
             Some(Decision { plan: (plan, reason), source, unmet: None })
         })
@@ -176,6 +247,7 @@ impl Policy {
         &self,
         op: &Matmul,
         rule: &'a Rule,
+        is_users: bool,
         usual: &MatmulPlan,
     ) -> Option<Result<Chosen<'a>, Refusal>> {
         let (plan, standing) = match &rule.action {
@@ -184,10 +256,11 @@ impl Policy {
             Action::Choose(wish) if wish.names_kernel() || wish.apply(usual.choice).is_some() => {
                 (self.fulfil(op, wish, usual), Standing::Preferred)
             }
-            Action::Choose(_) => return None,
+            Action::Choose(_) | Action::Launch(_) => return None,
         };
+        let evidence = if is_users { Evidence::Forced } else { Evidence::Tuned };
         Some(plan.ok_or(CANNOT_OBEY).map(|plan| Decision {
-            plan: (MatmulPlan { evidence: Evidence::Forced, standing, ..plan }, Reason::Forced),
+            plan: (MatmulPlan { evidence, standing, ..plan }, reason_of_rule(is_users, standing)),
             source: Source::Rule(&rule.text),
             unmet: None,
         }))
@@ -210,6 +283,10 @@ impl Policy {
             .filter(|base| wish.names_kernel() || base.name() == usual.choice.name())
             .find_map(|base| plan(wish.apply(base)?))
     }
+}
+
+fn reason_of_rule(is_users: bool, standing: Standing) -> Reason {
+    if is_users { Reason::Forced } else { Reason::timed(standing) }
 }
 
 /// Whether `op` is laid out as [`Key::at`] has it, so that timings of that speak for it. Scales,

@@ -2,19 +2,23 @@
 //!
 //! ```text
 //! rules  = rule { ";" rule }
-//! rule   = [ { op | format | KxN | tokens } ":" ] action
+//! rule   = [ { op | format | KxN | tokens } ":" ] action | { family | "all" } ":" action
 //! action = "ours" | "stock" | [ kernel ] { parameter "=" number }
 //! ```
 
+use std::fmt;
 use std::str::FromStr;
 
 use ggml_rs_core::Format;
 use ggml_rs_core::text::{BadText, words};
+use ggml_rs_ops::family_names;
 use ggml_rs_ops::matmul::PartialChoice;
 
 use crate::{Key, MatmulOp, Matrix, Tokens};
 
-/// Rules, of which the first that applies to a matmul decides it.
+const MATMUL: &str = "matmul";
+
+/// Rules, of which the first that applies to an op decides it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub(crate) list: Vec<Rule>,
@@ -36,9 +40,10 @@ pub(crate) struct Rule {
     pub action: Action,
 }
 
-/// The matmuls that a rule is for. An empty list admits any.
+/// The families that a rule is for, or else the matmuls, of which an empty list admits any.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Scope {
+    families: Vec<&'static str>,
     ops: Vec<MatmulOp>,
     formats: Vec<Format>,
     matrices: Vec<Matrix>,
@@ -50,6 +55,8 @@ pub(crate) enum Action {
     Ours,
     Stock,
     Choose(PartialChoice),
+    /// For other families than matmul, whose kernels have no parameters to set.
+    Launch(String),
 }
 
 impl Scope {
@@ -57,18 +64,30 @@ impl Scope {
         fn admits<T>(list: &[T], test: impl Fn(&T) -> bool) -> bool {
             list.is_empty() || list.iter().any(test)
         }
-        admits(&self.ops, |&op| op == key.op())
+        admits(&self.families, |&family| family == MATMUL)
+            && admits(&self.ops, |&op| op == key.op())
             && admits(&self.formats, |&format| format == key.format)
             && admits(&self.matrices, |&matrix| matrix == key.matrix)
             && admits(&self.tokens, |range| range.contains(tokens))
     }
 
+    pub fn names(&self, family: &str) -> bool {
+        self.families.contains(&family)
+    }
+
     fn add(&mut self, word: &str) -> Result<(), BadText> {
-        if !word.starts_with(|c: char| c.is_ascii_digit()) {
+        let mut named = family_names().filter(|&name| word == name || word == "all").peekable();
+        if named.peek().is_some() {
+            self.families.extend(named);
+        } else if !word.starts_with(|c: char| c.is_ascii_digit()) {
             match (word.parse(), word.parse()) {
                 (Ok(op), _) => self.ops.push(op),
                 (_, Ok(format)) => self.formats.push(format),
-                (Err(op), Err(format)) => return Err(BadText(format!("{op}, and {format}"))),
+                (Err(op), Err(format)) => {
+                    let families = Vec::from_iter(family_names()).join(", ");
+                    let or = format!("a family is one of {families}, or all");
+                    return Err(BadText(format!("{op}, and {format}; {or}")));
+                }
             }
         } else if word.contains('x') {
             self.matrices.push(word.parse()?);
@@ -85,10 +104,17 @@ impl Rule {
         let mut scope = Scope::default();
         // A case's name, with its colons, is a scope too.
         selectors.split(':').flat_map(words).try_for_each(|word| scope.add(&word))?;
+        let is_of_families =
+            scope == Scope { families: scope.families.clone(), ..Scope::default() };
+        if !scope.families.is_empty() && !is_of_families {
+            return Err(BadText("a family takes no op, format, shape or tokens beside it".into()));
+        }
+        let is_of_matmuls = scope.families.is_empty() || scope.names(MATMUL);
         let action = match action.trim().to_lowercase().as_str() {
             "ours" => Action::Ours,
             "stock" => Action::Stock,
-            choice => Action::Choose(choice.parse()?),
+            choice if is_of_matmuls => Action::Choose(choice.parse()?),
+            function => Action::Launch(function.into()),
         };
         Ok(Self { text: text.into(), scope, action })
     }
@@ -101,5 +127,11 @@ impl FromStr for Rules {
         let rule = |text| Rule::parse(text).map_err(|bad| BadText(format!("in `{text}`: {bad}")));
         let texts = text.split([';', '\n']).map(str::trim).filter(|text| !text.is_empty());
         Ok(Self { list: texts.map(rule).collect::<Result<_, _>>()?, are_strict: false })
+    }
+}
+
+impl fmt::Display for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.list.iter().map(|rule| &*rule.text)).join("; "))
     }
 }

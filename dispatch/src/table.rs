@@ -45,6 +45,20 @@ impl Table {
         self.entries.keys().copied()
     }
 
+    /// The entries of the most similar matmul, if its sides are within half as long again.
+    pub(crate) fn near(&self, key: &Key) -> &[Entry] {
+        let apart = |a: usize, b: usize| 1024 * a.max(b) / a.min(b).max(1);
+        let sides = |it: &Key| {
+            [apart(it.matrix.depth, key.matrix.depth), apart(it.matrix.rows, key.matrix.rows)]
+        };
+        let is_near = |it: &Key| {
+            Key { matrix: key.matrix, ..*it } == *key && sides(it).iter().all(|&side| side <= 1536)
+        };
+        let nearest =
+            self.keys().filter(is_near).min_by_key(|it| (sides(it).iter().sum::<usize>(), *it));
+        nearest.map_or(&[], |key| self.of(&key))
+    }
+
     pub(crate) fn of(&self, key: &Key) -> &[Entry] {
         self.entries.get(key).map_or(&[], Vec::as_slice)
     }

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
-use ggml_rs_core::{Caps, Format, Reason, Refusal, Standing, Tensor};
+use ggml_rs_core::{Architecture, Caps, Format, Reason, Refusal, Standing, Tensor};
 use ggml_rs_ops::common::Precision;
 use ggml_rs_ops::matmul::{Choice, Matmul};
+use ggml_rs_ops::top_k::TopK;
 
 use crate::policy::is_as_timed;
-use crate::{CANNOT_OBEY, Entry, Key, MatmulOp, Matrix, Policy, Routing, Rules, Table};
+use crate::{CANNOT_OBEY, Entry, Key, MatmulOp, Matrix, Policy, Routing, Rules, Table, TunedModel};
 
 const NARROW: &str =
     "mma tokens=8 row_warps=4 parts=1 splits=1 weight_stages=2 activation_stages=2";
@@ -163,4 +164,67 @@ fn a_bad_rule_lists_what_is_valid() {
         let message = rules.parse::<Rules>().unwrap_err().to_string();
         assert!(message.contains(fault), "{rules}: {message}");
     }
+}
+
+#[test]
+fn what_was_learnt_carries_over_to_shapes_nearby_unless_the_defaults_were_fitted() {
+    let timed = key("mul_mat", Format::Q4_K);
+    let tables = vec![table(timed, "5-8", Some(NARROW), Some(Standing::Preferred))];
+    let reason = |caps, depth, rows| {
+        let policy = Policy { tables: tables.clone(), ..Policy::new(caps) };
+        let plan =
+            policy.decide(&Key { matrix: Matrix { depth, rows }, ..timed }.at(8)).unwrap().plan;
+        (plan.choice == NARROW.parse().ok()).then_some(plan.reason)
+    };
+    let ada = || Caps::typical(Architecture::Cuda(89));
+    assert_eq!(reason(ada(), 2048, 4096), Some(Reason::Faster));
+    assert_eq!(reason(ada(), 2560, 3072), Some(Reason::LikelyFaster));
+    assert_eq!([reason(ada(), 2048, 8192), reason(Caps::H100, 2560, 3072)], [None, None]);
+}
+
+#[test]
+fn a_rule_for_a_family_leaves_the_others_alone() {
+    let row = |format, columns| Tensor::packed(format, [columns, 1, 1, 1], 0);
+    let top_k = TopK { input: row(Format::F32, 100), output: row(Format::I32, 4) };
+    let matmul = key("mul_mat", Format::Q4_K).at(1);
+    let standings = |rules| {
+        let policy = forcing(Caps::H100, rules);
+        let plans = [policy.decide_in("top_k", &top_k), policy.decide_in("matmul", &matmul)];
+        plans.map(|decision| decision.unwrap().plan.standing == Standing::Preferred)
+    };
+    assert_eq!(standings("Top_K: stock"), [false, true]);
+    assert_eq!([standings("stock"), standings("matmul: stock")], [[true, false]; 2]);
+    assert_eq!(standings("top_k, rope: ours; all: stock"), [true, false]);
+    let policy = forcing(Caps::H100, "top_k: nothing");
+    assert_eq!(policy.decide_in("top_k", &top_k).unwrap().unmet, Some("top_k: nothing"));
+    assert!("attention 1-4: ours".parse::<Rules>().unwrap_err().0.contains("a family takes no"));
+}
+
+#[test]
+fn a_graph_gets_the_rules_of_the_model_that_it_is_most_like() {
+    let keys = |rows: &[usize]| {
+        let sized =
+            |&rows| Key { matrix: Matrix { depth: 256, rows }, ..key("mul_mat", Format::Q4_K) };
+        rows.iter().map(sized).collect::<Vec<_>>()
+    };
+    let model = |rows: &[usize], rules: &str| TunedModel {
+        weights: keys(rows).into_iter().collect(),
+        steps: vec![("2-8".parse().unwrap(), rules.parse().unwrap())],
+        ..TunedModel::default()
+    };
+    let models = [model(&[1, 2, 3], "all: ours"), model(&[1, 2, 3, 4], "all: stock")].into();
+    let policy = Policy { models, ..forcing(Caps::T4, "256x2: stock") };
+    let graph = |rows, tokens| {
+        // The last matmul gives one token's logits.
+        let tokens = [tokens].into_iter().chain([1; 4]);
+        policy.for_graph(keys(rows).iter().zip(tokens).map(|(key, tokens)| key.at(tokens)))
+    };
+    let rules = |rows, tokens| graph(rows, tokens).model_rules.to_string();
+    assert_eq!([rules(&[1, 2, 3], 4), rules(&[1, 2, 9], 8)], ["all: ours"; 2]);
+    assert_eq!(rules(&[3, 4], 4), "all: stock");
+    assert_eq!([rules(&[1, 9], 4), rules(&[1, 2, 3], 9)], ["", ""]);
+    let tuned = graph(&[1, 2, 3], 4);
+    let reasons =
+        keys(&[1, 2]).into_iter().map(|key| tuned.decide(&key.at(4)).unwrap().plan.reason);
+    assert!(reasons.eq([Reason::Faster, Reason::Forced]));
 }

@@ -19,6 +19,7 @@ use crate::graph::partition::Planner;
 use crate::profile::{self, Tuning};
 use crate::settings::Settings;
 use crate::stock::{self, Idle, StockDevice};
+use crate::trial::Trial;
 use crate::{lock, logging};
 use ggml_rs_ops::matmul;
 
@@ -28,6 +29,7 @@ pub struct Card {
     pub index: usize,
     pub settings: Settings,
     pub tuning: Tuning,
+    pub trial: Trial,
     pub counters: Mutex<Counters>,
     pub failures: Failures,
     /// The stock backends that freed backends of ours have left.
@@ -58,6 +60,7 @@ impl Card {
             tuning: profile::find(vendor, device.info(), settings),
             device,
             settings: settings.clone(),
+            trial: Trial::default(),
             counters: Mutex::default(),
             failures: Failures::default(),
             idle_stock: Mutex::default(),

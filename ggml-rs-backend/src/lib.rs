@@ -20,6 +20,7 @@ mod settings;
 mod stock;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::ffi::c_int;
 use std::path::PathBuf;

@@ -44,6 +44,11 @@ fn facts(vendor: Vendor, index: usize, info: &DeviceInfo, settings: &Settings) -
             .into_iter()
             .map(|key| Text(Case::Matmul(MatmulCase { key, tokens: 1 })))
             .collect(),
+        models: policy
+            .models
+            .iter()
+            .map(|it| (Text(it.weights.clone()), it.is_left_to_stock))
+            .collect(),
         advice: found.advice(Some(&identity)),
         profile_path: found.path,
         identity,

@@ -7,6 +7,7 @@ use ggml_rs_core::Kernel;
 use ggml_rs_dispatch::{Decision, Policy, Rules};
 use ggml_rs_ffi::Node;
 use ggml_rs_kernels_common::{DeviceInfo, Target, Vendor};
+use ggml_rs_ops::identify;
 use ggml_rs_ops::matmul::Matmul;
 use ggml_rs_tuning::Text;
 use ggml_rs_tuning::explain::Usage;
@@ -71,14 +72,15 @@ impl Tuning {
         if self.policy.rules == Rules::default() || self.unmet_rule.is_completed() {
             return;
         }
-        let Some(op) = Matmul::of(node) else { return };
-        if let Ok(Decision { unmet: Some(rule), .. }) = self.policy.decide(&op.clone()) {
+        let Ok((family, op)) = identify(node) else { return };
+        if let Ok(Decision { unmet: Some(rule), .. }) = self.policy.decide_in(family, &*op) {
+            let others = || Vec::from_iter(self.policy.main_functions(&*op)).join("; ");
             self.unmet_rule.call_once(|| {
                 tracing::warn!(
                     "{card}: the rule `{rule}` of GGML_RS_FORCE cannot apply to \"{}\", so the \
                      default runs there; these could: {}",
                     node.name(),
-                    self.policy.valid_choices(&op)
+                    op.downcast().map_or_else(others, |op| self.policy.valid_choices(op))
                 );
             });
         }

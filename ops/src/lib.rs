@@ -75,8 +75,21 @@ pub fn cases() -> impl Iterator<Item = (&'static str, Vec<case::Case>)> {
 /// # Errors
 /// If no family knows it, or it has anything that its family does not read.
 pub fn read(node: Node<'_>) -> Result<Box<dyn Op>, Refusal> {
-    let mut answers = families().map(|family| Fields::read(node, family.read));
+    Ok(identify(node)?.1)
+}
+
+/// The same, after its family's name.
+///
+/// # Errors
+/// As for [`read`].
+pub fn identify(node: Node<'_>) -> Result<(&'static str, Box<dyn Op>), Refusal> {
+    let mut answers = families().map(|it| Ok((it.name, Fields::read(node, it.read)?)));
     answers.find(|answer| !matches!(answer, Err(NO_KERNEL))).unwrap_or(Err(NO_KERNEL))
+}
+
+/// The names of the families that have ops of their own, and do not only join those of others.
+pub fn family_names() -> impl Iterator<Item = &'static str> {
+    FAMILIES.iter().map(|family| family.name)
 }
 
 /// Every kernel that a plan for `architecture` can name. Builds compile exactly these.

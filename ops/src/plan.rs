@@ -68,6 +68,12 @@ impl Plan {
         self.launches.iter().map(|(kernel, _)| kernel.clone()).collect()
     }
 
+    /// The kernel by which rules know it: that with the largest block, which others only serve.
+    pub fn main_function(&self) -> Option<&'static str> {
+        let main = self.launches.iter().max_by_key(|(_, it)| (it.shared_bytes, it.threads));
+        main.map(|(kernel, _)| kernel.function)
+    }
+
     /// Appends the commands that compute the op. `scratch` is the 256-byte-aligned address of
     /// [`scratch_bytes`](Self::scratch_bytes) bytes, with any content, that no other stream uses.
     pub fn lower(&self, scratch: u64, commands: &mut Vec<Command>) {

@@ -43,6 +43,7 @@ mod sycl;
 mod tool;
 mod top_k_edges;
 mod tune;
+mod tune_model;
 mod untested_hosts;
 mod upstream;
 mod upstream_whole;
@@ -108,6 +109,7 @@ fn main() -> ExitCode {
     suite.group("habits", habits::register);
     suite.group("sharing", sharing::register);
     suite.group("tune", tune::register);
+    suite.group("tune_model", tune_model::register);
     suite.group("surface", surface::register);
     suite.group("explain", explain::register);
     suite.run()

@@ -72,7 +72,7 @@ fn round_trip(card: Card) -> Result<()> {
 /// Also whether the matmuls that are read from the file are those that llama.cpp asks for.
 fn a_model() -> Result<()> {
     let tool = Tool::new(Card::main())?;
-    succeed(tool.tune("--tokens 1")?.arg("--model").arg(tiny::model()?))?;
+    succeed(tool.tune("--tokens 1 --matmuls-only")?.arg("--model").arg(tiny::model()?))?;
     let mut llama = Llama::Pinned.command("llama-completion", Card::main())?;
     llama.env("GGML_RS_PROFILE", tool.profile()?).env("GGML_RS_LOG", "debug");
     tiny::complete(&mut llama)?.args(["-ub", "1", "--device", &Card::main().device()]);

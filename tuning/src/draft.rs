@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow, ensure};
+use ggml_rs_dispatch::TunedModel;
 use tempfile::NamedTempFile;
 
 use crate::profile::{Identity, Profile, Record};
@@ -60,7 +61,19 @@ impl Draft {
     /// # Errors
     /// If a file cannot be written. The old one is then as it was.
     pub fn add(&mut self, records: &[Record]) -> Result<Option<PathBuf>> {
-        self.try_add(records).map_err(|cause| self.unwritable(cause))
+        self.add_all(records, &[])
+    }
+
+    /// The same with `models` too.
+    ///
+    /// # Errors
+    /// As for [`add`](Self::add).
+    pub fn add_all(
+        &mut self,
+        records: &[Record],
+        models: &[TunedModel],
+    ) -> Result<Option<PathBuf>> {
+        self.try_add(records, models).map_err(|cause| self.unwritable(cause))
     }
 
     fn unwritable(&self, cause: io::Error) -> Error {
@@ -68,7 +81,11 @@ impl Draft {
         anyhow!("cannot write {file}: {cause}; mend that, or set {VARIABLE} to another place")
     }
 
-    fn try_add(&mut self, records: &[Record]) -> io::Result<Option<PathBuf>> {
+    fn try_add(
+        &mut self,
+        records: &[Record],
+        models: &[TunedModel],
+    ) -> io::Result<Option<PathBuf>> {
         let mut file = self.temporary()?;
         // The file itself is replaced, so a lock on it would not last.
         let turn = File::open(self.folder())?;
@@ -82,6 +99,7 @@ impl Draft {
         let mut profile = stored.unwrap_or_else(|| self.profile.clone());
         profile.identity = self.identity.clone();
         records.iter().for_each(|&record| profile.insert(record));
+        models.iter().for_each(|model| profile.insert_model(model.clone()));
 
         file.write_all(profile.to_string().as_bytes())?;
         if let Ok(metadata) = self.path.metadata() {

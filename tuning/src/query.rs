@@ -4,13 +4,13 @@
 //! answers with a `Result` whose error is text, both as JSON. This is private between a tool and a
 //! plugin of one release, which the function's name ensures.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_char, c_int, c_void};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ggml_rs_core::Architecture;
-use ggml_rs_dispatch::{Key, Policy, Source};
+use ggml_rs_dispatch::{Key, Policy, Source, Weights};
 use ggml_rs_ops::Plan;
 use ggml_rs_ops::matmul::Choice;
 use serde::{Deserialize, Serialize};
@@ -76,7 +76,13 @@ pub enum Request {
     Force { rules: String, alternative: Option<usize> },
     /// Answered with the [`Round`]s that between them run every kernel which could serve a graph.
     Rounds { device: String },
+    /// From now on all of a device's backends obey these rules, and no model's. Answered with the
+    /// [`Choices`] of the graphs that they have planned since the last such request.
+    Trial { device: String, rules: String },
 }
+
+/// The families whose ops do much work, each with the kernels that could replace its default.
+pub type Choices = BTreeMap<String, BTreeSet<String>>;
 
 /// One way to compute a graph.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,6 +137,8 @@ pub struct CardFacts {
     pub tuning: Tuning,
     /// A case of each matmul that its profile or a shipped one has entries for.
     pub tuned: Vec<Text<Case>>,
+    /// The models that its profile has, and whether each is left to stock.
+    pub models: Vec<(Text<Weights>, bool)>,
     /// What the user should know about its profile, or about files beside that.
     pub advice: Vec<String>,
     /// Where its profile is, or would be. `None` if profiles are off.
@@ -140,6 +148,11 @@ pub struct CardFacts {
 }
 
 impl CardFacts {
+    /// Whether the model with just these weights is left to stock. `None` if it was not tuned.
+    pub fn leaves_to_stock(&self, weights: &Weights) -> Option<bool> {
+        self.models.iter().find(|model| model.0.0 == *weights).map(|model| model.1)
+    }
+
     /// Whether a profile has any entry for this matmul.
     pub fn is_tuned_for(&self, key: Key) -> bool {
         self.tuned.iter().any(|case| matches!(case.0, Case::Matmul(it) if it.key == key))

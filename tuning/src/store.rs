@@ -137,6 +137,7 @@ impl Found {
         let mut policy = default_policy(device, caps);
         if let (Some(path), Ok(Some(profile))) = (&self.path, &self.profile) {
             policy.tables.insert(0, Arc::new(profile.table(path.display().to_string())));
+            policy.models = profile.models.clone().into();
         }
         policy
     }

@@ -29,6 +29,38 @@ products = [
 ]
 "#;
 
+/// The same for the second version, which adds whole models.
+const VERSION_2: &str = r#"# Written by `ggml-rs tune`. You may edit it; `ggml-rs explain` checks it.
+version = 2
+device = "Tesla T4"
+architecture = "sm_75"
+processors = 40
+driver = "CUDA 13.0"
+kernels = "00ab"
+
+models = [
+  { name = 'llama "8B"', weights = "q4_K:4096x1024 q4_K:4096x4096", steps = [
+    { tokens = "1", rules = "attention: attention_decode; recurrent: stock; all: ours" },
+    { tokens = "65-", rules = "" },
+  ] },
+  { weights = "q8_0:2048x768", run = "stock" },
+]
+
+products = [
+  { op = "mul_mat", format = "q4_K", shape = "4096x1024", tokens = "5-8", run = "stock" },
+]
+"#;
+
+#[test]
+fn the_second_version_is_read_and_written_back() {
+    let profile = read(VERSION_2).unwrap();
+    assert_eq!(profile.to_string(), VERSION_2);
+    let [first, second] = &profile.models[..] else { panic!("{profile}") };
+    assert!(first.rules(512).is_some() && first.rules(2).is_none() && second.is_left_to_stock);
+    let fault = read(VERSION_2.replace("recurrent:", "recurent:")).unwrap_err();
+    assert!(fault.line == Some(11) && fault.cause.contains("recurrent"), "{fault}");
+}
+
 fn identity() -> Identity {
     Identity {
         device: "Tesla T4".into(),
@@ -90,7 +122,7 @@ fn a_file_that_is_cut_short_anywhere_is_noticed() {
 #[test]
 fn a_fault_is_named_with_its_file_and_line() {
     for (good, bad, fault) in [
-        ("version = 1", "version = 2\nnew = 1", "2: it has version 2, and this ggml-rs reads 1"),
+        ("version = 1", "version = 3\nnew = 1", "2: it has version 3, and this ggml-rs reads 1"),
         ("Tesla T4", "T40", "3: it was measured with device `T40`, not `Tesla T4`"),
         ("sm_75", "gfx906", "4: it was measured with architecture `gfx906`, not `sm_75`"),
         ("= 40", "= 20", "5: it was measured with processors `20`"),

@@ -1,21 +1,18 @@
 //! `ggml-rs bench --model`: is this model faster with the plugin?
 
 use std::path::Path;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ggml_rs_core::text::{BadText, items, quoted, size};
+use ggml_rs_core::text::{BadText, items, quoted};
 
-use crate::compare::{self, Comparison, Plan, Setup, Test, Verdict};
+use crate::arguments::count;
+use crate::compare::{self, Comparison, Plan, Setup, TIMEOUT_SECONDS, Test, Verdict};
 use crate::output::{self, Output};
 
 const ROUNDS: u8 = 3;
 /// So that the last round ends after about a minute.
 const PATIENCE: Duration = Duration::from_secs(45);
-/// A large model may take minutes to load, or over a prompt on the CPU.
-const TIMEOUT_SECONDS: u32 = 600;
-const MAX_TOKENS: usize = 1 << 20;
 const MAX_PROMPTS: usize = 32;
 
 /// Named as llama-bench names them.
@@ -46,13 +43,6 @@ pub struct Options {
     svg: Option<Output>,
 }
 
-fn count(text: &str) -> Result<usize, BadText> {
-    match if text.trim() == "0" { 0 } else { size(text)? } {
-        count @ ..=MAX_TOKENS => Ok(count),
-        _ => Err(BadText(format!("the limit is {MAX_TOKENS} tokens"))),
-    }
-}
-
 fn counts(text: &str) -> Result<Vec<usize>, BadText> {
     match items(text) {
         items if items.len() > MAX_PROMPTS => {
@@ -66,17 +56,14 @@ pub fn run(options: &super::Options, file: &Path) -> Result<()> {
     let Options { svg, rounds, n_gpu_layers, threads, .. } = &options.model;
     let (tests, long) = options.model.tests()?;
     let plan = Plan {
-        setup: Setup {
-            file: crate::model::first_part(file)?,
-            gpu_layers: *n_gpu_layers,
-            threads: threads.unwrap_or_else(cores),
-        },
+        setup: Setup::new(file, *n_gpu_layers, *threads)?,
         stock_devices: options.stock_device.clone(),
         tests,
         long,
         rounds: rounds.unwrap_or(ROUNDS).into(),
         patience: rounds.is_none().then_some(PATIENCE),
         timeout: options.method.timeout_or(TIMEOUT_SECONDS),
+        obeys_user_rules: true,
     };
     let comparison = compare::compare(&options.target.locate()?, &plan)?;
 
@@ -107,12 +94,6 @@ impl Options {
         ensure!(!tests.is_empty(), "there is nothing to measure; give -p or -n a number above 0");
         Ok((tests, (deep.is_none() && self.n_gen > 0).then_some(decode)))
     }
-}
-
-/// llama.cpp leaves the second thread of each core idle too.
-fn cores() -> u16 {
-    let allowed = thread::available_parallelism().map_or(1, usize::from);
-    sysinfo::System::physical_core_count().unwrap_or(allowed).clamp(1, allowed.min(512)) as u16
 }
 
 fn advice(Comparison { tests, ours, setup, .. }: &Comparison) -> String {

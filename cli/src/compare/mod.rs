@@ -7,6 +7,7 @@
 //! and a side that ends one round starts the next with its model still loaded.
 
 mod chart;
+pub mod heat;
 mod logits;
 mod plan;
 mod result;
@@ -20,10 +21,11 @@ use anyhow::{Context, Result, bail};
 
 pub use self::chart::chart;
 use self::logits::Agreement;
-pub use self::plan::{Plan, Setup, Test};
+pub use self::plan::{Plan, Setup, TIMEOUT_SECONDS, Test};
 pub use self::result::{Comparison, Verdict};
 use self::result::{Round, Row};
-use self::sides::{Side, Sides};
+use self::sides::Side;
+pub use self::sides::Sides;
 use self::worker::Runs;
 use crate::progress::Progress;
 use crate::target::Target;

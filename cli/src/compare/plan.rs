@@ -1,14 +1,19 @@
 //! What a comparison is to measure.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 /// The most tokens in a step that is more like decoding, of several sequences or of a draft, than
 /// like reading a prompt.
 pub(super) const FEW_TOKENS: usize = 32;
+
+/// A large model may take minutes to load, or over a prompt on the CPU.
+pub const TIMEOUT_SECONDS: u32 = 600;
 
 pub struct Plan {
     pub setup: Setup,
@@ -24,6 +29,8 @@ pub struct Plan {
     pub patience: Option<Duration>,
     /// The longest that a side may take over one test.
     pub timeout: Duration,
+    /// Whether our side obeys `GGML_RS_FORCE`.
+    pub obeys_user_rules: bool,
 }
 
 /// How both sides hold the model.
@@ -34,6 +41,20 @@ pub struct Setup {
     /// `None` for all.
     pub gpu_layers: Option<i32>,
     pub threads: u16,
+}
+
+impl Setup {
+    /// `file` may be any part of the model.
+    pub fn new(file: &Path, gpu_layers: Option<i32>, threads: Option<u16>) -> Result<Self> {
+        let threads = threads.unwrap_or_else(cores);
+        Ok(Self { file: crate::model::first_part(file)?, gpu_layers, threads })
+    }
+}
+
+/// llama.cpp leaves the second thread of each core idle too.
+fn cores() -> u16 {
+    let allowed = thread::available_parallelism().map_or(1, usize::from);
+    sysinfo::System::physical_core_count().unwrap_or(allowed).clamp(1, allowed.min(512)) as u16
 }
 
 /// One of llama-bench's tests. It prints as the name that it has there.

@@ -5,9 +5,11 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use ggml_rs_tuning::force;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
+use super::heat::{Heat, Outcome};
 use super::logits::Agreement;
 use super::plan::{Plan, Test};
 use super::result::{Comparison, Row};
@@ -78,7 +80,22 @@ impl<'a> Sides<'a> {
         self.ask(side, &Request::Time(test))
     }
 
-    pub fn conclude(
+    /// Loads the model on our side, and tells what that computes on.
+    pub fn load_ours(&mut self) -> Result<Devices> {
+        self.worker = Some((Side::Ours, self.start(Side::Ours)?));
+        self.devices[Side::Ours as usize].clone().context("there is no device")
+    }
+
+    /// Readies our side for [heats](Self::heat) of up to `step` tokens, after `depth` others.
+    pub fn fill(&mut self, depth: usize, step: usize) -> Result<()> {
+        self.ask(Side::Ours, &Request::Fill { depth, step })
+    }
+
+    pub fn heat(&mut self, heat: Heat) -> Result<Outcome> {
+        self.ask(Side::Ours, &Request::Heat(heat))
+    }
+
+    pub(super) fn conclude(
         self,
         tests: Vec<Row>,
         logits: Agreement,
@@ -110,6 +127,9 @@ impl<'a> Sides<'a> {
             }
         };
         let mut command = command("model-worker", &target)?;
+        if !self.plan.obeys_user_rules {
+            command.env_remove(force::VARIABLE);
+        }
         if setting(LOG).is_none() {
             // The report names the devices, and a warning needs no repeating.
             command.env(LOG, if self.devices[side as usize].is_none() { "warn" } else { "error" });

@@ -16,6 +16,7 @@ use ggml_rs_client::llama::{Model, Session, SessionOptions};
 use ggml_rs_tuning::query::{self, Nodes};
 use serde::{Deserialize, Serialize};
 
+use super::heat::{Course, Heat};
 use super::plan::{FEW_TOKENS, Setup, Test};
 use crate::target::Target;
 use crate::worker::{answer, request};
@@ -62,6 +63,10 @@ pub enum Request {
     Read { tests: Vec<Test>, file: PathBuf },
     /// Answered with [`Runs`], or with why there is no room.
     Time(Test),
+    /// Fills a context with `depth` tokens, for heats with steps of up to `step`.
+    Fill { depth: usize, step: usize },
+    /// Answered with an [`Outcome`](super::heat::Outcome).
+    Heat(Heat),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -130,10 +135,20 @@ impl Server {
             trained_context: self.model.trained_context(),
             vocabulary_size: self.model.vocabulary_size(),
         }))?;
+        let mut course = None;
         while let Some(request) = request()? {
             match request {
                 Request::Read { tests, file } => answer(self.read(tests, &file))?,
                 Request::Time(test) => answer(self.time(test))?,
+                Request::Fill { depth, step } => {
+                    let [first, second] = self.paragraphs(depth + step);
+                    let text = [first.take(depth).collect(), second.take(step).collect()];
+                    let filled = Course::new(&self.devices, &self.model, self.threads, text);
+                    answer(filled.map(|filled| course = Some(filled)))?;
+                }
+                Request::Heat(heat) => {
+                    answer(course.as_mut().context("no context was filled")?.run(&heat))?;
+                }
             }
         }
         Ok(())
@@ -156,12 +171,7 @@ impl Server {
             anyhow!("{cause}; ask for fewer tokens with -p, or for fewer layers with -ngl")
         })?;
 
-        let (mut rng, (first, second)) =
-            (Rng::with_seed(SEED), TEXT.split_once('\n').unwrap_or_default());
-        let mut paragraphs = [first, second].map(|text| {
-            let random = || self.random_tokens(&mut rng, tokens);
-            self.model.tokenize(text).unwrap_or_else(random).into_iter().cycle()
-        });
+        let mut paragraphs = self.paragraphs(tokens);
         let (mut file, mut nodes) = (File::create(file)?, BTreeMap::new());
         for Test { step, steps, .. } in tests {
             let paragraph = &mut paragraphs[usize::from(step <= FEW_TOKENS)];
@@ -173,6 +183,16 @@ impl Server {
             }
         }
         Ok(nodes)
+    }
+
+    /// Each without end. A model that has no tokenizer gets so many random tokens.
+    fn paragraphs(&self, tokens: usize) -> [impl Iterator<Item = i32>; 2] {
+        let (mut rng, (first, second)) =
+            (Rng::with_seed(SEED), TEXT.split_once('\n').unwrap_or_default());
+        [first, second].map(|text| {
+            let random = || self.random_tokens(&mut rng, tokens);
+            self.model.tokenize(text).unwrap_or_else(random).into_iter().cycle()
+        })
     }
 
     fn time(&self, test: Test) -> Result<Result<Runs, String>> {

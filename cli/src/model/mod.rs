@@ -50,6 +50,11 @@ pub struct Matmuls {
 }
 
 impl Matmuls {
+    /// What a profile knows the model by.
+    pub fn weights(&self) -> ggml_rs_dispatch::Weights {
+        self.layers.iter().map(|layer| layer.key).collect()
+    }
+
     /// Those of the model in `path`, which may be any part of a split one.
     pub fn of(path: &Path) -> Result<Self> {
         let headers = headers(path)?;

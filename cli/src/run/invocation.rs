@@ -9,7 +9,9 @@ use crate::model::Source;
 pub struct Invocation {
     pub source: Source,
     /// The devices that are named, if any are.
-    devices: Option<String>,
+    pub devices: Option<String>,
+    /// The layers to put on the card, if that is a number.
+    pub gpu_layers: Option<i32>,
 }
 
 impl Invocation {
@@ -27,7 +29,9 @@ impl Invocation {
             hf_repo: text(&["-hf", "-hfr", "--hf-repo"], "LLAMA_ARG_HF_REPO"),
             hf_file: text(&["-hff", "--hf-file"], "LLAMA_ARG_HF_FILE"),
         };
-        Self { source, devices: text(&["-dev", "--device"], DEVICES) }
+        let layers = text(&["-ngl", "--gpu-layers", "--n-gpu-layers"], "LLAMA_ARG_N_GPU_LAYERS");
+        let gpu_layers = layers.and_then(|layers| layers.trim().parse().ok());
+        Self { source, devices: text(&["-dev", "--device"], DEVICES), gpu_layers }
     }
 
     pub fn may_use(&self, device: &str) -> bool {

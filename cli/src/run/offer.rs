@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,30 +15,50 @@ use super::invocation::Invocation;
 use crate::output::notify;
 use crate::{locate, model, probe};
 
-/// Asks on a terminal, if `program` comes with a host to tune in. Elsewhere it names the command.
+/// When a model that lacks it is tuned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consent {
+    Given,
+    /// The user is asked, if there is a terminal.
+    Ask,
+    /// The command is only named.
+    Withheld,
+}
+
+/// Tunes the model if `program` comes with a host to tune in, or else names the command. Returns
+/// whether a profile may have changed.
 pub fn tuning(
     plugin: &Path,
     cards: &[CardFacts],
     program: &OsStr,
     asked: &Invocation,
-    may_ask: bool,
-) {
+    consent: Consent,
+) -> bool {
     // A model that is yet to be downloaded cannot be tuned now.
     let file = asked.source.file();
-    let may_ask =
-        may_ask && file.is_ok() && io::stdin().is_terminal() && io::stderr().is_terminal();
     let is_pending = file.is_err();
     let file = file.ok().flatten();
+    let can_tune = match consent {
+        Consent::Given => file.is_some(),
+        Consent::Ask => !is_pending && io::stdin().is_terminal() && io::stderr().is_terminal(),
+        Consent::Withheld => false,
+    };
     // Cards of one model share a profile.
-    let mut models = HashSet::new();
+    let (mut models, mut has_tuned) = (HashSet::new(), false);
     let used = cards.iter().filter(|card| asked.may_use(&card.name));
     for card in used.filter(|card| models.insert(&card.description)) {
-        let Some(lack) = lack(card, file.as_deref(), is_pending) else { continue };
+        let lack = match consent {
+            Consent::Given => {
+                verdict(card, asked).is_none().then_some("is not tuned for this model")
+            }
+            _ => lack(card, file.as_deref(), is_pending),
+        };
+        let Some(lack) = lack else { continue };
         let CardFacts { name, description, .. } = card;
         let finding = format!("ggml-rs: {name} ({description}) {lack}.");
         let is_served =
             |host: &PathBuf| probe::host(host, plugin).answer.is_ok_and(|it| it.accepts_plugin);
-        let Some(host) = locate::folder_of(program).filter(|host| may_ask && is_served(host))
+        let Some(host) = locate::folder_of(program).filter(|host| can_tune && is_served(host))
         else {
             let model = asked.source.options().unwrap_or("--model FILE".into());
             let when = if is_pending { " after the download" } else { "" };
@@ -48,10 +68,29 @@ pub fn tuning(
             continue;
         };
         eprint!("{} ", printable(&finding));
-        if let Err(error) = tune_if_wanted(&host, plugin, name, file.as_deref()) {
-            notify(format_args!("ggml-rs: warning: carrying on untuned: {error:#}"));
+        let mut options: Vec<OsString> =
+            vec!["--host".into(), host.into(), "--plugin".into(), plugin.into()];
+        options.extend(["--device", name].map(Into::into));
+        if let Some(file) = &file {
+            options.extend(["--model".into(), file.into()]);
+            options
+                .extend(asked.gpu_layers.map(|layers| format!("--n-gpu-layers={layers}").into()));
+        }
+        match tune(&options, consent) {
+            Ok(has_run) => has_tuned |= has_run,
+            Err(error) => {
+                has_tuned = true;
+                notify(format_args!("ggml-rs: warning: carrying on untuned: {error:#}"));
+            }
         }
     }
+    has_tuned
+}
+
+/// Whether `card`'s profile leaves the model to stock. `None` if it lacks the model.
+pub fn verdict(card: &CardFacts, asked: &Invocation) -> Option<bool> {
+    let file = asked.source.file().ok().flatten().filter(|_| !card.models.is_empty())?;
+    card.leaves_to_stock(&model::Matmuls::of(&file).ok()?.weights())
 }
 
 /// What `card` is not tuned for. A profile speaks only for the shapes that it has entries for.
@@ -69,20 +108,23 @@ fn lack(card: &CardFacts, model: Option<&Path>, is_pending: bool) -> Option<&'st
     }
 }
 
-fn tune_if_wanted(host: &Path, plugin: &Path, device: &str, model: Option<&Path>) -> Result<()> {
-    eprint!("Tune it now? [y/N] ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        return Ok(());
-    }
+/// Returns whether the user wanted it.
+fn tune(options: &[OsString], consent: Consent) -> Result<bool> {
     let mut tune = Command::new(env::current_exe()?);
-    tune.arg("tune").arg("--host").arg(host).arg("--plugin").arg(plugin).args(["--device", device]);
-    if let Some(model) = model {
-        tune.arg("--model").arg(model);
+    tune.arg("tune").args(options);
+    if consent == Consent::Given {
+        eprintln!("Tuning it now, once.");
+        tune.arg("--quick");
+    } else {
+        eprint!("Tune it now? [y/N] ");
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+            return Ok(false);
+        }
     }
     // Standard output belongs to the user's program.
     let status = tune.stdout(io::stderr()).status()?;
     ensure!(status.success(), "`ggml-rs tune` failed ({status})");
-    Ok(())
+    Ok(true)
 }

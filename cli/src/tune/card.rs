@@ -26,7 +26,7 @@ pub struct Card<'a> {
     /// The trials that were wrong or crashed.
     pub faults: usize,
     /// The kernels that have failed `ggml-rs check`.
-    barred: BTreeSet<String>,
+    pub barred: BTreeSet<String>,
     method: Method,
     /// The rules that stand in for the defaults.
     defaults: &'a str,

@@ -1,9 +1,10 @@
 //! `ggml-rs tune`: measures which kernel is best on this card, and writes its profile.
 //!
 //! `range`, `search` and `verdict` decide, and see the device only as a `Rig`. `card` and `worker`
-//! are the real one.
+//! are the real one. Those time single matmuls; `whole` and `families` then time the model.
 
 mod card;
+mod families;
 mod range;
 mod report;
 mod rig;
@@ -13,9 +14,11 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod whole;
 pub mod worker;
 
 use std::io::{Write, stdout};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -31,6 +34,7 @@ use self::range::Task;
 use self::report::Row;
 use self::rig::Rig;
 use self::subject::{Job, Subject};
+use crate::compare::TIMEOUT_SECONDS;
 use crate::method::{Method, require_host_memory};
 use crate::output::{self, notify};
 use crate::target;
@@ -52,6 +56,8 @@ pub struct Options {
     method: Method,
     #[command(flatten)]
     target: target::Options,
+    #[command(flatten)]
+    whole: whole::Options,
 }
 
 fn rules(text: &str) -> Result<String> {
@@ -64,7 +70,8 @@ pub fn run(options: &Options) -> Result<()> {
     require_host_memory(
         jobs.iter().map(|job| Case::Matmul(MatmulCase { key: job.key, tokens: job.tokens.last })),
     )?;
-    let mut card = Card::open(&options.target.locate()?, options.method, &options.defaults)?;
+    let target = options.target.locate()?;
+    let mut card = Card::open(&target, options.method, &options.defaults)?;
     if options.sweep {
         let matmuls = jobs.iter().map(|job| MatmulCase { key: job.key, tokens: job.focus });
         return sweep::run(&mut card, matmuls);
@@ -72,17 +79,37 @@ pub fn run(options: &Options) -> Result<()> {
     jobs.dedup_by_key(|job| (job.key, job.tokens));
     let mut draft = open_draft(&card.description)?;
     let again = options.again || draft.is_outdated();
+    let before = draft.profile.records.clone();
     let failed = tune_all(&mut card, &mut draft, &jobs, again)?;
 
     let rows = rows(&mut card, &draft.profile, &jobs)?;
     write!(stdout(), "{}", report::report(&rows))?;
+    let (faults, trusts_kernels) = (card.faults, card.barred.is_empty());
+    // Its worker holds memory that the model needs.
+    drop(card);
+    let (file, steps) = (options.subject.file()?, options.subject.steps());
+    if let Some(file) =
+        file.filter(|_| !options.whole.matmuls_only && !steps.is_empty() && failed == 0)
+    {
+        let job = whole::Job {
+            options: &options.whole,
+            file: &file,
+            steps,
+            is_quick: options.subject.quick,
+            again: again || draft.profile.records != before,
+            trusts_kernels,
+            timeout: options.method.timeout_or(TIMEOUT_SECONDS),
+        };
+        job.run(&target, &mut draft)
+            .context("timing the whole model, which --matmuls-only leaves out")?;
+    }
     let seconds = began.elapsed().as_secs();
     if !rows.is_empty() {
         let path = draft.path().display();
         output::show(&[], format_args!("Done in {seconds} s. The profile is {path}\n"))?;
     }
-    if card.faults > 0 {
-        notify(format_args!("warning: {} trials were wrong or failed; see above", card.faults));
+    if faults > 0 {
+        notify(format_args!("warning: {faults} trials were wrong or failed; see above"));
     }
     ensure!(
         failed == 0,
@@ -132,9 +159,7 @@ fn tune_all(card: &mut Card, draft: &mut Draft, jobs: &[Job], again: bool) -> Re
         match range::tune(&mut card.rig(key), &Task { key, tokens, has_stock, hint }) {
             Ok(records) => {
                 hint = records.last().and_then(|record| record.entry.choice);
-                if let Some(backup) = draft.add(&records)? {
-                    notify(format_args!("The earlier file is kept as {}", backup.display()));
-                }
+                note_backup(draft.add(&records)?);
             }
             Err(error) => {
                 notify(format_args!("error: {name}: {error:#}"));
@@ -143,6 +168,12 @@ fn tune_all(card: &mut Card, draft: &mut Draft, jobs: &[Job], again: bool) -> Re
         }
     }
     Ok(failed)
+}
+
+fn note_backup(backup: Option<PathBuf>) {
+    if let Some(backup) = backup {
+        notify(format_args!("The earlier file is kept as {}", backup.display()));
+    }
 }
 
 fn rows(card: &mut Card, profile: &Profile, jobs: &[Job]) -> Result<Vec<Row>> {

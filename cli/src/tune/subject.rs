@@ -1,9 +1,12 @@
 //! What is to be tuned: the options, turned into matmuls and ranges of tokens.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail, ensure};
 use ggml_rs_dispatch::{Key, Tokens};
 use ggml_rs_tuning::case::{self, Case, MatmulCase};
 
+use super::whole::STEPS;
 use crate::arguments::TokenList;
 use crate::model::{self, Layer, Source};
 
@@ -21,6 +24,9 @@ pub struct Subject {
     /// The numbers of tokens to tune for, such as 1,4-16,512
     #[arg(long, value_name = "LIST", default_value = "1-4096", value_parser = TokenList::parse)]
     tokens: TokenList,
+    /// Tune for 1, 4, 16 and 512 tokens only, and in fewer rounds
+    #[arg(long, conflicts_with_all = ["specs", "tokens"])]
+    pub quick: bool,
 }
 
 /// One range of one matmul.
@@ -33,10 +39,22 @@ pub struct Job {
 }
 
 impl Subject {
+    /// The model, if one is named.
+    pub fn file(&self) -> Result<Option<PathBuf>> {
+        self.source.file()
+    }
+
+    /// The sizes of step at which it is to be timed as a whole.
+    pub fn steps(&self) -> Vec<(usize, Tokens)> {
+        let is_wanted =
+            |step: &(usize, Tokens)| self.tokens.ranges().any(|it| it.overlaps(&step.1));
+        STEPS.into_iter().filter(is_wanted).collect()
+    }
+
     /// Those of one matmul are neighbours, and in rising order.
     pub fn jobs(&self) -> Result<Vec<Job>> {
         let mut jobs: Vec<Job> = if self.specs.is_empty() {
-            let layers = model::layers_or_common(self.source.file()?.as_deref())?;
+            let layers = model::layers_or_common(self.file()?.as_deref())?;
             case::within_limit(layers.len() * self.tokens.ranges().count())?;
             layers.iter().flat_map(|layer| self.jobs_of(layer)).collect()
         } else {
@@ -49,6 +67,8 @@ impl Subject {
 
     fn jobs_of(&self, &Layer { key, is_output }: &Layer) -> Vec<Job> {
         let wanted = self.tokens.ranges().filter(|range| !is_output || range.last <= OUTPUT_TOKENS);
+        let is_a_step = |range: &Tokens| STEPS.iter().any(|step| range.contains(step.0));
+        let wanted = wanted.filter(|range| !self.quick || is_a_step(range));
         wanted.map(|tokens| Job { key, tokens, focus: tokens.last }).collect()
     }
 }

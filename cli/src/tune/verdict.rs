@@ -7,8 +7,8 @@ use crate::statistics::median;
 
 /// Rounds in a duel.
 pub const ROUNDS: usize = 12;
-/// The rounds that a winner may lose. By chance alone, an equal loses so few in one duel of fifty.
-const LOSSES: usize = 2;
+/// A winner may lose one round in so many. By chance, an equal loses so few in one duel of fifty.
+const ROUNDS_FOR_A_LOSS: usize = 6;
 /// The least gain that counts, however quiet the card.
 const MARGIN: f64 = 1.01;
 
@@ -29,9 +29,10 @@ pub struct Verdict {
 
 /// Whether `winner` is faster than `loser` by more than the noise. Counting rounds needs no model
 /// of that noise, and a stall spoils only the round that it falls in.
-fn beats(winner: &[f64], loser: &[f64]) -> bool {
+pub fn beats(winner: &[f64], loser: &[f64]) -> bool {
     let gains: Vec<f64> = loser.iter().zip(winner).map(|(loser, winner)| loser / winner).collect();
-    gains.iter().filter(|&&gain| gain <= 1.0).count() <= LOSSES && median(&gains) >= MARGIN
+    let losses = gains.iter().filter(|&&gain| gain <= 1.0).count();
+    losses <= gains.len() / ROUNDS_FOR_A_LOSS && median(&gains) >= MARGIN
 }
 
 impl Duel {

@@ -40,6 +40,9 @@ functions! {
     fn llama_memory_clear(Handle, bool);
     fn llama_memory_seq_rm(Handle, i32, i32, i32) -> bool;
     fn llama_memory_seq_pos_max(Handle, i32) -> i32;
+    fn llama_state_seq_get_size(Handle, i32) -> usize;
+    fn llama_state_seq_get_data(Handle, *mut u8, usize, i32) -> usize;
+    fn llama_state_seq_set_data(Handle, *const u8, usize, i32) -> usize;
 }
 
 functions! {

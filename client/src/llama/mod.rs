@@ -16,7 +16,7 @@ use std::ptr;
 use anyhow::{Result, ensure};
 
 use self::api::Api;
-pub use self::session::{Session, SessionOptions};
+pub use self::session::{Mark, Session, SessionOptions};
 use crate::api::Handle;
 use crate::host::{c_path, text};
 use crate::{Device, Host};

@@ -32,6 +32,12 @@ pub struct Session<'m> {
     _threads: Option<ThreadPool>,
 }
 
+/// A point that a session can [return to](Session::return_to).
+pub struct Mark {
+    tokens: usize,
+    state: Vec<u8>,
+}
+
 impl Model {
     /// An empty session. The inner error is that there is no room for it.
     pub fn session(&self, options: SessionOptions) -> Result<Result<Session<'_>, String>> {
@@ -128,6 +134,30 @@ impl Session<'_> {
                 _ => _ = (api.llama_memory_seq_rm)(self.memory(), 0, tokens as i32, -1),
             }
         }
+    }
+
+    /// The present point, after `tokens`.
+    pub fn mark(&self, tokens: usize) -> Mark {
+        let api = &self.model.api;
+        // SAFETY: the context is live, and writes no more than it is given room for.
+        unsafe {
+            let mut state = vec![0; (api.llama_state_seq_get_size)(self.raw, 0)];
+            (api.llama_state_seq_get_data)(self.raw, state.as_mut_ptr(), state.len(), 0);
+            Mark { tokens, state }
+        }
+    }
+
+    /// As [`rewind`](Self::rewind), but for a recurrent state too.
+    pub fn return_to(&mut self, Mark { tokens, state }: &Mark) -> Result<()> {
+        self.rewind(*tokens);
+        let api = &self.model.api;
+        // SAFETY: the context is live, and checks the bytes that it reads.
+        let is_back = unsafe {
+            (api.llama_memory_seq_pos_max)(self.memory(), 0) + 1 == *tokens as i32
+                || (api.llama_state_seq_set_data)(self.raw, state.as_ptr(), state.len(), 0) > 0
+        };
+        ensure!(is_back, "llama.cpp cannot restore a state{}", log::take());
+        Ok(())
     }
 
     /// The nodes that were computed since the last call, on any device, if they could be counted.

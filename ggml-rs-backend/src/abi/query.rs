@@ -83,6 +83,7 @@ unsafe fn answer(subject: *mut c_void, request: &CStr) -> Result<Value> {
             unsafe { backend::steer(subject.cast(), change) };
             Value::Null
         }
+        Request::Trial { device, rules } => to_value(card(&device)?.trial.begin(rules.parse()?))?,
         Request::Rounds { device } => {
             ensure!(!subject.is_null(), "there is no graph to plan");
             let card = card(&device)?;

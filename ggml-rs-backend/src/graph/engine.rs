@@ -6,6 +6,7 @@ use ggml_rs_core::SCRATCH_LIMIT;
 use ggml_rs_dispatch::Policy;
 use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_kernels_common::{Allocation, Event, Memory, Recording, Stream};
+use ggml_rs_ops::matmul::Matmul;
 
 use super::cache::{Cache, Others};
 use super::partition::{Planner, protect_operands};
@@ -26,6 +27,8 @@ pub struct Engine {
     /// The card's count of freed buffers when `programs` was last known to be valid.
     freed_buffers: u64,
     failures: Seen,
+    /// The last of the card's trials that the policy follows.
+    trial: u64,
     /// The most of our scratch memory and of stock's pool that a reserved graph needs.
     reserved: (u64, u64),
 }
@@ -63,7 +66,14 @@ impl Engine {
             pool_moves: None,
         };
         let (freed_buffers, failures) = (card.freed_buffers(), card.failures.seen_so_far());
-        Ok(Self { programs: Cache::new(), runner, freed_buffers, failures, reserved: (0, 0) })
+        Ok(Self {
+            programs: Cache::new(),
+            runner,
+            freed_buffers,
+            failures,
+            trial: 0,
+            reserved: (0, 0),
+        })
     }
 
     /// Our stream. Between calls it is behind all of stock's work, so it stands for both.
@@ -139,6 +149,9 @@ impl Engine {
         if graph.is_empty() {
             return Ok(());
         }
+        if let Some(rules) = card.trial.news(&mut self.trial) {
+            self.steer(|policy| (policy.rules, policy.models) = (rules, [].into()));
+        }
         // A recorded copy is tied to its allocation, even if another now has the same address.
         let freed_buffers = card.freed_buffers();
         if self.freed_buffers != freed_buffers {
@@ -191,10 +204,12 @@ impl Runner {
         let stock_supports = |node: Node<'_>| {
             !kept.contains(&node.as_ptr()) && self.stock.as_ref().is_some_and(|s| s.supports(node))
         };
+        let policy =
+            self.policy.for_graph((0..graph.len()).filter_map(|at| Matmul::of(graph.node(at))));
         let planner = Planner {
             fuses: self.card.settings.stock.fuses && checked.is_empty(),
             crosscheck: self.card.crosscheck(),
-            ..Planner::new(&self.policy, &stock_supports)
+            ..Planner::new(&policy, &stock_supports)
         };
         planner.partition(graph, note)
     }
@@ -231,6 +246,7 @@ impl Runner {
 
     fn prepare(&mut self, graph: &Graph<'_>) -> Result<(Program, Others), Error> {
         self.stock.iter_mut().for_each(|stock| stock.end_measuring());
+        self.card.trial.observe(graph, &self.policy);
         let usual = self.divide(graph, &BTreeSet::new())?;
         let checked = self.unproven(graph, &usual.0);
         let (units, counters) =

@@ -7,7 +7,7 @@ use ggml_rs_core::{Format, Reason, Refusal, Standing};
 use ggml_rs_dispatch::{CANNOT_OBEY, Policy};
 use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_ops::fusion::{Fused, Work, hazard};
-use ggml_rs_ops::{Op, Plan, families, read};
+use ggml_rs_ops::{Op, Plan, families, identify};
 
 use super::join::join;
 use crate::counters::Fate;
@@ -46,13 +46,15 @@ impl<'a> Planner<'a> {
         Self { policy, stock_supports, fuses: true, crosscheck: None }
     }
 
-    fn read(&self, node: Node<'_>) -> Result<Box<dyn Op>, Refusal> {
-        if self.crosscheck.is_some_and(|it| it.differs(node)) { Err(DIFFERS) } else { read(node) }
+    /// The op, after its family's name.
+    fn read(&self, node: Node<'_>) -> Result<(&'static str, Box<dyn Op>), Refusal> {
+        let differs = self.crosscheck.is_some_and(|it| it.differs(node));
+        if differs { Err(DIFFERS) } else { identify(node) }
     }
 
     /// Whether we have a kernel for `node` on its own.
     pub fn can_compute(&self, node: Node<'_>) -> bool {
-        self.read(node).is_ok_and(|op| self.policy.decide(&*op).is_ok())
+        self.read(node).is_ok_and(|(_, op)| self.policy.decide(&*op).is_ok())
     }
 
     /// Whether [`partition`](Self::partition) will find a place for `node`.
@@ -79,7 +81,7 @@ impl<'a> Planner<'a> {
         if self.may_delegate(node) {
             return Ok(());
         }
-        let op = self.read(node)?;
+        let (_, op) = self.read(node)?;
         if writes_nothing(node) { Ok(()) } else { self.policy.decide(&*op).map(drop) }
     }
 
@@ -162,8 +164,8 @@ impl<'a> Planner<'a> {
     ) -> Result<Vec<Work>, Declined> {
         let may_delegate = self.may_delegate(graph.node(index));
         let declined = |reason| Declined { reason, last: index };
-        let op = self.read(graph.node(index)).map_err(declined)?;
-        let alone = self.policy.decide(&*op).map(|decision| decision.plan);
+        let (family, op) = self.read(graph.node(index)).map_err(declined)?;
+        let alone = self.policy.decide_in(family, &*op).map(|decision| decision.plan);
         // There it adds no change of streams, and cuts through none of stock's fusions.
         if may_delegate
             && follows_stock
@@ -171,9 +173,9 @@ impl<'a> Planner<'a> {
         {
             return Err(declined(FOLLOWS_STOCK));
         }
-        for Fused { members, ops, is_decided_whole, .. } in self.fusions(graph, index) {
+        for (family, Fused { members, ops, is_decided_whole, .. }) in self.fusions(graph, index) {
             let work = |op: Box<dyn Op>| {
-                let plan = keep(self.policy.decide(&*op)?.plan, may_delegate)?;
+                let plan = keep(self.policy.decide_in(family, &*op)?.plan, may_delegate)?;
                 Ok(Work { op, plan, members: members.clone() })
             };
             match ops.into_iter().map(work).collect() {
@@ -188,16 +190,22 @@ impl<'a> Planner<'a> {
         Ok(vec![Work { op, plan, members: vec![index] }])
     }
 
-    /// The safe fusions that start at node `first`, the longest first.
-    pub fn fusions<'g>(&self, graph: &Graph<'g>, first: usize) -> impl Iterator<Item = Fused<'g>> {
+    /// The safe fusions that start at node `first`, the longest first, each after its family's name.
+    pub fn fusions<'g>(
+        &self,
+        graph: &Graph<'g>,
+        first: usize,
+    ) -> impl Iterator<Item = (&'static str, Fused<'g>)> {
         let families = families().filter(|_| self.fuses);
-        let mut offers: Vec<_> = families.flat_map(|family| (family.fuse)(graph, first)).collect();
-        offers.sort_by_key(|fused| Reverse(fused.members.len()));
+        let mut offers: Vec<_> = families
+            .flat_map(|family| (family.fuse)(graph, first).into_iter().map(|it| (family.name, it)))
+            .collect();
+        offers.sort_by_key(|(_, fused)| Reverse(fused.members.len()));
         // Fusions follow the wiring, and would pass over whatever else a newer host has added.
         let is_understood = |&member: &usize| self.read(graph.node(member)).is_ok();
-        offers
-            .into_iter()
-            .filter(move |it| hazard::is_safe(graph, it) && it.members.iter().all(is_understood))
+        offers.into_iter().filter(move |(_, it)| {
+            hazard::is_safe(graph, it) && it.members.iter().all(is_understood)
+        })
     }
 
     /// Whether `reason`, given for a fusion, holds for its `members` too. Run one by one they

@@ -11,7 +11,7 @@ use crate::graph::partition::protect_operands;
 
 /// The nodes and the ops of the best fusion at the start of `graph`.
 fn best(graph: Graph<'_>) -> Option<(Vec<usize>, Vec<Matmul>)> {
-    let best = no_stock().fusions(&graph, 0).next()?;
+    let (_, best) = no_stock().fusions(&graph, 0).next()?;
     Some((best.members, best.ops.iter().map(|op| op.downcast().cloned()).collect::<Option<_>>()?))
 }
 

@@ -8,15 +8,16 @@ use std::str::FromStr;
 
 use ggml_rs_core::text::{BadText, named};
 use ggml_rs_core::{Architecture, Caps, Standing};
-use ggml_rs_dispatch::{Entry, Table, Tokens};
+use ggml_rs_dispatch::{Entry, Table, Tokens, TunedModel, Weights};
 use serde::{Deserialize, Serialize};
 
 use crate::Text;
 
 pub use self::read::Expected;
 
-/// The format that this release writes. A later one must still read it.
-const VERSION: i64 = 1;
+/// The formats that this release reads and writes. A later one must still read them. The second
+/// adds `models`, and a profile that has none is written in the first.
+const VERSIONS: [i64; 2] = [1, 2];
 
 /// What measurements are tied to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +56,8 @@ pub struct Profile {
     pub identity: Identity,
     /// No two are for the same matmul and number of tokens.
     pub records: Vec<Record>,
+    /// No two have the same weights.
+    pub models: Vec<TunedModel>,
     /// The entries whose kernels this build lacks or cannot run here. They keep who runs them.
     pub lost_kernels: Vec<Fault>,
 }
@@ -142,7 +145,7 @@ impl FromStr for Profile {
 impl Profile {
     /// One with no records.
     pub fn new(identity: Identity) -> Self {
-        Self { identity, records: Vec::new(), lost_kernels: Vec::new() }
+        Self { identity, records: Vec::new(), models: Vec::new(), lost_kernels: Vec::new() }
     }
 
     /// Reads the contents of `file`.
@@ -183,6 +186,17 @@ impl Profile {
                 self.insert(Record { entry, ..new });
             }
         }
+    }
+
+    /// What was measured for the model that has just these weights.
+    pub fn model(&self, weights: &Weights) -> Option<&TunedModel> {
+        self.models.iter().find(|model| model.weights == *weights)
+    }
+
+    /// Adds a model, in place of any with the same weights.
+    pub fn insert_model(&mut self, new: TunedModel) {
+        self.models.retain(|old| old.weights != new.weights);
+        self.models.push(new);
     }
 
     pub(crate) fn table(&self, origin: String) -> Table {

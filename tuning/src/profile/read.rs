@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 
-use ggml_rs_core::{Architecture, Caps, Format};
-use ggml_rs_dispatch::{Entry, Key, MatmulOp, Matrix, Routing, Tokens};
+use ggml_rs_core::{Architecture, Caps, Format, Standing};
+use ggml_rs_dispatch::{Entry, Key, MatmulOp, Matrix, Routing, Rules, Tokens, TunedModel, Weights};
 use ggml_rs_ops::matmul::{Choice, plan_choice};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use super::{Fault, Identity, Micros, Profile, Record, Runner, VERSION};
+use super::{Fault, Identity, Micros, Profile, Record, Runner, VERSIONS};
 use crate::Text;
 
 /// How closely a profile must match.
@@ -38,7 +38,26 @@ struct File {
     processors: Spanned<u32>,
     driver: String,
     kernels: String,
+    #[serde(default)]
+    models: Vec<Model>,
     products: Vec<Spanned<Line>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Model {
+    name: Option<String>,
+    weights: Text<Weights>,
+    run: Option<Text<Runner>>,
+    #[serde(default)]
+    steps: Vec<Step>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Step {
+    tokens: Text<Tokens>,
+    rules: Text<Rules>,
 }
 
 #[derive(Deserialize)]
@@ -62,8 +81,10 @@ pub(super) struct Source<'a> {
 impl Source<'_> {
     pub fn profile(&self, card: Option<(Expected, &Caps)>) -> Result<Profile, Fault> {
         let Versioned { version } = self.parse()?;
-        if *version.get_ref() != VERSION {
-            let cause = format!("it has version {version}, and this ggml-rs reads {VERSION}");
+        if !VERSIONS.contains(version.get_ref()) {
+            let [first, last] = VERSIONS;
+            let cause =
+                format!("it has version {version}, and this ggml-rs reads {first} and {last}");
             return Err(self.fault(version.span().start, cause));
         }
         let file: File = self.parse()?;
@@ -91,7 +112,8 @@ impl Source<'_> {
             driver: file.driver,
             kernels: file.kernels,
         };
-        Ok(Profile { identity, records, lost_kernels })
+        let models = file.models.into_iter().map(Model::tuned).collect();
+        Ok(Profile { identity, records, models, lost_kernels })
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T, Fault> {
@@ -125,6 +147,17 @@ impl Source<'_> {
 
 fn newlines(bytes: &[u8]) -> usize {
     bytes.iter().filter(|&&byte| byte == b'\n').count()
+}
+
+impl Model {
+    fn tuned(self) -> TunedModel {
+        TunedModel {
+            name: self.name,
+            weights: self.weights.0,
+            is_left_to_stock: self.run.is_some_and(|run| run.0 == Runner(Standing::Fallback)),
+            steps: self.steps.into_iter().map(|step| (step.tokens.0, step.rules.0)).collect(),
+        }
+    }
 }
 
 impl Line {
