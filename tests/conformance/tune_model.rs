@@ -16,7 +16,7 @@ const TURING: Card = Card::Simulated(Architecture::Cuda(75));
 pub fn register(suite: &mut Suite) {
     suite.on_cuda_simulator("the_plugin_and_run_obey_what_won", beside_stock);
     suite.on_cuda_simulator("run_carries_on_if_tuning_fails", failed_tuning);
-    suite.on_request("run_tunes_once", once);
+    suite.on_cuda_simulator("run_tunes_once", once);
 }
 
 /// `run` on a program that shows whether it has the plugin.
@@ -71,12 +71,18 @@ fn failed_tuning() -> Result<()> {
     tiny::expect_text(&printed)
 }
 
-/// A step of 512 tokens takes the simulator many minutes.
 fn once() -> Result<()> {
-    let tool = Tool::new(Card::main())?;
+    // Searching for kernels at 512 tokens would take the simulator an hour, so the profile has them.
+    let tool = Tool::new(TURING)?;
+    succeed(tool.tune("--tokens 1 --matmuls-only")?.arg("-m").arg(tiny::model()?))?;
+    let text = fs::read_to_string(tool.profile()?)?;
+    let one_token = Regex::new(r#"tokens = "1"(, kernel = "[^"]*")?"#)?;
+    fs::write(tool.profile()?, &*one_token.replace_all(&text, r#"tokens = "1-512""#))?;
+
     for is_first in [true, false] {
         let printed = succeed(&mut run_completion(&tool)?)?;
         ensure!(printed.stderr.contains("Steps of 65-: ") == is_first, "{printed}");
+        ensure!(!printed.stderr.contains("computed nothing"), "{printed}");
         tiny::expect_text(&printed)?;
     }
     Ok(())

@@ -12,6 +12,8 @@ use crate::{invocation, logging};
 
 /// With these a program only prints something.
 const QUERIES: [&str; 5] = ["--help", "-h", "--usage", "--version", "--list-devices"];
+/// Programs that may open a device only to ask about it.
+const TOOLS: [&str; 2] = ["fit-params", "ggml-rs"];
 
 /// # Safety
 /// `ours` is the plugin's registry, and the host is loading it.
@@ -49,8 +51,8 @@ pub fn warn_if_unused() {
     let is_asked_for =
         invocation::is_under_run() || cards().any(|card| invocation::names(&card.to_string()));
     let is_idle = !cards().any(|card| card.has_computed.load(Ordering::Relaxed));
-    let is_query =
-        QUERIES.into_iter().any(invocation::names) || invocation::program().ends_with("fit-params");
+    let is_query = QUERIES.into_iter().any(invocation::names)
+        || TOOLS.iter().any(|tool| invocation::program().ends_with(tool));
     if let Some(card) = cards().next().filter(|_| is_asked_for && is_idle && !is_query) {
         logging::at_exit(move || {
             tracing::warn!("{card} was asked for but computed nothing; any model ran elsewhere");
