@@ -22,11 +22,19 @@ DEVICE const T& parameter(u32 offset) {
     return *(const T*)((Constant*)__builtin_amdgcn_kernarg_segment_ptr() + offset);
 }
 
+// With a large register file, five waves would each get all the 256 registers that an instruction
+// can name. The scheduler plans for that, and the allocator then spills. Six waves get 240.
+#if defined(HAS_LARGE_REGISTER_FILE)
+#define OCCUPANCY __attribute__((amdgpu_waves_per_eu(6)))
+#else
+#define OCCUPANCY
+#endif
+
 #define KERNEL(symbol, max_threads, resident_blocks, ...)                                          \
     using symbol##_Arguments = ArgumentsOf<decltype(&__VA_ARGS__)>::Type;                          \
     static_assert(alignof(symbol##_Arguments) <= sizeof(Placement));                               \
-    extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, max_threads))) void symbol(   \
-        Placement, symbol##_Arguments) {                                                           \
+    extern "C" OCCUPANCY __attribute__((global, amdgpu_flat_work_group_size(1, max_threads))) void \
+    symbol(Placement, symbol##_Arguments) {                                                        \
         __VA_ARGS__(parameter<symbol##_Arguments>(sizeof(Placement)));                             \
     }
 

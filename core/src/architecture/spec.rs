@@ -95,6 +95,8 @@ pub enum MatrixUnit {
 pub enum Feature {
     /// A dot product of four unsigned bytes with four signed ones. All have that of signed bytes.
     MixedSignDot,
+    /// 1536 vector registers for each lane of a SIMD, where the rest of its family has 1024.
+    LargeRegisterFile,
     /// `cp.async`: copies from global to shared memory that run in the background.
     AsyncCopy,
     /// The tensor memory accelerator, which copies whole tiles.

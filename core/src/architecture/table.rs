@@ -36,12 +36,12 @@ pub(super) const TABLE: &[Spec] = &[
     RDNA2.row(Hip(0x1034), Released),
     RDNA2.row(Hip(0x1035), Released).integrated(),
     RDNA2.row(Hip(0x1036), Released).integrated(),
-    RDNA3.row(Hip(0x1100), Released).sms(48),                     // RX 7900 XTX
-    RDNA3.row(Hip(0x1101), Released),
+    RDNA3_LARGE.row(Hip(0x1100), Released).sms(48),               // RX 7900 XTX
+    RDNA3_LARGE.row(Hip(0x1101), Released),
     RDNA3.row(Hip(0x1102), Released),
     RDNA3.row(Hip(0x1103), Default).sms(6).integrated(),          // Radeon 780M
     RDNA3.row(Hip(0x1150), Released).sms(8).integrated(),         // Radeon 890M
-    RDNA3.row(Hip(0x1151), Released).sms(20).integrated(),        // Radeon 8060S
+    RDNA3_LARGE.row(Hip(0x1151), Released).sms(20).integrated(),  // Radeon 8060S
     RDNA3.row(Hip(0x1152), Released).integrated(),
     RDNA3.row(Hip(0x1153), OnRequest).integrated(),
     RDNA4.row(Hip(0x1200), Released),
@@ -108,6 +108,7 @@ const RDNA2: Spec =
     Spec { shared: SharedMemory { block_kib: 64, sm_kib: 128, reserved_kib: 0 }, ..BASELINE };
 /// RDNA 3.5 too.
 const RDNA3: Spec = Spec { matrix: MatrixUnit::WmmaRdna3, features: &[MixedSignDot], ..RDNA2 };
+const RDNA3_LARGE: Spec = Spec { features: &[MixedSignDot, LargeRegisterFile], ..RDNA3 };
 const RDNA4: Spec = Spec { matrix: MatrixUnit::WmmaRdna4, ..RDNA3 };
 
 /// All of Intel's GPUs run the same code, so these count on no more shared memory than a block's.
