@@ -28,6 +28,9 @@ pub fn register(suite: &mut Suite) {
 
 fn runs_wholly(name: &str, fused: &[&str], card: Card) -> Result<()> {
     let mut command = Llama::Pinned.command("test-llama-archs", card)?;
+    // Every run saves its models under the same names.
+    let folder = tempfile::tempdir()?;
+    command.env("TMPDIR", folder.path());
     let printed =
         succeed(command.args(["-a", &format!("^{name}$"), "-s", "1", "-b", &card.device()]))?;
     let counters = Counters::read(&printed)?;
