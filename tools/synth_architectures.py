@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gguf import LlamaFileType
-from synth_writer import QUIET, Format, Writer
+from synth_writer import CONTEXT, QUIET, Format, Writer
 
 BASE = Format.Q4_K
 # The formats of a layer's Q, K, V, output, gate, up and down, from its index and the layer count.
@@ -51,7 +51,7 @@ class Trunk:
         out.metadata(
             {
                 "block_count": self.layers,
-                "context_length": 131072,
+                "context_length": CONTEXT,
                 "embedding_length": self.width,
                 "vocab_size": vocabulary,
                 "rope.freq_base": self.rope_base,

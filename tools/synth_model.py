@@ -10,12 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter
+from gguf import GGML_QUANT_SIZES, GGUFWriter
 from numpy.typing import NDArray
+from synth_writer import CONTEXT, Format, finish
 
-Format = GGMLQuantizationType
-
-CONTEXT = 131072
 HEADS = 32
 HEAD_SIZE = 128
 
@@ -145,13 +143,6 @@ def write(model: Model, path: Path) -> None:
     for index in range(model.layers):
         add_layer(weights, model, index)
     finish(writer)
-
-
-def finish(writer: GGUFWriter) -> None:
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from synth_architectures import (
     qwen3,
     qwen35,
 )
-from synth_writer import Format, Writer
+from synth_writer import Format, Writer, finish
 
 # A model's name ends in one of these.
 FILE_TYPES = {
@@ -105,7 +105,7 @@ def main() -> None:
     file_type = FILE_TYPES[args.model.rsplit("-", 1)[1]]
     request = Request(args.model, file_type, args.output, args.layers, args.experts, args.vocab)
     try:
-        MODELS[args.model](request).finish()
+        finish(MODELS[args.model](request).file)
     except OSError as error:
         parser.exit(1, f"cannot write {args.output}: {error}\n")
 

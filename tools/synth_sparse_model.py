@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 from gguf import GGUFWriter
-from synth_model import CONTEXT, EMBEDDING_GAIN, Format, Weights, finish
+from synth_model import EMBEDDING_GAIN, Weights
+from synth_writer import CONTEXT, Format, finish
 
 ARCHITECTURE = "deepseek4"
 WIDTH, VOCABULARY = 4096, 32768

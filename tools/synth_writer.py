@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Format = GGMLQuantizationType
 Value = bool | int | float | str | Sequence[int]
 
+CONTEXT = 131072
 # The byte offset of a block's F16 scale, where it is not first.
 SCALE_OFFSETS = {Format.Q3_K: 108, Format.Q6_K: 208}
 # The ratio of a block's minimum to its scale that centres the weights on zero.
@@ -83,8 +84,9 @@ class Writer:
     def norm(self, name: str, *shape: int, mean: float = 1) -> None:
         self.normal(f"{name}.weight", *shape, mean=mean)
 
-    def finish(self) -> None:
-        self.file.write_header_to_file()
-        self.file.write_kv_data_to_file()
-        self.file.write_tensors_to_file()
-        self.file.close()
+
+def finish(writer: GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
