@@ -40,9 +40,11 @@ pub(super) fn tiling(
     if !is_regular || !op.queries.rows_aligned_to(16) {
         return None;
     }
-    let sides = if !variant.is_bf16 && suits(shape, 1, caps) { 1 } else { 2 };
-    let (rows, blocks) = (sides * SIDE_ROWS, blocks(shape, sides));
-    let kernel = kernel(variant, sides, op.quantized().count() > 0);
+    let with_sides = |sides| kernel(variant, sides, op.quantized().count() > 0);
+    // Before Hopper, two sides of the longest heads leave too few registers to dequantize.
+    let is_narrow = suits(shape, 1, caps) || caps.spills(&with_sides(2));
+    let sides = if is_narrow && !variant.is_bf16 { 1 } else { 2 };
+    let (kernel, rows, blocks) = (with_sides(sides), sides * SIDE_ROWS, blocks(shape, sides));
     let staged_bytes = [op.keys, op.values].map(|cache| staged_bytes(&cache, variant.size));
     let tile_bytes = KEYS * (staged_bytes[0] + staged_bytes[1]);
     let warp_bytes = tile_bytes.max(4 * rows * variant.size) + WEIGHT_BYTES * rows;

@@ -116,6 +116,16 @@ fn a_spilling_kernel_gives_way() {
 }
 
 #[test]
+fn a_decode_tile_that_spills_is_halved() {
+    let op = layer(Format::Q8_0, 256, 4, 16384, 1);
+    let caps = Caps::typical(Architecture::Cuda(89));
+    let usual = plan(&op, &caps).unwrap().tiling;
+    let caps = Caps { spilling: vec![&*usual.kernel.symbol().leak()].leak(), ..caps };
+    let halved = plan(&op, &caps).unwrap().tiling;
+    assert_eq!((halved.kernel.function, 2 * halved.rows), ("attention_decode", usual.rows));
+}
+
+#[test]
 fn what_no_kernel_reads_rightly_is_refused() {
     let refusal = |change: fn(&mut Attention)| {
         let mut op = layer(Format::F16, 128, 2, 256, 1);
