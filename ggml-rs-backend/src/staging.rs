@@ -81,8 +81,9 @@ impl Staging {
         };
         let threads = ((transfer.bytes / THREAD_BYTES) as usize).clamp(1, self.0.len());
         thread::scope(|scope| {
-            let others =
-                Vec::from_iter(self.0[1..threads].iter().map(|it| scope.spawn(|| work(it))));
+            // Where the system refuses a thread, as at a container's limit, the rest take its pieces.
+            let start = |it| thread::Builder::new().spawn_scoped(scope, move || work(it)).ok();
+            let others = Vec::from_iter(self.0[1..threads].iter().map_while(start));
             let outcomes = others
                 .into_iter()
                 .map(|it| it.join().unwrap_or_else(|why| panic::resume_unwind(why)));

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use ggml_rs_client::{Backend, BufferType, Context, Format, Tensor, Usage};
 
-use crate::harness::Suite;
+use crate::harness::{Suite, succeed};
 
 const VALUES: usize = 1001;
 
@@ -26,6 +26,13 @@ pub fn register(suite: &mut Suite) {
             .on_device(name, move |backend| test(backend, &Context::new(backend.device().host())))
             .on_every_host();
     }
+    let upload = |backend: &Backend| large_upload(backend, &Context::new(backend.device().host()));
+    suite.on_device("a_large_upload_arrives_where_no_thread_can_start", upload).driven_by(
+        |child| {
+            // No address space holds such a stack.
+            succeed(child()?.env("RUST_MIN_STACK", (1_u64 << 60).to_string())).map(drop)
+        },
+    );
 }
 
 fn pattern(first: i32) -> Vec<i32> {
