@@ -159,27 +159,40 @@ def qwen3(
     return out
 
 
-def gated_delta_net(layer: Layer, fine: Format) -> None:
-    layer.matrix("attn_qkv", fine, 8192, layer.width)
-    layer.matrix("attn_gate", BASE, 4096, layer.width)
-    layer.matrix("ssm_alpha", BASE, 32, layer.width)
-    layer.matrix("ssm_beta", BASE, 32, layer.width)
-    layer.normal("ssm_conv1d.weight", 8192, 4, std=0.5)
-    layer.normal("ssm_dt.bias", 32, mean=-3, std=1)
-    layer.normal("ssm_a", 32, mean=-1, std=0.1)
+def gated_delta_net(layer: Layer, fine: Format, heads: int) -> None:
+    """Every size has 16 heads of keys."""
+    inner = 128 * heads
+    layer.matrix("attn_qkv", fine, 4096 + inner, layer.width)
+    layer.matrix("attn_gate", BASE, inner, layer.width)
+    layer.matrix("ssm_alpha", BASE, heads, layer.width)
+    layer.matrix("ssm_beta", BASE, heads, layer.width)
+    layer.normal("ssm_conv1d.weight", 4096 + inner, 4, std=0.5)
+    layer.normal("ssm_dt.bias", heads, mean=-3, std=1)
+    layer.normal("ssm_a", heads, mean=-1, std=0.1)
     layer.norms("ssm", size=128)
-    layer.into_residual("ssm_out", BASE, 4096)
+    layer.into_residual("ssm_out", BASE, inner)
 
 
 def qwen35(
-    request: Request, *, layers: int, width: int, kv_heads: int, hidden: int, experts: int = 0
+    request: Request,
+    *,
+    layers: int,
+    width: int,
+    heads: int,
+    kv_heads: int,
+    delta_heads: int,
+    hidden: int,
+    experts: int = 0,
+    output: Format | None = Format.Q6_K,
 ) -> Writer:
     """Three layers of Gated DeltaNet to one of gated attention."""
     layers, experts = request.layers or layers, experts and (request.experts or experts)
     architecture = "qwen35moe" if experts else "qwen35"
-    out = Trunk(architecture, layers, width, 248320, 16, kv_heads, 256, rope_base=1e7).start(
-        request
+    embeddings = Format.Q6_K if output is None else BASE
+    trunk = Trunk(
+        architecture, layers, width, 248320, heads, kv_heads, 256, None, embeddings, output, 1e7
     )
+    out = trunk.start(request)
     out.metadata(
         {
             "rope.dimension_count": 64,
@@ -188,8 +201,8 @@ def qwen35(
             "ssm.conv_kernel": 4,
             "ssm.state_size": 128,
             "ssm.group_count": 16,
-            "ssm.time_step_rank": 32,
-            "ssm.inner_size": 4096,
+            "ssm.time_step_rank": delta_heads,
+            "ssm.inner_size": 128 * delta_heads,
         }
     )
     if experts:
@@ -208,11 +221,11 @@ def qwen35(
         layer.norms("attn", "post_attention")
         if index % 4 == 3:
             # Each query comes with its gate.
-            layer.projections(2 * 4096, kv_heads * 256, BASE, BASE, fine)
-            layer.into_residual("attn_output", BASE, 4096)
+            layer.projections(2 * heads * 256, kv_heads * 256, BASE, BASE, fine)
+            layer.into_residual("attn_output", BASE, heads * 256)
             layer.norms("attn_q", "attn_k", size=256)
         else:
-            gated_delta_net(layer, fine)
+            gated_delta_net(layer, fine, delta_heads)
         if experts:
             layer.router(experts)
             layer.normal("ffn_gate_inp_shexp.weight", width)
@@ -254,18 +267,20 @@ def gpt_oss(request: Request) -> Writer:
     return out
 
 
-def gemma_12b(request: Request, *, version: int) -> Writer:
-    """Five sliding layers to one global. Gemma 4's have one KV head of 512, whose V is its K."""
-    layers, width, hidden, four = request.layers or 48, 3840, 15360, version == 4
+def gemma(
+    request: Request, *, version: int, layers: int, width: int, heads: int, global_kv_heads: int
+) -> Writer:
+    """Five sliding layers to one global. Gemma 4's have heads of 512, whose V is their K."""
+    layers, hidden, four = request.layers or layers, 4 * width, version == 4
     sliding = [index % 6 != 5 for index in range(layers)]
-    kv_heads = [8 if slides or not four else 1 for slides in sliding]
+    kv_heads = [heads // 2 if slides else global_kv_heads for slides in sliding]
     out = Trunk(
         f"gemma{version}",
         layers,
         width,
         vocabulary=262144,
-        heads=16,
-        kv_heads=kv_heads if four else 8,
+        heads=heads,
+        kv_heads=kv_heads if four else global_kv_heads,
         key_size=512 if four else 256,
         embeddings=Format.Q6_K,
         output=None,
@@ -297,30 +312,45 @@ def gemma_12b(request: Request, *, version: int) -> Writer:
         layer.norms("post_attention", "post_ffw", mean=QUIET)
         layer.norms("attn_q", size=head)
         layer.norms("attn_k", size=head, mean=head**-0.5 if four else 1)
-        layer.projections(16 * head, kv_heads[index] * head, BASE, BASE, None if wide else fine)
-        layer.into_residual("attn_output", BASE, 16 * head)
+        layer.projections(heads * head, kv_heads[index] * head, BASE, BASE, None if wide else fine)
+        layer.into_residual("attn_output", BASE, heads * head)
         layer.feed_forward("", hidden, BASE, BASE, fine)
         if four:
             layer.normal("layer_output_scale.weight", 1, mean=1)
     return out
 
 
-def glm47_flash(request: Request) -> Writer:
-    """Latent attention, with one dense layer before those with experts."""
-    layers, experts, width, heads = request.layers or 47, request.experts or 64, 2048, 20
-    out = Trunk("deepseek2", layers, width, 154880, heads, 1, 576, 512, epsilon=1e-5).start(request)
+def latent(
+    request: Request,
+    *,
+    layers: int,
+    width: int,
+    vocabulary: int,
+    heads: int,
+    head_size: int,
+    query_rank: int,
+    dense_hidden: int,
+    hidden: int,
+) -> Writer:
+    """Latent attention, with one dense layer before those with experts.
+
+    llama.cpp knows a model with no `query_rank` by its count of layers, which must then stay.
+    """
+    layers, experts = request.layers or layers, request.experts or 64
+    trunk = Trunk("deepseek2", layers, width, vocabulary, heads, 1, 576, 512, epsilon=1e-5)
+    out = trunk.start(request)
     out.metadata(
         {
-            "feed_forward_length": 10240,
+            "feed_forward_length": dense_hidden,
             "leading_dense_block_count": 1,
-            "attention.q_lora_rank": 768,
+            "attention.q_lora_rank": query_rank,
             "attention.kv_lora_rank": 512,
-            "attention.key_length_mla": 256,
-            "attention.value_length_mla": 256,
+            "attention.key_length_mla": head_size,
+            "attention.value_length_mla": head_size,
             "rope.dimension_count": 64,
             "expert_count": experts,
             "expert_used_count": min(4, experts),
-            "expert_feed_forward_length": 1536,
+            "expert_feed_forward_length": hidden,
             "expert_shared_count": 1,
             "expert_gating_func": 2,
             "expert_group_count": 1,
@@ -332,20 +362,23 @@ def glm47_flash(request: Request) -> Writer:
     for index in range(layers):
         layer, kinds = Layer(out, index, width), (BASE, BASE, finer(index, layers))
         layer.norms("attn", "ffn")
-        layer.norms("attn_q_a", size=768)
+        if query_rank:
+            layer.norms("attn_q_a", size=query_rank)
+            layer.matrix("attn_q_a", BASE, query_rank, width)
+            layer.matrix("attn_q_b", BASE, heads * head_size, query_rank)
+        else:
+            layer.matrix("attn_q", BASE, heads * head_size, width)
         layer.norms("attn_kv_a", size=512)
-        layer.matrix("attn_q_a", BASE, 768, width)
-        layer.matrix("attn_q_b", BASE, heads * 256, 768)
         layer.matrix("attn_kv_a_mqa", BASE, 576, width)
-        layer.matrix("attn_k_b", BASE, heads, 512, 192)
-        layer.matrix("attn_v_b", BASE, heads, 256, 512)
-        layer.into_residual("attn_output", BASE, heads * 256)
+        layer.matrix("attn_k_b", BASE, heads, 512, head_size - 64)
+        layer.matrix("attn_v_b", BASE, heads, head_size, 512)
+        layer.into_residual("attn_output", BASE, heads * head_size)
         if index == 0:
-            layer.feed_forward("", 10240, *kinds)
+            layer.feed_forward("", dense_hidden, *kinds)
         else:
             layer.router(experts, biased=True)
-            layer.feed_forward("_exps", 1536, *kinds, experts)
-            layer.feed_forward("_shexp", 1536, *kinds)
+            layer.feed_forward("_exps", hidden, *kinds, experts)
+            layer.feed_forward("_shexp", hidden, *kinds)
     return out
 
 

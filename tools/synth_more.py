@@ -14,9 +14,9 @@ from gguf import LlamaFileType
 from synth_architectures import (
     Request,
     dynamic_iq3,
-    gemma_12b,
-    glm47_flash,
+    gemma,
     gpt_oss,
+    latent,
     nemotron,
     qwen3,
     qwen35,
@@ -31,14 +31,57 @@ FILE_TYPES = {
     "iq3": LlamaFileType.MOSTLY_IQ3_XXS,
 }
 MODELS: dict[str, Callable[[Request], Writer]] = {
-    "qwen35-9b-q4km": partial(qwen35, layers=32, width=4096, kv_heads=4, hidden=12288),
+    "qwen35-2b-q4km": partial(
+        qwen35, layers=24, width=2048, heads=8, kv_heads=2, delta_heads=16, hidden=6144, output=None
+    ),
+    "qwen35-9b-q4km": partial(
+        qwen35, layers=32, width=4096, heads=16, kv_heads=4, delta_heads=32, hidden=12288
+    ),
     "qwen35-35b-a3b-q4km": partial(
-        qwen35, layers=40, width=2048, kv_heads=2, hidden=512, experts=256
+        qwen35, layers=40, width=2048, heads=16, kv_heads=2, delta_heads=32, hidden=512, experts=256
+    ),
+    "qwen35-122b-a10b-q4km": partial(
+        qwen35,
+        layers=48,
+        width=3072,
+        heads=32,
+        kv_heads=2,
+        delta_heads=64,
+        hidden=1024,
+        experts=256,
     ),
     "gpt-oss-20b-mxfp4": gpt_oss,
-    "gemma3-12b-q4km": partial(gemma_12b, version=3),
-    "gemma4-12b-q4km": partial(gemma_12b, version=4),
-    "glm47-flash-q4km": glm47_flash,
+    "gemma3-12b-q4km": partial(
+        gemma, version=3, layers=48, width=3840, heads=16, global_kv_heads=8
+    ),
+    "gemma4-12b-q4km": partial(
+        gemma, version=4, layers=48, width=3840, heads=16, global_kv_heads=1
+    ),
+    "gemma4-31b-q4km": partial(
+        gemma, version=4, layers=60, width=5376, heads=32, global_kv_heads=4
+    ),
+    "glm47-flash-q4km": partial(
+        latent,
+        layers=47,
+        width=2048,
+        vocabulary=154880,
+        heads=20,
+        head_size=256,
+        query_rank=768,
+        dense_hidden=10240,
+        hidden=1536,
+    ),
+    "gigachat3-10b-a1.8b-q4km": partial(
+        latent,
+        layers=26,
+        width=1536,
+        vocabulary=128256,
+        heads=32,
+        head_size=192,
+        query_rank=0,
+        dense_hidden=8960,
+        hidden=1280,
+    ),
     "nemotron-nano-q4km": partial(
         nemotron,
         pattern="M-M-M-MM-M-M-M*-M-M-M*-M-M-M-M*-M-M-M-M*-M-MM-M-M-M-M-M-",
