@@ -21,15 +21,17 @@ fn inspect(target: &Target, symbol: &str, tool: &str, arguments: &[&str]) -> Str
 fn instruction(architecture: Architecture, function: &str, format: &str) -> Option<&'static str> {
     use MatrixUnit::*;
     Some(match (function, architecture.spec().matrix, format == "BF16") {
-        ("matvec" | "matmul_dot4", _, _) if architecture.has(Feature::MixedSignDot) => {
+        ("matvec" | "matmul_dot4" | "matmul_few_dot4", _, _)
+            if architecture.has(Feature::MixedSignDot) =>
+        {
             "v_dot4_i32_iu8"
         }
         // v_dot4_i32_i8, or its shorter encoding v_dot4c_i32_i8.
-        ("matvec" | "matmul_dot4", _, _) => "v_dot4",
+        ("matvec" | "matmul_dot4" | "matmul_few_dot4", _, _) => "v_dot4",
         ("matmul_matrix" | "attention_matrix", WmmaRdna3 | WmmaRdna4, false) => {
             "v_wmma_f32_16x16x16_f16"
         }
-        ("matmul_iwmma", _, _) => "v_wmma_i32_16x16x16_iu8",
+        ("matmul_iwmma" | "matmul_few_wmma", _, _) => "v_wmma_i32_16x16x16_iu8",
         ("matmul_matrix", WmmaRdna3 | WmmaRdna4, true) => "v_wmma_f32_16x16x16_bf16",
         ("matmul_matrix" | "attention_matrix", MfmaCdna1 | MfmaCdna2, false) => {
             "v_mfma_f32_16x16x16f16"

@@ -46,9 +46,10 @@ const CASES: [&str; 7] = [
     "top_k:8192x4:40:masked",
 ];
 
-const KERNELS: [&str; 11] = [
+const KERNELS: [&str; 12] = [
     "matvec tokens=1 warps=8 team=32 stages=2 resident=1",
     "matvec_float tokens=1 team=32",
+    "few tokens=16 row_warps=4 parts=2",
     "mma tokens=32 row_warps=4 parts=1 splits=1 weight_stages=2 activation_stages=2",
     "wgmma tokens=64 row_warps=4 parts=1 splits=1 weight_stages=2 activation_stages=2",
     "imma tokens=128 row_warps=8 parts=1 splits=1 weight_stages=1 activation_stages=3",

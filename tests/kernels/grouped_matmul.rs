@@ -8,7 +8,7 @@ use ggml_rs_dispatch::{Policy, Rules};
 use ggml_rs_ops::catalogue;
 use ggml_rs_ops::common::Weight;
 use ggml_rs_ops::fused::grouped_matmul::{self, GroupedMatmul, GroupedPlan, InputNorm};
-use ggml_rs_ops::matmul::{Choice, candidates, skinny};
+use ggml_rs_ops::matmul::{Choice, candidates, few, skinny};
 
 use crate::gpu::Gpu;
 use crate::matmul_cases::{Case, floats, grouped_case};
@@ -22,20 +22,24 @@ fn is_tiled(kernel: &Kernel) -> bool {
 }
 
 /// Matmuls of one input, on the device.
-struct Layer {
+pub struct Layer {
     gpu: Gpu,
     norm: Option<InputNorm>,
     cases: Vec<Case>,
 }
 
 impl Layer {
-    /// With a norm, tokens have sizes from where epsilon dominates to far beyond FP16's range.
     fn new(rng: &mut Rng, formats: &[Format], [tokens, planes]: [u64; 2], has_norm: bool) -> Self {
-        const EPSILON: f32 = 1e-5;
-        let mut gpu = Gpu::new();
         let unit = formats.iter().map(|format| format.block_elements()).max().unwrap().max(32);
         // Long enough, for one token, that a small block takes several rounds over it.
         let depth = unit * rng.u64(2..=if tokens == 1 { 4500 } else { 1100 } / unit);
+        Self::of_depth(rng, formats, [depth, tokens, planes], has_norm)
+    }
+
+    /// With a norm, tokens have sizes from where epsilon dominates to far beyond FP16's range.
+    pub fn of_depth(rng: &mut Rng, formats: &[Format], size: [u64; 3], has_norm: bool) -> Self {
+        const EPSILON: f32 = 1e-5;
+        let (mut gpu, [depth, tokens, planes]) = (Gpu::new(), size);
         let (input, mut values) = floats(&mut gpu, rng, [depth, tokens, planes, 1]);
         let norm = has_norm.then(|| {
             let (tensor, weights) = floats(&mut gpu, rng, [depth, 1, 1, 1]);
@@ -60,7 +64,7 @@ impl Layer {
     }
 
     /// Runs and checks it under `rules`. Gives the plan and the bits of all results.
-    fn check(&mut self, rules: &str) -> (GroupedPlan, Vec<u32>) {
+    pub fn check(&mut self, rules: &str) -> (GroupedPlan, Vec<u32>) {
         let matmuls = self.cases.iter().map(|case| case.op.clone()).collect();
         let op = GroupedMatmul { norm: self.norm, matmuls };
         let policy = Policy {
@@ -158,6 +162,9 @@ fn a_few_tokens_of_any_common_formats_take_one_launch_with_their_norm() {
             for rules in ["", "skinny tokens=16 warps=3 splits=2 stages=2"] {
                 assert_eq!(kernels(&layer.check(rules).0).len(), launches, "{formats:?}");
             }
+        }
+        if formats.iter().all(|&format| few::is_built(format, architecture)) {
+            assert_eq!(kernels(&layer.check("").0).len(), launches, "{formats:?}");
         }
     }
 }

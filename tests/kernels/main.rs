@@ -7,6 +7,7 @@ mod attention;
 mod copy;
 mod driver;
 mod elementwise;
+mod few_matmul;
 mod formats;
 mod gpu;
 mod grouped_matmul;
@@ -41,6 +42,7 @@ const TESTS: &[&[KernelTest]] = &[
     attention::TESTS,
     matmul::TESTS,
     grouped_matmul::TESTS,
+    few_matmul::TESTS,
     top_k::TESTS,
     formats::TESTS,
     elementwise::TESTS,

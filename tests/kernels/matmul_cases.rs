@@ -252,7 +252,7 @@ impl Case {
     pub fn verify(&self, results: &[f32], plan: &MatmulPlan) {
         // About eight standard deviations of what rounding the operands does to one sum.
         let tolerance = match plan.choice {
-            Choice::MatVec(_) => 0.05,
+            Choice::MatVec(_) | Choice::Few(_) => 0.05,
             Choice::TensorCore(tile) if tile.instruction.takes_bytes() => 0.05,
             Choice::TensorCore(_) if plan.shape.format == Format::BF16 => 0.015,
             Choice::TensorCore(_) | Choice::Skinny(_) => 0.005,

@@ -2,10 +2,11 @@
 
 use ggml_rs_core::{Caps, Feature};
 
+use super::few::{self, Few};
 use super::matvec::{self, FloatMatVec, MatVec};
 use super::skinny::{self, Skinny};
 use super::tensor_core::{Instruction, TensorCore};
-use super::{Choice, MatmulPlan, Shape, plan_choice};
+use super::{Choice, MatmulPlan, Shape, default_few, plan_choice};
 use crate::matmul::Matmul;
 
 /// Plans of `op` with every kernel that suits its size, over a grid of their parameters.
@@ -17,6 +18,7 @@ pub fn candidates(op: &Matmul, caps: &Caps) -> Vec<MatmulPlan> {
         choices.extend(float_matrix_vector(&shape).map(Choice::FloatMatVec));
     }
     choices.extend(few_tokens(&shape, caps).map(Choice::Skinny));
+    choices.extend(few_tokens_direct(&shape, caps).map(Choice::Few));
     for &instruction in Instruction::ALL {
         choices.extend(tensor_core(instruction, &shape, caps).map(Choice::TensorCore));
     }
@@ -74,6 +76,20 @@ fn few_tokens(shape: &Shape, caps: &Caps) -> impl Iterator<Item = Skinny> {
             resident,
         },
     )
+}
+
+/// Twice the tokens of a block take two passes over the weights. One token is left to `matvec`, so
+/// that it can still share a launch with the other matmuls of its input.
+fn few_tokens_direct(shape: &Shape, caps: &Caps) -> impl Iterator<Item = Few> {
+    let suits = few::is_built(shape.format, caps.architecture)
+        && (shape.tokens > 1 || shape.experts.is_some())
+        && shape.batch() <= 2 * few::MOST_TOKENS;
+    let usual = suits.then(|| default_few(&[*shape], caps));
+    let others =
+        grid([usual.map(|it| it.tokens).as_slice(), &[1, 2, 3, 4, 6, 8, 12, 24], &[1, 2, 4, 8]])
+            .map(|[tokens, row_warps, parts]| Few { tokens, row_warps, parts })
+            .filter(move |&other| other.row_warps * other.parts >= 4 && Some(other) != usual);
+    usual.into_iter().chain(others)
 }
 
 fn float_matrix_vector(shape: &Shape) -> impl Iterator<Item = FloatMatVec> {

@@ -5,7 +5,7 @@ use ggml_rs_kernels_common::args::View;
 use ggml_rs_kernels_common::{Command, RowMap, Transfer};
 
 use super::tensor_core::{Instruction, TensorCorePlan};
-use super::{Method, Shape, skinny};
+use super::{Method, Shape, few, skinny};
 use crate::common::Activation;
 use crate::fused::grouped_matmul::args::{InputNormArgs, NormedTilesArgs};
 use crate::matmul::args::{MatVecArgs, MatmulArgs, TensorCoreArgs, TiledArgs};
@@ -37,6 +37,7 @@ pub(crate) fn lower(op: &Matmul, plan: &MatmulPlan, scratch: u64, commands: &mut
             let op = Matmul { input, ..op.clone() };
             commands.push(skinny::command(&[&op], method, None, (scratch, plan.stash_bytes)));
         }
+        Method::Few(plan) => commands.push(few::command(&[matmul], plan, None)),
         Method::Tiled(plan) => {
             let args = TiledArgs { matmul, row_tiles: plan.row_tiles, slot_bytes: plan.slot_bytes };
             commands.push(Command::launch(&plan.kernel, plan.geometry, &args));

@@ -4,7 +4,7 @@ use ggml_rs_core::{
     Architecture, Caps, FLOATS, Feature, Format, Geometry, Kernel, QUANTIZED, Refusal,
 };
 
-use super::{Shape, count, is_common};
+use super::{Shape, count, few, is_common};
 use crate::common::Precision;
 use crate::common::checks::require;
 use crate::matmul::Matmul;
@@ -68,8 +68,8 @@ pub fn built_tokens(format: Format, architecture: Architecture) -> &'static [u32
     match format {
         _ if !format.is_quantized() => &[1, 4],
         _ if is_common(format) => &[1, 2, 4],
-        // `matmul_skinny` takes their few tokens.
-        _ if architecture.has(Feature::AsyncCopy) => &[1],
+        // `matmul_skinny` or `matmul_few` takes their few tokens.
+        _ if architecture.has(Feature::AsyncCopy) || few::is_built(format, architecture) => &[1],
         _ => &[1, 4],
     }
 }

@@ -4,6 +4,7 @@
 //! |---|---|---|---|
 //! | `matvec` | Quantized weights and up to 4 tokens, or a few routed tokens | 8 bits, with a scale per 32 | Integer dot products. Each block quantizes the activations itself, so it is one launch. `matvec_routed` is its form for experts |
 //! | `matmul_skinny` | Quantized weights and 2 to 32 tokens, on Ampere and later; up to 16 in the rare formats, or off Hopper | FP16, with a scale per 1024 | `mma.sync`. Blocks split k, convert their slice themselves, and the last of them adds up the sums, so it is one launch |
+//! | `matmul_few` | Quantized weights and 2 to 16 tokens, or a few for each expert, on RDNA | 8 bits, with a scale per 32 | Integer dot products, or integer WMMA on RDNA 4. A block's warps split k and it quantizes the activations itself, so it is one launch |
 //! | `matvec_float` | Floating-point weights and one token | F32 | |
 //! | `matmul_wgmma` | More than 8 tokens, on Hopper | FP16, with a scale per token; with BF16 or F32 weights, BF16 or TF32 | TMA fetches weights, which are dequantized in registers and feed `wgmma` |
 //! | `matmul_mma` | Other matmuls of up to 8 tokens on Hopper, and on other NVIDIA cards the batches that `matmul_imma` leaves | The same | The same, with `cp.async` and `mma.sync` |
@@ -13,7 +14,7 @@
 //! | `matmul_dot4` | Quantized weights and batches, on GPUs with no matrix instructions | 8 bits, with a scale per 32 | Integer dot products, on tiles as in `matmul_matrix`. Intel's form, `matmul_dot4_lean`, needs fewer registers |
 //! | `matmul_tiled` | The rest: unaligned floating-point rows, precision hints, and F32 weights where there is no TF32 | F32 | Plain arithmetic, 19 TFLOP/s on an H100 |
 //!
-//! A matmul of any `matmul_` kernel but the last is two to four launches: `sort_routes` gathers
+//! A matmul of any kernel from `matmul_wgmma` to `matmul_dot4` is two to four launches: `sort_routes` gathers
 //! each expert's tokens on the device, `convert_activations` or a `quantize_` kernel converts
 //! them, the matmul runs, and `sum_splits` adds up rows that were cut to fill the card. Scratch
 //! memory is at most 256 MiB; more tokens than it holds run in passes.
@@ -29,6 +30,7 @@ pub mod args;
 mod candidates;
 pub(crate) mod cases;
 mod defaults;
+pub mod few;
 mod fusion;
 mod launch;
 pub mod matvec;
@@ -50,6 +52,7 @@ use crate::fusion::hazard::{Footprint, Reading};
 use crate::{Family, Op, Plan};
 
 pub use self::candidates::candidates;
+pub(crate) use self::defaults::few::choose as default_few;
 pub(crate) use self::defaults::skinny::choose as default_skinny;
 pub(crate) use self::launch::{matmul_args, tensor_core as lower_tensor_core};
 pub use self::op::*;

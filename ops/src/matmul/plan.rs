@@ -9,6 +9,7 @@ use ggml_rs_core::{
     Architecture, Caps, Evidence, Format, Geometry, Kernel, Refusal, SCRATCH_LIMIT, Standing,
 };
 
+use super::few::{self, Few, FewPlan};
 use super::matvec::{self, FloatMatVec, MatVec, MatVecPlan};
 use super::skinny::{self, Skinny, SkinnyPlan};
 use super::tensor_core::{self, TensorCore, TensorCorePlan};
@@ -33,6 +34,8 @@ pub enum Choice {
     FloatMatVec(FloatMatVec),
     /// Quantized weights and a few tokens, on tensor cores.
     Skinny(Skinny),
+    /// The same on RDNA.
+    Few(Few),
     /// Many tokens on tensor cores.
     TensorCore(TensorCore),
     /// Anything, slowly.
@@ -45,6 +48,7 @@ pub enum Choice {
 pub enum Method {
     MatVec(MatVecPlan),
     Skinny(SkinnyPlan),
+    Few(FewPlan),
     TensorCore(TensorCorePlan),
     Tiled(TiledPlan),
 }
@@ -73,7 +77,7 @@ impl MatmulPlan {
         match &self.method {
             Method::TensorCore(plan) => self.stash_bytes + plan.scratch.total,
             Method::Skinny(plan) => self.stash_bytes + plan.layout.scratch_bytes(),
-            Method::MatVec(_) | Method::Tiled(_) => self.stash_bytes,
+            Method::MatVec(_) | Method::Few(_) | Method::Tiled(_) => self.stash_bytes,
         }
     }
 
@@ -87,6 +91,7 @@ impl MatmulPlan {
         match &self.method {
             Method::MatVec(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::Skinny(plan) => vec![(&plan.kernel, plan.layout.geometry)],
+            Method::Few(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::Tiled(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::TensorCore(plan) => plan.launches(),
         }
@@ -147,6 +152,7 @@ pub(crate) fn plan_shape(
             require(plan.layout.scratch_bytes() <= scratch, "sums that do not fit in scratch")?;
             Ok(Method::Skinny(plan))
         }
+        Choice::Few(choice) => choice.plan(&[shape], false, caps).map(Method::Few),
         Choice::TensorCore(choice) => {
             choice.plan(op, &shape, caps, scratch).map(Method::TensorCore)
         }
@@ -170,7 +176,8 @@ pub(crate) fn plan_shape(
 /// Every kernel that a plan for `architecture` can name.
 pub fn kernels(architecture: Architecture) -> Vec<Kernel> {
     let tiles = tensor_core::kernels(architecture);
-    [matvec::kernels(architecture), skinny::kernels(architecture), tiles, tiled::kernels()].concat()
+    let few = [skinny::kernels(architecture), few::kernels(architecture)].concat();
+    [matvec::kernels(architecture), few, tiles, tiled::kernels()].concat()
 }
 
 /// A grid's size, or any other count that kernels hold in 31 bits.

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use ggml_rs_core::text::{BadText, named, words};
 
 use super::Choice;
+use super::few::Few;
 use super::matvec::{FloatMatVec, MatVec};
 use super::skinny::Skinny;
 use super::tensor_core::{Instruction, TensorCore};
@@ -31,7 +32,7 @@ impl Choice {
         let tile = |instruction: Instruction| Self::TensorCore(instruction.tile(0, 0));
         [Self::MatVec(MatVec::default()), Self::FloatMatVec(FloatMatVec::default())]
             .into_iter()
-            .chain([Self::Skinny(Skinny::default())])
+            .chain([Self::Skinny(Skinny::default()), Self::Few(Few::default())])
             .chain(Instruction::ALL.iter().copied().map(tile))
             .chain([Self::Tiled])
     }
@@ -42,6 +43,7 @@ impl Choice {
             Self::MatVec(_) => "matvec".into(),
             Self::FloatMatVec(_) => "matvec_float".into(),
             Self::Skinny(_) => "skinny".into(),
+            Self::Few(_) => "few".into(),
             Self::TensorCore(tile) => format!("{:?}", tile.instruction).to_lowercase(),
             Self::Tiled => "tiled".into(),
         }
@@ -52,6 +54,7 @@ impl Choice {
             Self::MatVec(it) => fields!(it, MatVec { tokens, warps, team, stages, resident }),
             Self::FloatMatVec(it) => fields!(it, FloatMatVec { tokens, team }),
             Self::Skinny(it) => fields!(it, Skinny { tokens, warps, splits, stages, resident }),
+            Self::Few(it) => fields!(it, Few { tokens, row_warps, parts }),
             Self::TensorCore(it) => fields!(it, TensorCore {
                 tokens, row_warps, parts, splits, weight_stages, activation_stages; instruction
             }),

@@ -6,7 +6,7 @@ use super::matvec::{GroupedMatVecPlan, GroupedPart, MOST_PARTS};
 use crate::fused::grouped_matmul::args::{GroupedMatVecArgs, GroupedPartArgs, InputNormArgs};
 use crate::fused::grouped_matmul::{GroupedMatmul, GroupedPlan, Sharing};
 use crate::matmul::args::MatmulArgs;
-use crate::matmul::{Matmul, lower_tensor_core, matmul_args, skinny};
+use crate::matmul::{Matmul, few, lower_tensor_core, matmul_args, skinny};
 
 pub(super) fn lower(
     op: &GroupedMatmul,
@@ -43,6 +43,11 @@ pub(super) fn lower(
             commands.extend(launches.iter().map(|(indices, launch)| {
                 let ops = Vec::from_iter(indices.iter().map(|&index| &op.matmuls[index]));
                 skinny::command(&ops, launch, op.norm, (scratch, 0))
+            }));
+        }
+        Sharing::Few(launches) => {
+            commands.extend(launches.iter().map(|(indices, launch)| {
+                few::command(&Vec::from_iter(indices.iter().copied().map(matmul)), launch, norm)
             }));
         }
         Sharing::Conversion(methods) => {

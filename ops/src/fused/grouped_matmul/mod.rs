@@ -7,6 +7,7 @@
 
 pub mod args;
 pub(crate) mod cases;
+mod few;
 mod fusion;
 mod launch;
 mod op;

@@ -7,6 +7,7 @@ use std::fmt;
 
 use ggml_rs_core::{Caps, Geometry, Kernel, Refusal};
 
+use super::few::{self, FewLaunch};
 use super::matvec::{self, GroupedMatVecPlan};
 use super::skinny::{self, SkinnyLaunch};
 use crate::common::checks::require;
@@ -31,6 +32,8 @@ pub enum Sharing {
     Launches(Vec<GroupedMatVecPlan>),
     /// So do these.
     Skinny(Vec<SkinnyLaunch>),
+    /// And these.
+    Few(Vec<FewLaunch>),
     /// These replace their methods, in order.
     Conversion(Vec<TensorCorePlan>),
 }
@@ -63,6 +66,7 @@ pub fn plan(
     let sharing = match matmuls[0].method {
         Method::TensorCore(_) => Sharing::Conversion(share_conversion(op, &matmuls, caps)?),
         Method::Skinny(_) => Sharing::Skinny(skinny::plan(&op.matmuls, &matmuls, caps)?),
+        Method::Few(_) => Sharing::Few(few::plan(&matmuls, op.norm.is_some(), caps)?),
         _ => Sharing::Launches(matvec::plan(&op.matmuls, &matmuls, caps)?),
     };
     let apart: usize = matmuls.iter().map(|plan| plan.kernels().len()).sum();
@@ -135,6 +139,9 @@ impl GroupedPlan {
                 .iter()
                 .map(|(_, plan)| (plan.kernel.clone(), plan.layout.geometry))
                 .collect(),
+            Sharing::Few(launches) => {
+                launches.iter().map(|(_, plan)| (plan.kernel.clone(), plan.geometry)).collect()
+            }
             Sharing::Conversion(plans) => {
                 let launches = plans.iter().flat_map(TensorCorePlan::launches);
                 launches.map(|(kernel, geometry)| (kernel.clone(), geometry)).collect()

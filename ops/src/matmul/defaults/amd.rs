@@ -3,7 +3,7 @@
 
 use ggml_rs_core::{Architecture, Caps, Evidence, Format, MatrixUnit};
 
-use super::direct;
+use super::{direct, few};
 use crate::matmul::tensor_core::Instruction;
 use crate::matmul::{Choice, Shape};
 
@@ -15,7 +15,9 @@ pub(super) fn choices(shape: &Shape, caps: &Caps) -> Vec<Choice> {
     let instruction = Instruction::of(caps.architecture);
     let tile_warps = reported_tile_warps(shape, caps).unwrap_or(256 / caps.warp_size);
     let matvec_warps = reported_matvec_warps(caps).unwrap_or(4);
-    direct::choices(instruction, tile_warps, matvec_warps, shape, caps)
+    let few = few::suits(shape).then(|| Choice::Few(few::choose(&[*shape], caps)));
+    let others = direct::choices(instruction, tile_warps, matvec_warps, shape, caps);
+    few.into_iter().chain(others).collect()
 }
 
 /// Whether a choice's count of warps is a reported one.
@@ -23,7 +25,7 @@ pub(super) fn evidence(choice: Choice, shape: &Shape, caps: &Caps) -> Evidence {
     let is_reported = match choice {
         Choice::MatVec(choice) => reported_matvec_warps(caps) == Some(choice.warps),
         Choice::TensorCore(tile) => reported_tile_warps(shape, caps) == Some(tile.row_warps),
-        Choice::FloatMatVec(_) | Choice::Skinny(_) | Choice::Tiled => false,
+        Choice::FloatMatVec(_) | Choice::Skinny(_) | Choice::Few(_) | Choice::Tiled => false,
     };
     if is_reported { Evidence::Reported } else { Evidence::Guessed }
 }
@@ -90,6 +92,24 @@ mod tests {
     }
 
     #[test]
+    fn a_few_tokens_take_one_launch_that_fills_an_rdna_card() {
+        for architecture in [0x1030, 0x1100, 0x1103, 0x1201].map(Architecture::Hip) {
+            let caps = Caps::typical(architecture);
+            for size in [2, 5, 16].into_iter().flat_map(|t| [[4096, 14336, t], [14336, 4096, t]]) {
+                let plan = planned(&caps, Format::Q4_K, size);
+                assert_eq!((&*plan.choice.name(), plan.evidence), ("few", Evidence::Guessed));
+                let [(_, launch)] = plan.launches()[..] else { panic!("{plan}") };
+                // Three waves for each SIMD, of which an SM has four.
+                let warps = launch.blocks * launch.threads / caps.warp_size;
+                assert!(warps >= 12 * caps.sms && 8 * launch.blocks >= 7 * caps.sms, "{plan}");
+            }
+            for tokens in [1, 17] {
+                assert_ne!(planned(&caps, Format::Q4_K, [4096, 4096, tokens]).choice.name(), "few");
+            }
+        }
+    }
+
+    #[test]
     fn the_warps_of_gfx906_depend_on_format_and_batch() {
         let warps = |format, tokens| {
             let plan = planned(&Caps::typical(GFX906), format, [4096, 14336, tokens]);
@@ -106,7 +126,7 @@ mod tests {
     fn the_tile_depends_on_tokens_and_never_spills() {
         let sound = Caps::typical(Architecture::Hip(0x1151));
         let widths = |caps: &Caps| {
-            [16, 64, 192, 1024, 4096]
+            [17, 64, 192, 1024, 4096]
                 .map(|tokens| tile(&planned(caps, Format::IQ4_XS, [17408, 5120, tokens])).tokens)
         };
         assert_eq!(widths(&sound), [16, 64, 64, 128, 128]);

@@ -5,6 +5,7 @@
 
 mod amd;
 mod direct;
+pub(super) mod few;
 mod imma;
 mod intel;
 mod matvec;
