@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gguf import LlamaFileType
-from synth_writer import CONTEXT, QUIET, Format, Writer
+from synth_writer import CONTEXT, QUIET, Format, Writer, add_tokenizer
 
 BASE = Format.Q4_K
 # The formats of a layer's Q, K, V, output, gate, up and down, from its index and the layer count.
@@ -22,6 +22,7 @@ class Request:
     layers: int | None
     experts: int | None
     vocabulary: int | None
+    has_tokenizer: bool
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Trunk:
         out = Writer(request.path, self.architecture)
         vocabulary = request.vocabulary or self.vocabulary
         out.file.add_name(request.name)
-        out.file.add_tokenizer_model("none")
+        add_tokenizer(out.file, vocabulary if request.has_tokenizer else None)
         out.file.add_file_type(request.file_type)
         out.metadata(
             {

@@ -1,7 +1,6 @@
 """Writes a GGUF with a real model's shapes and random weights, for timing with llama-bench.
 
-The file is the same on every run. It has no tokenizer and its output means nothing.
-Needs numpy and gguf.
+The file is the same on every run. Its output means nothing. Needs numpy and gguf.
 """
 
 import argparse
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUFWriter
 from numpy.typing import NDArray
-from synth_writer import CONTEXT, Format, finish
+from synth_writer import CONTEXT, TOKENIZER_HELP, Format, add_tokenizer, finish
 
 HEADS = 32
 HEAD_SIZE = 128
@@ -103,7 +102,6 @@ def add_metadata(writer: GGUFWriter, model: Model) -> None:
     writer.add_value_length(HEAD_SIZE)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(model.vocabulary)
-    writer.add_tokenizer_model("none")
     if model.experts:
         writer.add_expert_count(model.experts)
         writer.add_expert_used_count(model.experts_used)
@@ -132,9 +130,10 @@ def add_layer(weights: Weights, model: Model, index: int) -> None:
         weights.router(f"{layer}.ffn_gate_inp", model.experts, width)
 
 
-def write(model: Model, path: Path) -> None:
+def write(model: Model, path: Path, has_tokenizer: bool) -> None:
     writer = GGUFWriter(path, model.architecture)
     add_metadata(writer, model)
+    add_tokenizer(writer, model.vocabulary if has_tokenizer else None)
 
     weights = Weights(writer)
     weights.quantized("token_embd", model.base, model.vocabulary, model.width, gain=EMBEDDING_GAIN)
@@ -149,9 +148,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=str.lower, choices=MODELS, help="whose shapes to use")
     parser.add_argument("output", type=Path, help="the GGUF file to write")
+    parser.add_argument("--tokenizer", action="store_true", help=TOKENIZER_HELP)
     args = parser.parse_args()
     try:
-        write(MODELS[args.model], args.output)
+        write(MODELS[args.model], args.output, args.tokenizer)
     except OSError as error:
         parser.exit(1, f"cannot write {args.output}: {error}\n")
 

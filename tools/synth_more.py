@@ -1,7 +1,7 @@
 """Writes a GGUF with the shapes and formats of a hybrid, latent-attention or low-bit model.
 
-The weights are random, and the same on every run. The file serves for timing: it has no tokenizer
-and its output means nothing. Needs numpy and gguf.
+The weights are random, and the same on every run. The file serves for timing: its output means
+nothing. Needs numpy and gguf.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from synth_architectures import (
     qwen3,
     qwen35,
 )
-from synth_writer import Format, Writer, finish
+from synth_writer import TOKENIZER_HELP, Format, Writer, finish
 
 # A model's name ends in one of these.
 FILE_TYPES = {
@@ -144,9 +144,12 @@ def main() -> None:
             default=os.environ.get(variable) or None,
             help=f"replaces the real model's count (default: ${variable})",
         )
+    parser.add_argument("--tokenizer", action="store_true", help=TOKENIZER_HELP)
     args = parser.parse_args()
     file_type = FILE_TYPES[args.model.rsplit("-", 1)[1]]
-    request = Request(args.model, file_type, args.output, args.layers, args.experts, args.vocab)
+    request = Request(
+        args.model, file_type, args.output, args.layers, args.experts, args.vocab, args.tokenizer
+    )
     try:
         finish(MODELS[args.model](request).file)
     except OSError as error:

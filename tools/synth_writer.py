@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, dequantize
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, TokenType, dequantize
 from numpy.typing import NDArray
 
 Format = GGMLQuantizationType
@@ -20,6 +20,7 @@ MINIMUM_RATIOS = {Format.Q4_K: 7.5, Format.Q5_K: 15.5}
 FALLBACKS = {Format.Q4_K: Format.Q5_0, Format.Q6_K: Format.Q8_0}
 # The gain of what feeds the residual. The token then decides the routing, which stays spread.
 QUIET = 0.1
+TOKENIZER_HELP = "add a placeholder vocabulary, which llama-server needs"
 
 
 class Writer:
@@ -83,6 +84,19 @@ class Writer:
 
     def norm(self, name: str, *shape: int, mean: float = 1) -> None:
         self.normal(f"{name}.weight", *shape, mean=mean)
+
+
+def add_tokenizer(writer: GGUFWriter, vocabulary: int | None) -> None:
+    """A placeholder of that many tokens, or none. Any text encodes as bytes."""
+    if vocabulary is None:
+        writer.add_tokenizer_model("none")
+        return
+    tokens = {"<unk>": TokenType.UNKNOWN, "<s>": TokenType.CONTROL, "</s>": TokenType.CONTROL}
+    tokens |= {f"<0x{byte:02X}>": TokenType.BYTE for byte in range(256)}
+    tokens |= {f"\u2581{index:x}": TokenType.NORMAL for index in range(len(tokens), vocabulary)}
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(list(tokens)[:vocabulary])
+    writer.add_token_types([int(kind) for kind in tokens.values()][:vocabulary])
 
 
 def finish(writer: GGUFWriter) -> None:
