@@ -5,9 +5,10 @@
 
 use std::io::{BufRead, BufReader, Write, stdin, stdout};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::Serialize;
@@ -19,6 +20,7 @@ use crate::target::Target;
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long a worker may take to shut down and print its last log lines.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+const EXIT_POLL: Duration = Duration::from_millis(2);
 
 /// The parent's end.
 pub struct Worker {
@@ -53,7 +55,7 @@ impl Worker {
         let mut child = command.spawn().context("cannot start a worker process")?;
         let output = BufReader::new(child.stdout.take().expect("stdout is piped"));
         let (sender, lines) = channel();
-        std::thread::spawn(move || {
+        thread::spawn(move || {
             output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
         let mut worker = Self { child, lines };
@@ -79,14 +81,24 @@ impl Worker {
                 .with_context(|| format!("the worker printed `{line}`"))?
                 .map_err(Error::msg),
             Err(RecvTimeoutError::Disconnected) => {
-                bail!(
-                    "crashed ({}); `ggml-rs doctor` checks the card and the host",
-                    self.child.wait()?
-                )
+                let status = self.await_exit().map_or("still exiting".into(), |it| it.to_string());
+                bail!("crashed ({status}); `ggml-rs doctor` checks the card and the host")
             }
             Err(RecvTimeoutError::Timeout) => {
                 self.child.kill()?;
                 bail!("no result after {} s; --timeout allows more", timeout.as_secs())
+            }
+        }
+    }
+
+    /// `None` if it takes too long. A process that waits in the driver of a hung card outlasts any
+    /// signal.
+    fn await_exit(&mut self) -> Option<ExitStatus> {
+        let began = Instant::now();
+        loop {
+            match self.child.try_wait() {
+                Ok(None) if began.elapsed() < EXIT_TIMEOUT => thread::sleep(EXIT_POLL),
+                status => return status.ok().flatten(),
             }
         }
     }
@@ -98,7 +110,7 @@ impl Drop for Worker {
         drop(self.child.stdin.take());
         _ = self.lines.recv_timeout(EXIT_TIMEOUT);
         _ = self.child.kill();
-        _ = self.child.wait();
+        self.await_exit();
     }
 }
 

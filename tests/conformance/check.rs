@@ -1,8 +1,10 @@
 //! `ggml-rs check`, on sound kernels and on some that are broken on purpose.
 
-use std::{env, fs};
+use std::process::Stdio;
+use std::time::Duration;
+use std::{env, fs, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::harness::{Card, Suite, Tool, run, succeed};
@@ -18,6 +20,8 @@ pub fn register(suite: &mut Suite) {
         suite.on_request(&format!("whole::{card}"), move || passes(card, "check --timeout 600"));
     }
     suite.on_cuda_simulator("outlasts_wrong_crashing_and_hanging_kernels", outlasts);
+    suite.on_cuda_simulator("outlasts_a_kernel_that_a_whole_family_shares", outlasts_many);
+    suite.on_cuda_simulator("names_the_run_in_which_it_was_stopped", stopped);
     suite.on_cuda_simulator("keeps_a_failed_kernel_from_tune", bars);
 }
 
@@ -39,7 +43,7 @@ fn stored_report(tool: &Tool) -> Result<Value> {
     let file = fs::read_dir(tool.profiles())?
         .flatten()
         .find(|it| it.path().extension() == Some("json".as_ref()));
-    Ok(serde_json::from_slice(&fs::read(file.expect("a report").path())?)?)
+    Ok(serde_json::from_slice(&fs::read(file.context("there is no report")?.path())?)?)
 }
 
 fn outlasts() -> Result<()> {
@@ -63,6 +67,32 @@ fn outlasts() -> Result<()> {
     succeed(&mut tool.command("check --family copy")?)?;
     let report = stored_report(&tool)?.to_string();
     ensure!(report.contains("no result after") && !report.contains("crashed"), "{report}");
+    Ok(())
+}
+
+fn outlasts_many() -> Result<()> {
+    let tool = Tool::new(Card::main())?;
+    let mut command = tool.command("check --family matmul,triangular")?;
+    let printed = run(command.env(BROKEN, "crash:rs_mat,crash:rs_convert,crash:rs_quantize"))?;
+    let families = stored_report(&tool)?["families"].take();
+    ensure!(families[0]["skipped"][0].is_string(), "{printed}");
+    ensure!(families[1]["passed"].as_u64() > Some(0), "{printed}");
+    Ok(())
+}
+
+fn stopped() -> Result<()> {
+    let tool = Tool::new(Card::main())?;
+    let mut command = tool.command("check --family triangular")?;
+    let mut check = command.env(BROKEN, "hang:rs_solve_lower").stdout(Stdio::null()).spawn()?;
+    let is_hung = || stored_report(&tool).is_ok_and(|it| it["stopped_in"]["case"] == "a solution");
+    while check.try_wait()?.is_none() && !is_hung() {
+        thread::sleep(Duration::from_millis(20));
+    }
+    check.kill()?;
+    check.wait()?;
+    let printed = succeed(&mut tool.command("check --family triangular")?)?;
+    ensure!(printed.stderr.contains("stopped in triangular, a solution"), "{printed}");
+    ensure!(stored_report(&tool)?["stopped_in"].is_null());
     Ok(())
 }
 

@@ -14,15 +14,17 @@ use ggml_rs_tuning::force;
 use ggml_rs_tuning::query::Round;
 use serde::de::DeserializeOwned;
 
-use self::report::{Failure, Family, Report};
+use self::report::{Failure, Family, Report, Run};
 use self::worker::{Greeting, Request};
-use crate::output::{self, Output};
+use crate::output::{self, Output, notify};
 use crate::progress::Progress;
 use crate::target;
 use crate::worker::{Worker, command};
 
-/// Each costs a restart, and so many in a row point at the card rather than the kernels.
-const MOST_CRASHES: usize = 8;
+/// Each costs a restart. So many in a row point at a kernel that all of a family's runs share.
+const MOST_FAMILY_CRASHES: usize = 8;
+/// And so many at the card rather than the kernels.
+const MOST_CRASHES: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -46,7 +48,16 @@ pub fn run(options: &Options) -> Result<()> {
     command.env("GGML_RS_DELEGATE", "never").env_remove(force::VARIABLE);
     let (worker, Greeting { description, ggml }) = Worker::start(&mut command)?;
     let timeout = Duration::from_secs(options.timeout.into());
-    let mut card = Card { command, worker: Some(worker), timeout, crashes_in_a_row: 0 };
+    let mut card =
+        Card { command, worker: Some(worker), timeout, crashes_in_a_row: 0, family_crashes: 0 };
+    if let Some(Run { family, case, .. }) = Report::last(&description).and_then(|it| it.stopped_in)
+    {
+        notify(format_args!(
+            "The last check was stopped in {family}, {case}. If that hung the machine, please tell \
+             us, and leave the family out with --family."
+        ));
+    }
+    let mut report = Report::new(&description, ggml);
 
     let is_wanted = |name: &str| {
         options.family.is_empty() || options.family.iter().any(|it| it.eq_ignore_ascii_case(name))
@@ -56,14 +67,20 @@ pub fn run(options: &Options) -> Result<()> {
     let mut checked = Vec::new();
     for (name, cases) in &wanted {
         progress.step(format_args!("{name}"));
-        checked.push(card.check(name, cases));
+        let family = card.check(name, cases, |run| {
+            report.stopped_in = Some(run);
+            // If the file cannot be written, the last attempt says so.
+            _ = report.store(&description);
+        });
+        report.add(family.clone());
+        checked.push(family);
     }
+    report.stopped_in = None;
     drop(progress);
 
     let mut text = report::summary(&checked);
     let is_right = checked.iter().all(|family| family.failures.is_empty());
     let has_run = checked.iter().any(|family| family.passed > 0);
-    let report = Report::new(&description, ggml, checked);
     let stored = report.store(&description);
     options.json.iter().try_for_each(|file| file.write_json(&report))?;
     if let Ok(Some(file)) = &stored {
@@ -91,15 +108,19 @@ struct Card {
     worker: Option<Worker>,
     timeout: Duration,
     crashes_in_a_row: usize,
+    /// Those of them in the family at hand.
+    family_crashes: usize,
 }
 
 impl Card {
-    fn check(&mut self, name: &str, cases: &[Case]) -> Family {
+    /// Calls `announce` before each run.
+    fn check(&mut self, name: &str, cases: &[Case], mut announce: impl FnMut(Run)) -> Family {
+        self.family_crashes = 0;
         let mut family = Family { name: name.into(), ..Family::default() };
         for (index, case) in cases.iter().enumerate() {
             let failure = |kernels, problem| Failure { case: case.name.clone(), kernels, problem };
-            if self.crashes_in_a_row >= MOST_CRASHES {
-                family.skipped.push(format!("{}: the card no longer answers", case.name));
+            if self.is_hopeless() {
+                family.skipped.push(format!("{}: too many crashes came before it", case.name));
                 continue;
             }
             let request = |round: Option<&Round>| Request {
@@ -123,9 +144,11 @@ impl Card {
                 }
             };
             for round in rounds {
+                let kernels = round.kernels.clone();
+                announce(Run { family: name.into(), case: case.name.clone(), kernels });
                 match self.ask::<Option<String>>(&request(Some(&round))) {
                     Ok(None) => {
-                        self.crashes_in_a_row = 0;
+                        (self.crashes_in_a_row, self.family_crashes) = (0, 0);
                         family.passed += 1;
                         family.kernels.extend(round.kernels);
                     }
@@ -138,12 +161,16 @@ impl Card {
                         family.failures.push(failure(round.kernels, format!("{error:#}")))
                     }
                 }
-                if self.crashes_in_a_row >= MOST_CRASHES {
+                if self.is_hopeless() {
                     break;
                 }
             }
         }
         family
+    }
+
+    fn is_hopeless(&self) -> bool {
+        self.family_crashes >= MOST_FAMILY_CRASHES || self.crashes_in_a_row >= MOST_CRASHES
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
@@ -153,6 +180,9 @@ impl Card {
             self.worker = Some(worker);
             Ok(answer)
         });
-        answer.inspect_err(|_| self.crashes_in_a_row += 1)
+        answer.inspect_err(|_| {
+            self.crashes_in_a_row += 1;
+            self.family_crashes += 1;
+        })
     }
 }

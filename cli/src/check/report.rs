@@ -23,9 +23,19 @@ pub struct Report {
     /// Without its owner's comments.
     profile: Option<String>,
     families: Vec<Family>,
+    /// The run in which `check` was stopped. A kernel that hangs a card can take the machine with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_in: Option<Run>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    pub family: String,
+    pub case: String,
+    pub kernels: BTreeSet<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Family {
     pub name: String,
     /// A case runs once for each choice of kernels.
@@ -37,7 +47,7 @@ pub struct Family {
     pub skipped: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Failure {
     pub case: String,
     /// All that the run launched.
@@ -50,18 +60,22 @@ fn path(card: &Description) -> Option<PathBuf> {
 }
 
 impl Report {
-    /// That of `checked`, and of the families that the last report has besides.
-    pub fn new(card: &Description, ggml: String, mut checked: Vec<Family>) -> Self {
-        let mut earlier = Self::last(card).map_or_else(Vec::new, |report| report.families);
-        earlier.retain(|family| checked.iter().all(|it| it.name != family.name));
-        checked.append(&mut earlier);
+    /// With the families of the last report.
+    pub fn new(card: &Description, ggml: String) -> Self {
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             ggml,
             card: card.identity.clone(),
             profile: card.profile.as_ref().map(|profile| profile.0.to_string()),
-            families: checked,
+            families: Self::last(card).map_or_else(Vec::new, |report| report.families),
+            stopped_in: None,
         }
+    }
+
+    /// In place of what it had of that family.
+    pub fn add(&mut self, family: Family) {
+        self.families.retain(|it| it.name != family.name);
+        self.families.push(family);
     }
 
     /// The stored one, if it is of this card and these kernels.
@@ -80,6 +94,7 @@ impl Report {
             fs::create_dir_all(folder)?;
             let mut draft = NamedTempFile::new_in(folder)?;
             writeln!(draft, "{}", serde_json::to_string_pretty(self)?)?;
+            draft.as_file().sync_all()?;
             Ok(draft.persist(&file).map(drop)?)
         };
         write().with_context(|| {
