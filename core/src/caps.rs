@@ -55,6 +55,11 @@ impl Caps {
         (2..=most).rfind(|&blocks| shared_bytes <= self.shared_share(blocks)).unwrap_or(1)
     }
 
+    /// The warps that an SM has room for, if each lane takes so many registers.
+    pub const fn resident_warps(&self, lane_registers: u32) -> u32 {
+        self.architecture.spec().sm_registers * 1024 / (lane_registers * self.warp_size)
+    }
+
     /// Whether the defaults were timed on this architecture.
     pub const fn is_measured(&self) -> bool {
         self.architecture.spec().is_measured

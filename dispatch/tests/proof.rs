@@ -7,7 +7,7 @@ use ggml_rs_core::{Architecture, Caps, FLOATS, Format, Kernel, QUANTIZED, SCRATC
 use ggml_rs_dispatch::{Key, Matrix, Policy, Routing, Rules, uncovered};
 use ggml_rs_ops::common::{Precision, Weight};
 use ggml_rs_ops::fused::grouped_matmul::{GroupedMatmul, InputNorm};
-use ggml_rs_ops::matmul::{self, Choice, Matmul, candidates, plan_choice};
+use ggml_rs_ops::matmul::{self, Choice, Matmul, candidates, matvec, plan_choice};
 use ggml_rs_ops::top_k::TopK;
 use ggml_rs_ops::{Op, Plan, catalogue};
 
@@ -85,6 +85,35 @@ fn every_matmul_has_a_default_that_fits() {
     }
 }
 
+/// A grid that is sized for several blocks on each SM would otherwise run in waves.
+#[test]
+fn a_default_matmul_has_the_occupancy_that_it_counts_on() {
+    let mut shared = 0;
+    for Card { caps, .. } in Card::all() {
+        for (format, matrix) in formats().flat_map(|format| MATRICES.map(|size| (format, size))) {
+            let ops = TOKENS[..9].iter().flat_map(|&tokens| matmuls(format, matrix, tokens));
+            for plan in ops.filter_map(|op| op.plan(&caps).ok()) {
+                let parameters = plan.choice.unwrap().parameters();
+                let Some(&(_, blocks)) = parameters.iter().find(|it| it.0 == "resident") else {
+                    continue;
+                };
+                for (kernel, geometry) in &plan.launches {
+                    // The compiler leaves registers for the largest block, whatever the kernel.
+                    let threads = match kernel.function {
+                        "matvec" => caps.resident_warps(matvec::REGISTERS) * caps.warp_size,
+                        _ => kernel.max_threads,
+                    };
+                    let fits = blocks * geometry.threads <= threads
+                        && geometry.shared_bytes <= caps.shared_share(blocks);
+                    assert!(fits, "{blocks} of {geometry} in {plan} on {}", caps.architecture);
+                }
+                shared += usize::from(blocks > 1);
+            }
+        }
+    }
+    assert!(shared > 1000, "{shared}");
+}
+
 #[test]
 fn every_precision_has_a_default_that_fits() {
     for (card, format) in
@@ -126,7 +155,13 @@ fn every_top_k_has_a_plan_that_fits() {
             {
                 let input = Tensor::packed(Format::F32, [columns, rows, 1, 1], 0);
                 let output = Tensor::packed(Format::I32, [k.min(columns), rows, 1, 1], 0);
-                card.check(&TopK { input, output }.plan(&card.caps).unwrap());
+                let plan = TopK { input, output }.plan(&card.caps).unwrap();
+                card.check(&plan);
+                // Rows are cut into as many slices as there are blocks that can run at once.
+                for (kernel, geometry) in &plan.launches {
+                    let room = card.caps.shared_share(kernel.resident_blocks);
+                    assert!(geometry.shared_bytes <= room, "{plan} on {}", card.caps.architecture);
+                }
             }
         }
     }

@@ -7,6 +7,7 @@ use ggml_rs_core::{Architecture, Feature, MatrixUnit};
 use ggml_rs_kernels_common::Target;
 use ggml_rs_kernels_hip::VENDOR;
 use ggml_rs_ops::catalogue;
+use ggml_rs_ops::matmul::matvec;
 use ggml_rs_tests::{given_path, succeed};
 
 /// What one of LLVM's tools prints about the module that holds a kernel.
@@ -92,5 +93,16 @@ fn every_shipped_kernel_has_the_right_wave_and_parameters_and_no_scratch() {
             checked += image.kernels.len();
         }
         assert_eq!(checked, catalogue(architecture).len());
+    }
+}
+
+/// The defaults put several of its blocks on an SM, which its launch bounds alone do not promise.
+#[test]
+fn matvec_keeps_to_the_registers_that_plans_count_on() {
+    for target in VENDOR.targets {
+        let kernels = target.images.iter().flat_map(|image| image.kernels);
+        let is_quantized = |name: &str| name.contains("matvec") && !name.contains("float");
+        let most = kernels.filter(|it| is_quantized(it.0)).map(|it| it.1.registers).max();
+        assert!(most.unwrap() <= matvec::REGISTERS, "{most:?} on {}", target.architecture);
     }
 }

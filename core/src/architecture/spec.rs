@@ -24,6 +24,8 @@ pub struct Spec {
     pub warp_size: u32,
     /// The most threads that its kernels have in a block.
     pub max_threads: u32,
+    /// The 32-bit vector registers of an SM, in units of 1024, which all its threads share.
+    pub sm_registers: u32,
     /// Its shared memory.
     pub shared: SharedMemory,
     /// Its matrix instructions.

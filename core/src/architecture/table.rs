@@ -60,6 +60,7 @@ pub(super) const BASELINE: Spec = Spec {
     typical_sms: 32,
     warp_size: 32,
     max_threads: 1024,
+    sm_registers: 64,
     shared: SharedMemory { block_kib: 64, sm_kib: 64, reserved_kib: 0 },
     matrix: MatrixUnit::None,
     features: &[],
@@ -100,16 +101,20 @@ const BLACKWELL_100: Spec = Spec {
 /// A block of 1024 would leave each thread only 64 registers.
 const GCN5: Spec = Spec { warp_size: 64, max_threads: 512, ..BASELINE };
 const CDNA1: Spec = Spec { warp_size: 64, matrix: MatrixUnit::MfmaCdna1, ..BASELINE };
-const CDNA2: Spec = Spec { matrix: MatrixUnit::MfmaCdna2, ..CDNA1 };
-const CDNA3: Spec = Spec { matrix: MatrixUnit::MfmaCdna3, ..CDNA1 };
+const CDNA2: Spec = Spec { matrix: MatrixUnit::MfmaCdna2, sm_registers: 128, ..CDNA1 };
+const CDNA3: Spec = Spec { matrix: MatrixUnit::MfmaCdna3, ..CDNA2 };
 const CDNA4: Spec =
     Spec { shared: SharedMemory { block_kib: 160, sm_kib: 160, reserved_kib: 0 }, ..CDNA3 };
-const RDNA2: Spec =
-    Spec { shared: SharedMemory { block_kib: 64, sm_kib: 128, reserved_kib: 0 }, ..BASELINE };
+const RDNA2: Spec = Spec {
+    shared: SharedMemory { block_kib: 64, sm_kib: 128, reserved_kib: 0 },
+    sm_registers: 128,
+    ..BASELINE
+};
 /// RDNA 3.5 too.
 const RDNA3: Spec = Spec { matrix: MatrixUnit::WmmaRdna3, features: &[MixedSignDot], ..RDNA2 };
-const RDNA3_LARGE: Spec = Spec { features: &[MixedSignDot, LargeRegisterFile], ..RDNA3 };
-const RDNA4: Spec = Spec { matrix: MatrixUnit::WmmaRdna4, ..RDNA3 };
+const RDNA3_LARGE: Spec =
+    Spec { features: &[MixedSignDot, LargeRegisterFile], sm_registers: 192, ..RDNA3 };
+const RDNA4: Spec = Spec { matrix: MatrixUnit::WmmaRdna4, sm_registers: 192, ..RDNA3 };
 
 /// All of Intel's GPUs run the same code, so these count on no more shared memory than a block's.
 /// A device's largest work-group is only for kernels with 128 registers. The driver may give a

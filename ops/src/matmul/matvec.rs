@@ -11,6 +11,9 @@ use crate::matmul::Matmul;
 
 /// The most threads in a block of `matvec`.
 pub const MAX_THREADS: u32 = 512;
+
+/// The most registers that a lane of it takes, on any architecture.
+pub const REGISTERS: u32 = 128;
 /// The threads in a block of `matvec_float`.
 pub const FLOAT_THREADS: u32 = 256;
 

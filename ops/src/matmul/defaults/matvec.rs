@@ -3,7 +3,7 @@
 use ggml_rs_core::{Architecture, Caps, Format};
 
 use crate::matmul::candidates::covering;
-use crate::matmul::matvec::{FLOAT_THREADS, FloatMatVec, MatVec, usable_tokens};
+use crate::matmul::matvec::{FLOAT_THREADS, FloatMatVec, MatVec, REGISTERS, usable_tokens};
 use crate::matmul::{Choice, Shape};
 
 pub(super) fn choose(shape: &Shape, caps: &Caps) -> Option<Choice> {
@@ -47,10 +47,11 @@ pub(super) fn unstaged(most_warps: u32, shape: &Shape, caps: &Caps) -> Option<Ch
             resident: 1,
         })
     });
+    let sm_warps = caps.resident_warps(REGISTERS).min(16);
     blocks.find_map(|block| {
         let fits =
             |&blocks: &u32| block.shared_bytes(shape, caps) <= caps.shared_share(blocks).into();
-        let resident = (1..=(16 / block.warps).max(1)).rfind(fits)?;
+        let resident = (1..=(sm_warps / block.warps).max(1)).rfind(fits)?;
         Some(Choice::MatVec(MatVec { resident, ..block }))
     })
 }
