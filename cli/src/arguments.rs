@@ -9,11 +9,12 @@ use ggml_rs_core::text::{BadText, expand_home, items, size};
 use ggml_rs_dispatch::Tokens;
 
 /// llama.cpp's short options of several letters, which clap would read as several options.
-const SHORT_OPTIONS: [(&str, &str); 5] = [
+const SHORT_OPTIONS: [(&str, &str); 6] = [
     ("-hf", "--hf-repo"),
     ("-hfr", "--hf-repo"),
     ("-hff", "--hf-file"),
     ("-ngl", "--n-gpu-layers"),
+    ("-ncmoe", "--n-cpu-moe"),
     ("-dev", "--device"),
 ];
 /// The largest batch that is tuned or explained for a model.

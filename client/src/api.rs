@@ -117,6 +117,7 @@ functions! {
     fn ggml_backend_event_synchronize(Handle);
     fn ggml_backend_event_wait(Handle, Handle);
 
+    fn ggml_backend_cpu_buffer_type() -> Handle;
     fn ggml_backend_buft_is_host(Handle) -> bool;
     fn ggml_backend_buft_alloc_buffer(Handle, usize) -> Handle;
     fn ggml_backend_buft_get_alloc_size(Handle, TensorPtr) -> usize;

@@ -16,7 +16,7 @@ const TURING: Card = Card::Simulated(Architecture::Cuda(75));
 pub fn register(suite: &mut Suite) {
     suite.on_cuda_simulator("the_plugin_and_run_obey_what_won", beside_stock);
     suite.on_cuda_simulator("run_carries_on_if_tuning_fails", failed_tuning);
-    suite.on_cuda_simulator("run_tunes_once", once);
+    suite.on_cuda_simulator("run_tunes_once_and_tune_fits_a_small_card", once);
 }
 
 /// `run` on a program that shows whether it has the plugin.
@@ -38,7 +38,8 @@ fn beside_stock() -> Result<()> {
     ensure!(!printed.stdout.contains("logits are wrong"), "{printed}");
     expect(&tune()?, &["The whole model is done"])?;
 
-    let (path, text) = (tool.profile()?, fs::read_to_string(tool.profile()?)?);
+    let path = tool.profile()?;
+    let text = fs::read_to_string(&path)?.replace(", run = \"stock\", steps", ", steps");
     let shares = |rules: &str| -> Result<[Option<f64>; 2]> {
         let rules = format!("rules = \"{rules}\"");
         fs::write(&path, &*Regex::new(r#"rules = ".*""#)?.replace(&text, rules))?;
@@ -85,5 +86,9 @@ fn once() -> Result<()> {
         ensure!(!printed.stderr.contains("computed nothing"), "{printed}");
         tiny::expect_text(&printed)?;
     }
-    Ok(())
+
+    fs::write(tool.profile()?, text)?;
+    let mut on_a_small_card = tool.tune("--tokens 1 -d 8")?;
+    on_a_small_card.env("GGML_RS_SIMULATOR_MEMORY", "1").arg("-m").arg(tiny::model()?);
+    expect(&succeed(&mut on_a_small_card)?, &["holds the model with -ngl", "Steps of 1: "])
 }

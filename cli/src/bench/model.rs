@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ggml_rs_client::llama::Placement;
 use ggml_rs_core::text::{BadText, items, quoted};
 
 use crate::arguments::count;
@@ -32,6 +33,9 @@ pub struct Options {
     /// The layers to put on the card; also -ngl [default: all]
     #[arg(long, alias = "gpu-layers", value_name = "N", allow_negative_numbers = true)]
     n_gpu_layers: Option<i32>,
+    /// The first layers, whose experts stay in the host's memory; also -ncmoe
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    n_cpu_moe: u32,
     /// The CPU's threads [default: its cores]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=512))]
     threads: Option<u16>,
@@ -53,10 +57,11 @@ fn counts(text: &str) -> Result<Vec<usize>, BadText> {
 }
 
 pub fn run(options: &super::Options, file: &Path) -> Result<()> {
-    let Options { svg, rounds, n_gpu_layers, threads, .. } = &options.model;
+    let Options { svg, rounds, n_gpu_layers, n_cpu_moe, threads, .. } = &options.model;
+    let placement = Placement { gpu_layers: *n_gpu_layers, cpu_moe_layers: *n_cpu_moe };
     let (tests, long) = options.model.tests()?;
     let plan = Plan {
-        setup: Setup::new(file, *n_gpu_layers, *threads)?,
+        setup: Setup::new(file, placement, *threads)?,
         stock_devices: options.stock_device.clone(),
         tests,
         long,

@@ -6,7 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use ggml_rs_client::llama::Placement;
 use serde::{Deserialize, Serialize};
+
+use crate::model;
 
 /// The most tokens in a step that is more like decoding, of several sequences or of a draft, than
 /// like reading a prompt.
@@ -38,16 +41,17 @@ pub struct Plan {
 pub struct Setup {
     /// The first part, if it is split.
     pub file: PathBuf,
-    /// `None` for all.
-    pub gpu_layers: Option<i32>,
+    #[serde(flatten)]
+    pub placement: Placement,
     pub threads: u16,
 }
 
 impl Setup {
     /// `file` may be any part of the model.
-    pub fn new(file: &Path, gpu_layers: Option<i32>, threads: Option<u16>) -> Result<Self> {
+    pub fn new(file: &Path, mut placement: Placement, threads: Option<u16>) -> Result<Self> {
         let threads = threads.unwrap_or_else(cores);
-        Ok(Self { file: crate::model::first_part(file)?, gpu_layers, threads })
+        placement.cpu_moe_layers = placement.cpu_moe_layers.min(model::layer_count(file)?);
+        Ok(Self { file: model::first_part(file)?, placement, threads })
     }
 }
 

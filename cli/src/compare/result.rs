@@ -173,7 +173,7 @@ pub mod tests {
             rivals: "CPU".into(),
         };
         Comparison {
-            setup: Setup { file: name.into(), gpu_layers: None, threads: 8 },
+            setup: Setup { file: name.into(), placement: Default::default(), threads: 8 },
             model: name.into(),
             ours: devices("RS-CUDA0"),
             stock: devices("CPU"),

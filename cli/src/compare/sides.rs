@@ -137,7 +137,9 @@ impl<'a> Sides<'a> {
         let (mut worker, devices) = Worker::start(&mut command)?;
         self.devices[side as usize] = Some(devices);
         let model = worker.ask(&self.plan.setup, self.plan.timeout).map_err(|cause| {
-            anyhow!("{cause:#}; if the card is too small for it, put fewer layers there with -ngl")
+            anyhow!(
+                "{cause:#}; if the card is too small for it, put less there with -ngl or -ncmoe"
+            )
         })?;
         self.model = Some(model);
         Ok(worker)

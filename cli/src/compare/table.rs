@@ -43,9 +43,9 @@ impl Comparison {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let layers =
-            self.setup.gpu_layers.map(|count| format!(", -ngl {count}")).unwrap_or_default();
-        writeln!(f, "model: {} ({}){layers}", self.file_name(), self.model)?;
+        let options = self.setup.placement.to_string();
+        let comma = if options.is_empty() { "" } else { "," };
+        writeln!(f, "model: {} ({}){comma}{options}", self.file_name(), self.model)?;
         writeln!(f, "ours:  {}", self.our_side())?;
         writeln!(f, "stock: {}, ggml {}\n", self.stock_side(), self.stock.ggml)?;
         let rows: Vec<_> = self.tests.iter().map(cells).collect();

@@ -123,8 +123,8 @@ impl Server {
     fn open(target: &Target) -> Result<Self> {
         let devices = target.open_all()?;
         answer(Ok(describe(&devices)?))?;
-        let Setup { file, gpu_layers, threads } = request()?.context("no model was named")?;
-        let model = Model::load(devices[0].host(), &file, &devices, gpu_layers)?;
+        let Setup { file, placement, threads } = request()?.context("no model was named")?;
+        let model = Model::load(devices[0].host(), &file, &devices, placement)?;
         Ok(Self { devices, model, threads })
     }
 

@@ -115,6 +115,14 @@ pub fn first_part(path: &Path) -> Result<PathBuf> {
     }
 }
 
+/// The number of the model's layers, by the names of its tensors.
+pub fn layer_count(path: &Path) -> Result<u32> {
+    let headers = headers(path)?;
+    let names = headers.iter().flat_map(|header| &header.tensors).map(|tensor| &tensor.name);
+    let layer = |name: &String| name.strip_prefix("blk.")?.split_once('.')?.0.parse::<u16>().ok();
+    Ok(names.filter_map(layer).max().map_or(0, |last| u32::from(last) + 1))
+}
+
 /// The experts that a token goes to: one number for all layers, or one for each.
 struct UsedExperts<'a> {
     feed_forward: &'a [u64],

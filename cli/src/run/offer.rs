@@ -73,8 +73,7 @@ pub fn tuning(
         options.extend(["--device", name].map(Into::into));
         if let Some(file) = &file {
             options.extend(["--model".into(), file.into()]);
-            options
-                .extend(asked.gpu_layers.map(|layers| format!("--n-gpu-layers={layers}").into()));
+            options.extend(asked.placement.to_string().split_whitespace().map(Into::into));
         }
         match tune(&options, consent) {
             Ok(has_run) => has_tuned |= has_run,

@@ -76,6 +76,12 @@ pub fn run(options: &Options) -> Result<()> {
         let matmuls = jobs.iter().map(|job| MatmulCase { key: job.key, tokens: job.focus });
         return sweep::run(&mut card, matmuls);
     }
+    if !card.barred.is_empty() {
+        let barred = Vec::from_iter(card.barred.iter().cloned()).join(", ");
+        notify(format_args!(
+            "warning: these have failed `ggml-rs check`, and are left out: {barred}"
+        ));
+    }
     jobs.dedup_by_key(|job| (job.key, job.tokens));
     let mut draft = open_draft(&card.description)?;
     let again = options.again || draft.is_outdated();

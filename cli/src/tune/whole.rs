@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ggml_rs_client::llama::Placement;
 use ggml_rs_core::text::yes_or_no;
 use ggml_rs_dispatch::{Tokens, TunedModel};
 use ggml_rs_tuning::draft::Draft;
@@ -12,7 +13,8 @@ use super::families::{self, ALL_STOCK, Freedom};
 use super::note_backup;
 use crate::arguments::count;
 use crate::compare::heat::Heat;
-use crate::compare::{self, Comparison, Plan, Setup, Sides, Test};
+use crate::compare::worker::Devices;
+use crate::compare::{self, Plan, Setup, Sides, Test};
 use crate::output::{self, notify};
 use crate::progress::Progress;
 use crate::target::Target;
@@ -26,8 +28,8 @@ pub const STEPS: [(usize, Tokens); 4] = [
     (512, Tokens { first: 65, last: Tokens::NO_LIMIT }),
 ];
 const DECODED_TOKENS: usize = 32;
-/// Below this share of stock's speed in every round, a step is given back.
-const LEAST_RATIO: f64 = 0.99;
+/// A speed that differs from stock's by less than this share counts as the same.
+const MARGIN: f64 = 0.01;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "With a model")]
@@ -39,9 +41,12 @@ pub struct Options {
     /// The tokens in the context while the families of ops are timed
     #[arg(short = 'd', long, value_name = "N", default_value_t = 2048, value_parser = count)]
     n_depth: usize,
-    /// The layers to put on the card; also -ngl [default: all]
+    /// The layers to put on the card; also -ngl [default: as many as fit]
     #[arg(long, alias = "gpu-layers", value_name = "N", allow_negative_numbers = true)]
     n_gpu_layers: Option<i32>,
+    /// The first layers, whose experts stay in the host's memory; also -ncmoe
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    n_cpu_moe: u32,
 }
 
 pub struct Job<'a> {
@@ -58,26 +63,24 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     pub fn run(&self, target: &Target, draft: &mut Draft) -> Result<()> {
-        let weights = model::Matmuls::of(self.file)?.weights();
+        let matmuls = model::Matmuls::of(self.file)?;
+        let weights = matmuls.weights();
         let known = draft.profile.model(&weights).cloned();
         let mut model = known.unwrap_or(TunedModel { weights, ..TunedModel::default() });
         if !self.again && self.steps.iter().all(|step| model.rules(step.0).is_some()) {
             notify(format_args!("The whole model is done; --again repeats it"));
             return Ok(());
         }
-        let plan = self.plan()?;
-        let mut sides = Sides::new(target, &plan)?;
-        let devices = match sides.load_ours() {
-            Ok(devices) => devices,
+
+        let has_experts = matmuls.layers.iter().any(|layer| layer.key.routing.is_some());
+        let (plan, devices) = match self.fit_and_search(target, has_experts, &mut model)? {
+            Ok(fitted) => fitted,
             Err(cause) => {
                 notify(format_args!("warning: only the matmuls are tuned: {cause:#}"));
                 return store(draft, &model);
             }
         };
         let delegates = devices.delegates_to.is_some();
-        model.name = Some(sides.model()?.description.clone());
-        self.search(&mut sides, delegates, &mut model)?;
-        drop(sides);
         store(draft, &model)?;
         if devices.rivals == "CPU" || !may_delegate() {
             return Ok(());
@@ -85,7 +88,18 @@ impl Job<'_> {
 
         let comparison = compare::compare(target, &plan)?;
         output::show(&[], &comparison)?;
-        self.concede(&comparison, delegates, &mut model)?;
+        let mut ratios = Vec::from_iter(comparison.tests.iter().map(|row| row.ratio));
+        let is_wrong = !comparison.logits.is_close();
+        if delegates && is_wrong {
+            self.steps.iter().try_for_each(|step| set(&mut model, step.1, ALL_STOCK))?;
+        } else if delegates {
+            self.concede(target, plan, draft, &mut model, &mut ratios)?;
+        }
+        model.is_left_to_stock = is_wrong && !delegates || is_better_left(&ratios, delegates);
+        if model.is_left_to_stock {
+            let stock = &comparison.stock.device;
+            output::show(&[], format_args!("`ggml-rs run` will leave this model to {stock}.\n"))?;
+        }
         store(draft, &model)?;
         ensure!(
             comparison.logits.is_close(),
@@ -94,10 +108,10 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn plan(&self) -> Result<Plan> {
+    fn plan(&self, placement: Placement) -> Result<Plan> {
         let test = |step| if step == 1 { Test::decode(DECODED_TOKENS) } else { Test::prompt(step) };
         Ok(Plan {
-            setup: Setup::new(self.file, self.options.n_gpu_layers, None)?,
+            setup: Setup::new(self.file, placement, None)?,
             stock_devices: None,
             tests: self.steps.iter().map(|step| test(step.0)).collect(),
             long: None,
@@ -108,16 +122,54 @@ impl Job<'_> {
         })
     }
 
+    /// Searches with as much of the model on the card as was asked for, or else as fits. The inner
+    /// error is that it could not be loaded at all.
+    fn fit_and_search(
+        &self,
+        target: &Target,
+        has_experts: bool,
+        model: &mut TunedModel,
+    ) -> Result<Result<(Plan, Devices)>> {
+        let Options { n_gpu_layers, n_cpu_moe, .. } = *self.options;
+        let asked = Placement { gpu_layers: n_gpu_layers, cpu_moe_layers: n_cpu_moe };
+        let smaller = asked.smaller(model::layer_count(self.file)?, has_experts);
+        let mut first_cause = None;
+        for placement in [asked].into_iter().chain(smaller) {
+            let plan = self.plan(placement)?;
+            let mut sides = Sides::new(target, &plan)?;
+            match self.load(&mut sides) {
+                Ok(devices) => {
+                    if placement != asked {
+                        notify(format_args!("The card holds the model with{placement}"));
+                    }
+                    model.name = Some(sides.model()?.description.clone());
+                    self.search(&mut sides, devices.delegates_to.is_some(), model)?;
+                    drop(sides);
+                    return Ok(Ok((plan, devices)));
+                }
+                Err(cause) => first_cause = first_cause.or(Some(cause)),
+            }
+        }
+        Ok(Err(first_cause.expect("what was asked for has been tried")))
+    }
+
+    /// Loads the model on our side, and fills its context.
+    fn load(&self, sides: &mut Sides) -> Result<Devices> {
+        let mut progress = Progress::new(2);
+        progress.step(format_args!("loading the model"));
+        let devices = sides.load_ours()?;
+        let widest = self.steps.iter().map(|step| step.0).max().unwrap_or(1);
+        let depth = self.options.n_depth.min(sides.model()?.trained_context.saturating_sub(widest));
+        progress.step(format_args!("filling a context of {depth} tokens"));
+        sides.fill(depth, widest)?;
+        Ok(devices)
+    }
+
     fn search(&self, sides: &mut Sides, delegates: bool, model: &mut TunedModel) -> Result<()> {
         // With no stock backend, earlier verdicts against it stand.
         let is_open = |step: &&(usize, Tokens)| delegates || model.rules(step.0).is_none();
         let open: Vec<_> = self.steps.iter().filter(is_open).collect();
-        let Some(widest) = open.iter().map(|step| step.0).max() else { return Ok(()) };
-        let mut progress = Progress::new(1 + open.len());
-        let depth = self.options.n_depth.min(sides.model()?.trained_context.saturating_sub(widest));
-        progress.step(format_args!("filling a context of {depth} tokens"));
-        sides.fill(depth, widest)?;
-
+        let mut progress = Progress::new(open.len());
         let freedom = Freedom { delegates, trusts_kernels: self.trusts_kernels };
         let patience = Duration::from_millis(if self.is_quick { 1500 } else { 4000 });
         let mut text = String::new();
@@ -140,22 +192,49 @@ impl Job<'_> {
         output::show(&[], text)
     }
 
-    /// Gives stock what it has won.
-    fn concede(&self, found: &Comparison, delegates: bool, model: &mut TunedModel) -> Result<()> {
-        let is_wrong = !found.logits.is_close();
-        let is_behind = found.tests.iter().map(|row| row.ratio).product::<f64>() < 1.0;
-        model.is_left_to_stock = !delegates && (is_wrong || is_behind);
-        if model.is_left_to_stock {
-            let stock = &found.stock.device;
-            output::show(&[], format_args!("`ggml-rs run` will leave this model to {stock}.\n"))?;
+    /// Delegates the steps that stock has won. That has a cost of its own, so they are timed again,
+    /// and keep whichever way is faster.
+    fn concede(
+        &self,
+        target: &Target,
+        mut plan: Plan,
+        draft: &mut Draft,
+        model: &mut TunedModel,
+        ratios: &mut [f64],
+    ) -> Result<()> {
+        let is_lost = |&index: &usize| ratios[index] < 1.0 - MARGIN;
+        let lost: Vec<_> = (0..ratios.len()).filter(is_lost).collect();
+        if lost.is_empty() {
+            return Ok(());
         }
-        for (row, &(_, tokens)) in found.tests.iter().zip(&self.steps) {
-            if delegates && (is_wrong || row.ratio_range[1] < LEAST_RATIO) {
+        let mut conceded = model.clone();
+        lost.iter().try_for_each(|&index| set(&mut conceded, self.steps[index].1, ALL_STOCK))?;
+        store(draft, &conceded)?;
+        plan.tests = lost.iter().map(|&index| plan.tests[index]).collect();
+        let again = compare::compare(target, &plan)?;
+
+        let mut text = String::new();
+        for (index, ratio) in lost.into_iter().zip(again.tests.iter().map(|row| row.ratio)) {
+            let tokens = self.steps[index].1;
+            if ratio > ratios[index] {
+                ratios[index] = ratio;
                 set(model, tokens, ALL_STOCK)?;
-                output::show(&[], format_args!("Steps of {tokens} go back to stock.\n"))?;
+                text += &format!("Steps of {tokens} go back to stock, at {ratio:.2}x.\n");
+            } else {
+                text += &format!("Steps of {tokens} stay, as delegating them gives {ratio:.2}x.\n");
             }
         }
-        Ok(())
+        output::show(&[], text)
+    }
+}
+
+/// Whether a model with these speeds over stock's is better off without the plugin. Even a step that
+/// is wholly delegated costs a little, which only a gain in another can repay.
+fn is_better_left(ratios: &[f64], delegates: bool) -> bool {
+    if delegates {
+        ratios.iter().any(|&it| it < 1.0 - MARGIN) && ratios.iter().all(|&it| it < 1.0 + MARGIN)
+    } else {
+        ratios.iter().product::<f64>() < 1.0
     }
 }
 
@@ -175,4 +254,18 @@ fn may_delegate() -> bool {
     let value = locate::setting("GGML_RS_DELEGATE").unwrap_or_default();
     let word = value.to_string_lossy().trim().to_lowercase();
     word != "never" && yes_or_no(&word) != Some(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_better_left;
+
+    #[test]
+    fn the_plugin_stays_only_where_it_gains() {
+        let verdicts = |ratios: [f64; 2]| [true, false].map(|it| is_better_left(&ratios, it));
+        assert_eq!(verdicts([1.4, 0.9]), [false, false]);
+        assert_eq!(verdicts([1.1, 0.5]), [false, true]);
+        assert_eq!(verdicts([1.0, 0.97]), [true, true]);
+        assert_eq!(verdicts([1.0, 0.995]), [false, true]);
+    }
 }

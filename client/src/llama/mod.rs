@@ -7,6 +7,7 @@ mod api;
 mod log;
 mod nodes;
 mod params;
+mod placement;
 mod session;
 
 use std::ffi::c_char;
@@ -16,6 +17,8 @@ use std::ptr;
 use anyhow::{Result, ensure};
 
 use self::api::Api;
+use self::placement::Override;
+pub use self::placement::Placement;
 pub use self::session::{Mark, Session, SessionOptions};
 use crate::api::Handle;
 use crate::host::{c_path, text};
@@ -31,23 +34,29 @@ pub struct Model {
 }
 
 impl Model {
-    /// Loads `file`, with all layers or the last `gpu_layers` spread over the GPUs among `devices`.
+    /// Loads `file`, and spreads what is to be on the card over the GPUs among `devices`.
     ///
     /// From then on the host's log is silent, and its errors become part of ours.
     pub fn load(
         host: &'static Host,
         file: &Path,
         devices: &[Device],
-        gpu_layers: Option<i32>,
+        placement: Placement,
     ) -> Result<Self> {
         let (api, path) = (Api::find(host.library("llama")?)?, c_path(file)?);
         let gpus = devices.iter().filter(|device| device.is_gpu()).map(|device| device.raw);
         let gpus: Vec<_> = gpus.chain([ptr::null_mut()]).collect();
-        // SAFETY: the callback ignores its user data. The list and the path outlive the loading.
+        let host_experts = placement.host_experts();
+        let overrides = [host_experts.as_ref().map_or(ptr::null(), |it| it.as_ptr()), ptr::null()];
+        // SAFETY: the function takes nothing.
+        let buffer_type = unsafe { (host.api.ggml_backend_cpu_buffer_type)() };
+        let overrides = overrides.map(|pattern| Override { pattern, buffer_type });
+        // SAFETY: the callback ignores its user data. The lists and the path outlive the loading.
         let raw = unsafe {
             (api.llama_log_set)(log::keep_errors, ptr::null_mut());
             (api.llama_backend_init)();
-            let params = params::model((api.llama_model_default_params)(), &gpus, gpu_layers)?;
+            let params = (api.llama_model_default_params)();
+            let params = params::model(params, &gpus, &overrides, placement.gpu_layers)?;
             (api.llama_model_load_from_file)(path.as_ptr(), params)
         };
         ensure!(!raw.is_null(), "llama.cpp cannot load {}{}", file.display(), log::take());

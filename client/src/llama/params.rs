@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 
 use anyhow::{Result, ensure};
 
+use super::placement::Override;
 use crate::Format;
 use crate::api::Handle;
 
@@ -35,13 +36,19 @@ impl Opaque {
     }
 }
 
-/// `llama_model_params` with the null-terminated list `devices`.
-pub fn model(mut params: Opaque, devices: &[Handle], gpu_layers: Option<i32>) -> Result<Opaque> {
+/// `llama_model_params` with the null-terminated lists `devices` and `overrides`.
+pub fn model(
+    mut params: Opaque,
+    devices: &[Handle],
+    overrides: &[Override],
+    gpu_layers: Option<i32>,
+) -> Result<Opaque> {
     let bytes = params.bytes();
     // `devices`, `tensor_buft_overrides`, and `n_gpu_layers`, whose default means all.
     let start = [&[0; 2 * POINTER][..], &(-1i32).to_ne_bytes()].concat();
     ensure!(bytes.starts_with(&start), "{}", unknown("llama_model_params"));
     put(bytes, 0, &devices.as_ptr().expose_provenance().to_ne_bytes());
+    put(bytes, POINTER, &overrides.as_ptr().expose_provenance().to_ne_bytes());
     put(bytes, 2 * POINTER, &gpu_layers.unwrap_or(-1).to_ne_bytes());
     Ok(params)
 }
@@ -101,7 +108,7 @@ mod tests {
     fn what_is_not_recognised_is_left_alone_or_refused() {
         let mut set = context(opaque(&[512, 2048, 0, 0, 0, 0, 8, 8]), 99, [5, 6]);
         assert_eq!(set.bytes(), opaque(&[99, 2048, 0, 0, 0, 0, 8, 8]).bytes());
-        assert!(model(opaque(&[0, 0, 0, 0, u32::MAX]), &[], None).is_ok());
-        assert!(model(opaque(&[0, 0, u32::MAX, 1]), &[], None).is_err());
+        assert!(model(opaque(&[0, 0, 0, 0, u32::MAX]), &[], &[], None).is_ok());
+        assert!(model(opaque(&[0, 0, u32::MAX, 1]), &[], &[], None).is_err());
     }
 }
