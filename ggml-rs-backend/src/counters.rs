@@ -60,11 +60,16 @@ impl Counters {
         *self.nodes.entry((node.op_name(), fate)).or_default() += 1;
     }
 
-    /// Adds one run of a graph whose nodes are counted in `graph`.
-    pub fn add_run(&mut self, graph: &Self, replayed: bool) {
-        for (&key, count) in &graph.nodes {
+    /// Adds the nodes that are counted in `other`.
+    pub fn add_nodes(&mut self, other: &Self) {
+        for (&key, count) in &other.nodes {
             *self.nodes.entry(key).or_default() += count;
         }
+    }
+
+    /// Adds one run of a graph whose nodes are counted in `graph`.
+    pub fn add_run(&mut self, graph: &Self, replayed: bool) {
+        self.add_nodes(graph);
         self.graphs += 1;
         self.replays += u64::from(replayed);
     }

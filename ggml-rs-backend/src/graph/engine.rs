@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use ggml_rs_core::{COUNTER_BYTES, SCRATCH_LIMIT};
-use ggml_rs_dispatch::Policy;
+use ggml_rs_dispatch::{Memo, Policy};
 use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 use ggml_rs_kernels_common::{Allocation, Command, Event, Memory, Recording, Stream, Transfer};
 use ggml_rs_ops::matmul::Matmul;
 
 use super::cache::{Cache, Others};
-use super::partition::{Planner, protect_operands};
+use super::partition::{Planner, Section, protect_operands};
 use super::program::{self, Mode, Program, Step};
 use super::spares::Spares;
 use super::unit::{Unit, has_work};
@@ -136,7 +136,7 @@ impl Engine {
     /// Notes the memory that `graph` needs besides its tensors, and if it `allocates`, takes ours.
     pub fn reserve(&mut self, graph: &Graph<'_>, allocates: bool) -> Result<(), Error> {
         // Made-up addresses may overlap in ways that we refuse.
-        let Ok(units) = self.runner.partition(graph, &BTreeSet::new(), &mut |_, _| {}) else {
+        let Ok(units) = self.runner.partition(graph) else {
             self.reserved.0 = SCRATCH_LIMIT;
             return Ok(());
         };
@@ -187,7 +187,12 @@ impl Engine {
             self.freed_buffers = freed_buffers;
             self.forget();
         }
-        let found = self.programs.get_or_make(graph, || self.runner.prepare(graph));
+        let mut is_new = false;
+        let found = self.programs.get_or_make(graph, || {
+            is_new = true;
+            // SAFETY: the caller's promise.
+            self.runner.watching_pool(|runner| unsafe { runner.plan_and_queue(graph) })
+        });
         let (program, displaced) = match found {
             Ok(found) => found,
             Err(error) => {
@@ -197,7 +202,7 @@ impl Engine {
             }
         };
         // SAFETY: the program was made for this graph, for which the caller vouches.
-        let replayed = unsafe { self.runner.run(program, graph) }?;
+        let replayed = !is_new && unsafe { self.runner.run(program, graph) }?;
         // Only now, since freeing a program takes time in which the device would be idle.
         displaced.into_iter().for_each(|program| self.runner.spares.salvage(program));
         if counters::wanted() {
@@ -224,25 +229,31 @@ fn scratch_allocation(bytes: u64) -> u64 {
 }
 
 impl Runner {
-    /// With nodes to be `checked`, nothing is fused, and those stay ours.
-    fn partition(
+    fn policy_for(&self, graph: &Graph<'_>) -> Policy {
+        let matmuls = (0..graph.len()).filter_map(|at| Matmul::of(graph.node(at)));
+        self.policy.for_graph(matmuls).into_owned()
+    }
+
+    /// With nodes to be `checked`, the planner fuses nothing, and those stay ours.
+    fn with_planner<T>(
         &self,
-        graph: &Graph<'_>,
-        checked: &BTreeSet<usize>,
-        note: &mut dyn FnMut(Node<'_>, Fate),
-    ) -> Result<Vec<Unit>, Error> {
-        let kept: BTreeSet<_> = checked.iter().map(|&index| graph.node(index).as_ptr()).collect();
+        policy: &Policy,
+        checked: &[Node<'_>],
+        work: impl FnOnce(Planner<'_>) -> T,
+    ) -> T {
+        let kept: BTreeSet<_> = checked.iter().map(|node| node.as_ptr()).collect();
         let stock_supports = |node: Node<'_>| {
             !kept.contains(&node.as_ptr()) && self.stock.as_ref().is_some_and(|s| s.supports(node))
         };
-        let policy =
-            self.policy.for_graph((0..graph.len()).filter_map(|at| Matmul::of(graph.node(at))));
-        let planner = Planner {
+        work(Planner {
             fuses: self.card.settings.stock.fuses && checked.is_empty(),
             crosscheck: self.card.crosscheck(),
-            ..Planner::new(&policy, &stock_supports)
-        };
-        planner.partition(graph, note)
+            ..Planner::new(policy, &stock_supports)
+        })
+    }
+
+    fn partition(&self, graph: &Graph<'_>) -> Result<Vec<Unit>, Error> {
+        self.with_planner(&self.policy_for(graph), &[], |it| it.partition(graph, &mut |_, _| {}))
     }
 
     /// The nodes of ours in `units` whose ops have yet to prove themselves on this host.
@@ -258,11 +269,13 @@ impl Runner {
 
     fn divide(
         &self,
+        memo: &Memo<'_>,
         graph: &Graph<'_>,
+        start: usize,
         checked: &BTreeSet<usize>,
-    ) -> Result<(Vec<Unit>, Counters), Error> {
+    ) -> Result<(Section, Counters), Error> {
         let (mut counters, counting) = (Counters::default(), counters::wanted());
-        let units = self.partition(graph, checked, &mut |node, fate| {
+        let note = &mut |node: Node<'_>, fate| {
             self.card.tuning.check_rules(self.card, node);
             self.card.tuning.notice(self.card, node, fate);
             if let Fate::Refused(_) = fate {
@@ -271,27 +284,60 @@ impl Runner {
             if counting {
                 counters.count(node, fate);
             }
-        })?;
-        Ok((units, counters))
+        };
+        let checked = Vec::from_iter(checked.iter().map(|&index| graph.node(index)));
+        let section =
+            self.with_planner(memo.policy, &checked, |it| it.section(memo, graph, start, note))?;
+        Ok((section, counters))
     }
 
-    fn prepare(&mut self, graph: &Graph<'_>) -> Result<(Program, Others), Error> {
+    /// The first run of `graph`. Each section is queued as soon as it is planned: a server's prompts
+    /// come in shapes that are nearly all new, and planning one takes about as long as running it.
+    ///
+    /// # Safety
+    /// As for [`Engine::compute`].
+    unsafe fn plan_and_queue(&mut self, graph: &Graph<'_>) -> Result<(Program, Others), Error> {
         self.stock.iter_mut().for_each(|stock| stock.end_measuring());
         self.card.trial.observe(graph, &self.policy);
-        let usual = self.divide(graph, &BTreeSet::new())?;
-        let checked = self.unproven(graph, &usual.0);
-        let (units, counters) =
-            if checked.is_empty() { usual } else { self.divide(graph, &checked)? };
+        let policy = self.policy_for(graph);
+        let (memo, mut checks) = (Memo::new(&policy), checked::Run::new(self.card));
+        let (mut units, mut steps, mut checked) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let (mut start, mut counters, mut others) = (0, Counters::default(), Others::Valid);
+        while start < graph.len() {
+            let usual = self.divide(&memo, graph, start, &BTreeSet::new())?;
+            let due = self.unproven(graph, &usual.0.units);
+            let (section, counts) =
+                if due.is_empty() { usual } else { self.divide(&memo, graph, start, &due)? };
+            counters.add_nodes(&counts);
+            checked.extend(due);
+            if self.reserve_scratch(program::scratch_bytes(&section.units))? == Others::Invalid {
+                others = Others::Invalid;
+                // The earlier sections are done, but their next run needs the new address.
+                let earlier = program::steps(&units, self.scratch_address(), &checked);
+                steps.clear();
+                program::append(&mut steps, earlier);
+            }
+            let own = match section.units[..] {
+                [Unit::Stock(_)] if start == 0 => vec![Step::Stock(None)],
+                _ => program::steps(&section.units, self.scratch_address(), &checked),
+            };
+            // SAFETY: the caller's promise.
+            unsafe { self.queue(&own, graph, &mut checks) }?;
+            program::append(&mut steps, own);
+            units.extend(section.units);
+            start = section.end;
+        }
         self.card.warn_of_the_cpu();
 
-        let others = self.reserve_scratch(program::scratch_bytes(&units))?;
         let wants_replay = self.card.settings.replay && program::gains_from_replay(&units);
-        let scratch = self.scratch.as_ref().map_or(0, |memory| memory.address() + COUNTER_BYTES);
-        let steps = program::steps(units, scratch, &checked);
         let waits = |node: Node<'_>| self.stock.as_ref().is_some_and(|s| s.may_synchronise(node));
         let records = wants_replay && program::can_record(&steps, graph, waits);
-        let mode = if records { Mode::Rehearse } else { Mode::Direct };
+        let mode = if records { Mode::Record } else { Mode::Direct };
         Ok((Program { steps, mode, pool_moves: 0, counters }, others))
+    }
+
+    fn scratch_address(&self) -> u64 {
+        self.scratch.as_ref().map_or(0, |memory| memory.address() + COUNTER_BYTES)
     }
 
     /// Growth moves the scratch memory, and so invalidates the programs that hold its address.
@@ -326,48 +372,45 @@ impl Runner {
             program.mode = Mode::Record;
         }
         // SAFETY: the caller's promise.
-        unsafe { self.queue_watching_pool(program, graph) }?;
-        match program.mode {
-            Mode::Rehearse => program.mode = Mode::Record,
-            Mode::Record => {
-                if uses_stock {
-                    program.pool_moves = *self.pool_moves.get_or_insert(0);
-                }
-                // SAFETY: the caller's promise.
-                program.mode = match unsafe { self.record(program, graph) } {
-                    Ok(recording) => Mode::Replay(recording),
-                    Err(error) => {
-                        tracing::warn!("{}: running a graph without replay: {error}", self.card);
-                        Mode::Direct
-                    }
-                };
+        unsafe { self.queue_again(program, graph) }?;
+        if let Mode::Record = program.mode {
+            if uses_stock {
+                program.pool_moves = *self.pool_moves.get_or_insert(0);
             }
-            Mode::Replay(_) | Mode::Direct => {}
+            // SAFETY: the caller's promise.
+            program.mode = match unsafe { self.record(program, graph) } {
+                Ok(recording) => Mode::Replay(recording),
+                Err(error) => {
+                    tracing::warn!("{}: running a graph without replay: {error}", self.card);
+                    Mode::Direct
+                }
+            };
         }
         Ok(false)
     }
 
-    /// Queues the steps, noting whether stock's pool changed. Unless that pool is built on virtual
-    /// memory it frees blocks as it grows, and recordings keep their addresses. Only the card's free
-    /// memory shows this.
-    ///
-    /// # Safety
-    /// As for [`run`](Self::run).
-    unsafe fn queue_watching_pool(
+    /// Notes whether stock's pool changed during `work`. Unless that pool is built on virtual memory
+    /// it frees blocks as it grows, and recordings keep their addresses. Only the card's free memory
+    /// shows this.
+    fn watching_pool<T>(
         &mut self,
-        program: &Program,
-        graph: &Graph<'_>,
-    ) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
-        let work = |runner: &mut Self| unsafe { runner.queue(&program.steps, graph) };
-        let Some(moves) = self.pool_moves.filter(|_| program.uses_stock()) else {
-            return work(self);
-        };
+        work: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let Some(moves) = self.pool_moves else { return work(self) };
         let before = self.card.device.memory_usage()?.free;
         let result = work(self);
         let has_moved = self.card.device.memory_usage().map_or(true, |after| after.free != before);
         self.pool_moves = Some(moves + u64::from(has_moved));
         result
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn queue_again(&mut self, program: &Program, graph: &Graph<'_>) -> Result<(), Error> {
+        let checks = &mut checked::Run::new(self.card);
+        // SAFETY: the caller's promise.
+        let mut work = |runner: &mut Self| unsafe { runner.queue(&program.steps, graph, checks) };
+        if program.uses_stock() { self.watching_pool(work) } else { work(self) }
     }
 
     /// # Safety
@@ -379,8 +422,7 @@ impl Runner {
     ) -> Result<Box<dyn Recording>, Error> {
         self.stream.begin_recording()?;
         // SAFETY: the caller's promise.
-        let queued =
-            error::contain(|| unsafe { self.queue_watching_pool(program, graph) }).flatten();
+        let queued = error::contain(|| unsafe { self.queue_again(program, graph) }).flatten();
         let recording = match self.spares.take_for(program) {
             Some(spare) => self.stream.end_recording_over(spare),
             None => self.stream.end_recording(),
@@ -390,8 +432,12 @@ impl Runner {
 
     /// # Safety
     /// As for [`run`](Self::run).
-    unsafe fn queue(&mut self, steps: &[Step], graph: &Graph<'_>) -> Result<(), Error> {
-        let mut checks = checked::Run::new(self.card);
+    unsafe fn queue(
+        &mut self,
+        steps: &[Step],
+        graph: &Graph<'_>,
+        checks: &mut checked::Run,
+    ) -> Result<(), Error> {
         for step in steps {
             match step {
                 // SAFETY: the commands were lowered for the graph's tensors and our scratch memory.

@@ -4,6 +4,8 @@
 //! nodes --partition--> units --join--> units --program--> steps --engine--> stream
 //!                                                                    `-- cache
 //! ```
+//!
+//! A new graph goes this way a section at a time, so the card works while the rest is planned.
 
 pub mod cache;
 mod checked;

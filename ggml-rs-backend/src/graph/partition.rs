@@ -37,6 +37,13 @@ pub struct Planner<'a> {
     pub crosscheck: Option<&'a Crosscheck>,
 }
 
+/// A stretch of a graph that is planned on its own, so that it can run while the next is planned.
+pub struct Section {
+    pub units: Vec<Unit>,
+    /// The index of the node after it.
+    pub end: usize,
+}
+
 /// Why the nodes from the one asked about to the one at `last` are not ours.
 struct Declined {
     reason: Refusal,
@@ -106,12 +113,28 @@ impl<'a> Planner<'a> {
         graph: &Graph<'_>,
         note: &mut dyn FnMut(Node<'_>, Fate),
     ) -> Result<Vec<Unit>, Error> {
-        let memo = &Memo::new(self.policy);
+        let (memo, mut units, mut start) = (Memo::new(self.policy), Vec::new(), 0);
+        while start < graph.len() {
+            let section = self.section(&memo, graph, start, note)?;
+            units.extend(section.units);
+            start = section.end;
+        }
+        Ok(units)
+    }
+
+    /// The same for the section that starts at node `start`. The `memo` is of this policy.
+    pub fn section(
+        &self,
+        memo: &Memo<'_>,
+        graph: &Graph<'_>,
+        start: usize,
+        note: &mut dyn FnMut(Node<'_>, Fate),
+    ) -> Result<Section, Error> {
         let mut units = Vec::new();
         let mut slice_start = None;
-        let mut next = 0;
+        let (mut next, mut end) = (start, graph.len());
         let mut reserved = BTreeSet::new();
-        while let Some(index) = (next..graph.len()).find(|&index| has_work(graph.node(index))) {
+        while let Some(index) = (next..end).find(|&index| has_work(graph.node(index))) {
             let node = graph.node(index);
             let mut may_delegate = !reserved.contains(&index) && self.may_delegate(node);
             if may_delegate && let Some(members) = self.deferred_members(memo, graph, index) {
@@ -124,6 +147,9 @@ impl<'a> Planner<'a> {
                     let fate = if members.len() > 1 { Fate::Fused } else { Fate::Ours };
                     members.iter().for_each(|&member| note(graph.node(member), fate));
                     next = members[members.len() - 1] + 1;
+                    if ends_section(node) && reserved.range(next..).next().is_none() {
+                        end = next;
+                    }
                     for Work { plan, members, .. } in &works {
                         let (op, name, more) = (node.op_name(), node.name(), members.len() - 1);
                         tracing::debug!("{op} \"{name}\" and {more} more: {plan}");
@@ -159,7 +185,7 @@ impl<'a> Planner<'a> {
                 join(graph, run, memo);
             }
         }
-        Ok(units)
+        Ok(Section { units, end })
     }
 
     /// Fails if stock cannot take `node` either.
@@ -257,6 +283,11 @@ impl<'a> Planner<'a> {
                 .contains(&reason)
                 && members.iter().all(|&member| self.may_delegate(graph.node(member)))
     }
+}
+
+/// Attention comes once in a layer or a few, and no op is joined with one on its other side.
+fn ends_section(node: Node<'_>) -> bool {
+    node.op() == "FLASH_ATTN_EXT" || node.op() == "SOFT_MAX" && node.source(1).is_some()
 }
 
 /// The plan, unless stock should and can do better.

@@ -20,11 +20,9 @@ pub enum Step {
     Checked(usize, Vec<Command>),
 }
 
-/// How a program runs next time.
+/// How a program runs next time. Its first run was direct, which lets both backends load kernels and
+/// grow pools outside a recording, and spares graphs that never come again the cost of one.
 pub enum Mode {
-    /// Directly, once. That lets both backends load kernels and grow pools outside a recording,
-    /// and spares graphs that never come again the cost of one.
-    Rehearse,
     /// Directly, and then into a recording while the device is busy.
     Record,
     Replay(Box<dyn Recording>),
@@ -67,10 +65,7 @@ pub fn gains_from_replay(units: &[Unit]) -> bool {
 }
 
 /// Lowers `units` for the scratch memory at `scratch`. The nodes at `checked` are not fused.
-pub fn steps(units: Vec<Unit>, scratch: u64, checked: &BTreeSet<usize>) -> Vec<Step> {
-    if let [Unit::Stock(_)] = units[..] {
-        return vec![Step::Stock(None)];
-    }
+pub fn steps(units: &[Unit], scratch: u64, checked: &BTreeSet<usize>) -> Vec<Step> {
     let is_checked = |work: &Work| checked.contains(&work.members[0]);
     let lower = |works: &[Work]| {
         let mut commands = Vec::new();
@@ -80,14 +75,24 @@ pub fn steps(units: Vec<Unit>, scratch: u64, checked: &BTreeSet<usize>) -> Vec<S
             _ => Step::Ours(commands),
         }
     };
-    let steps = |unit| match unit {
-        Unit::Stock(range) => vec![Step::Stock(Some(range))],
-        Unit::Cpu(index) => vec![Step::Cpu(index)],
+    let steps = |unit: &Unit| match unit {
+        Unit::Stock(range) => vec![Step::Stock(Some(range.clone()))],
+        &Unit::Cpu(index) => vec![Step::Cpu(index)],
         Unit::Ours(works) => {
             works.chunk_by(|a, b| !is_checked(a) && !is_checked(b)).map(lower).collect()
         }
     };
-    units.into_iter().flat_map(steps).collect()
+    units.iter().flat_map(steps).collect()
+}
+
+/// Adds the steps of a graph's next section to those of the earlier ones.
+pub fn append(steps: &mut Vec<Step>, section: Vec<Step>) {
+    for step in section {
+        match (steps.last_mut(), step) {
+            (Some(Step::Ours(earlier)), Step::Ours(commands)) => earlier.extend(commands),
+            (_, step) => steps.push(step),
+        }
+    }
 }
 
 /// Whether there is work in `steps`, and all of it can be recorded.

@@ -148,6 +148,22 @@ impl Builder {
         self.allocated(ggml!(c"ggml_soft_max"(self.context, input)))
     }
 
+    /// As in attention without FLASH_ATTN_EXT.
+    pub fn masked_soft_max(&self, scores: Tensor) -> Tensor {
+        let [keys, tokens, ..] = scores.node().shape();
+        let mask = self.tensor(Format::F32, [keys, tokens, 1]);
+        self.allocated(ggml!(c"ggml_soft_max_ext"(self.context, scores, mask, 1f32, 0f32)))
+    }
+
+    /// One token's attention to a fresh cache.
+    pub fn attention(&self, queries: Tensor) -> Tensor {
+        let cache = self.tensor(Format::F16, [queries.node().shape()[0], 256, 1]);
+        let (context, mask) = (self.context, self.tensor(Format::F16, [256, 1, 1]));
+        let node =
+            ggml!(c"ggml_flash_attn_ext"(context, queries, cache, cache, mask, 1f32, 0f32, 0f32));
+        self.allocated(node)
+    }
+
     /// ARGSORT and a view of its first `k` columns.
     pub fn argsort_top_k(&self, input: Tensor, k: c_int) -> Tensor {
         let view: Tensor = ggml!(c"ggml_argsort_top_k"(self.context, input, k));

@@ -85,6 +85,51 @@ fn a_graph_is_recorded_behind_its_second_run_and_then_replayed() {
 }
 
 #[test]
+fn a_new_graph_is_queued_a_section_at_a_time_and_from_then_on_whole() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let attended = b.attention(b.tensor(Format::F32, [128, 1, 4]));
+    let graph = b.graph(&[b.cont(b.masked_soft_max(b.soft_max(attended)))]);
+    rig.run(hungry(&b, 1));
+    assert_eq!(rig.run(graph), ["submit"; 3]);
+    assert_eq!(rig.run(graph), ["submit", "begin", "submit", "end"]);
+    assert_eq!(rig.run(graph), ["replay"]);
+}
+
+#[test]
+fn a_last_section_with_nothing_of_ours_is_only_a_slice_for_stock() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let graph = b.graph(&[b.foreign(b.masked_soft_max(small(&b)))]);
+    assert_eq!(rig.run(graph), ["submit", "signal 1", "stock 1..2 from 1 to 2", "follow 2"]);
+}
+
+#[test]
+fn earlier_sections_follow_scratch_that_a_later_one_moves() {
+    let (b, mut rig) = (Builder::new(), Rig::new(false));
+    let [modest, greedy] =
+        [1, 16].map(|rows| b.top_k(b.tensor(Format::F32, [1 << 20, rows, 1]), 40));
+    let outputs = [modest, b.masked_soft_max(small(&b)), greedy];
+    let graph = b.graph(&outputs);
+    assert_eq!(rig.run(graph), [["wait", "allocate", "submit", "submit"]; 2].concat());
+    let mut commands = |graph| {
+        rig.journal.take_commands();
+        rig.run(graph);
+        rig.journal.take_commands()
+    };
+    let whole = commands(graph);
+    assert_eq!(whole, [&outputs[..2], &outputs[2..]].map(|it| commands(b.graph(it))).concat());
+}
+
+#[test]
+fn a_graph_whose_later_section_fails_is_planned_again() {
+    let (b, mut rig) = (Builder::new(), Rig::new(true));
+    let graph = b.graph(&[b.cont(b.masked_soft_max(small(&b)))]);
+    rig.journal.fail_after("submit", 1);
+    rig.try_run(graph).unwrap_err();
+    assert_eq!([rig.journal.take(), rig.run(graph)], [["submit"; 2]; 2]);
+    assert_eq!(rig.run(graph), ["submit", "begin", "submit", "end"]);
+}
+
+#[test]
 fn with_replay_off_nothing_is_recorded() {
     let (b, mut rig) = (Builder::new(), Rig::new(false));
     let graph = b.graph(&[mixed(&b, small(&b))]);

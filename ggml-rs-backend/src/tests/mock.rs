@@ -21,6 +21,8 @@ pub struct Journal {
     entries: Arc<Mutex<Vec<String>>>,
     failing: Arc<Mutex<Option<(&'static str, usize)>>>,
     free_bytes: Arc<AtomicU64>,
+    allocations: Arc<AtomicU64>,
+    commands: Arc<Mutex<Vec<Command>>>,
     /// The slices that are to pass before one grows stock's pool.
     growth: Arc<Mutex<Option<usize>>>,
 }
@@ -34,6 +36,11 @@ impl Journal {
     /// The entries since the last call.
     pub fn take(&self) -> Vec<String> {
         mem::take(&mut lock(&self.entries))
+    }
+
+    /// The commands that were submitted since the last call.
+    pub fn take_commands(&self) -> Vec<Command> {
+        mem::take(&mut lock(&self.commands))
     }
 
     /// Makes the next call fail whose entry starts with `prefix`.
@@ -110,7 +117,8 @@ impl Device for MockDevice {
 
     fn allocate(&self, _: Memory, _: u64) -> Result<Box<dyn Allocation>, Error> {
         self.journal.write("allocate")?;
-        Ok(Box::new(Numbered(1 << 48)))
+        let earlier = self.journal.allocations.fetch_add(1, Ordering::Relaxed);
+        Ok(Box::new(Numbered((1 + earlier) << 48)))
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>, Error> {
@@ -123,7 +131,8 @@ impl Device for MockDevice {
 }
 
 impl Stream for Journal {
-    unsafe fn submit(&mut self, _: &[Command]) -> Result<(), Error> {
+    unsafe fn submit(&mut self, commands: &[Command]) -> Result<(), Error> {
+        lock(&self.commands).extend_from_slice(commands);
         self.write("submit")
     }
 
