@@ -1,6 +1,7 @@
 //! Names for kernel instances, and the sizes of their launches.
 
 use std::fmt;
+use std::sync::Arc;
 
 /// One instance of a device function template.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -9,8 +10,8 @@ pub struct Kernel {
     pub header: &'static str,
     /// The function, which takes its launch arguments by constant reference.
     pub function: &'static str,
-    /// The template arguments, as C++.
-    pub template: Vec<String>,
+    /// The template arguments, as C++. They are shared, as planning copies a kernel many times.
+    pub template: Arc<Vec<String>>,
     /// The most threads that a launch may have in a block.
     pub max_threads: u32,
     /// How many such blocks must fit one SM, which caps the registers.
@@ -20,20 +21,22 @@ pub struct Kernel {
 impl Kernel {
     /// A kernel with no cap on registers beyond what its block size implies.
     pub fn new(header: &'static str, function: &'static str, max_threads: u32) -> Self {
-        Self { header, function, template: Vec::new(), max_threads, resident_blocks: 1 }
+        Self { header, function, template: Arc::default(), max_threads, resident_blocks: 1 }
     }
 
     /// Appends a template argument.
     #[must_use]
     pub fn with(mut self, argument: impl fmt::Display) -> Self {
-        self.template.push(argument.to_string());
+        Arc::make_mut(&mut self.template).push(argument.to_string());
         self
     }
 
     /// The entry point's symbol.
     pub fn symbol(&self) -> String {
-        let mut symbol = format!("rs_{}", self.function);
-        for argument in &self.template {
+        let suffixes: usize = self.template.iter().map(|argument| 1 + argument.len()).sum();
+        let mut symbol = String::with_capacity("rs_".len() + self.function.len() + suffixes);
+        symbol.extend(["rs_", self.function]);
+        for argument in self.template.iter() {
             symbol.push('_');
             symbol.push_str(argument);
         }

@@ -10,14 +10,16 @@ use crate::driver::call;
 
 /// The bytes of `Mapped` in `row_copies.h`, or of the arguments alone. A context must be bound.
 pub(crate) fn parameter(launch: &Launch) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
+    let length = launch.maps.len() * size_of::<CUtensorMap>() + launch.arguments.len();
+    // The driver reads the padding that a map's alignment adds to the struct.
+    let length = length.next_multiple_of(align_of::<CUtensorMap>());
+    let mut bytes = Vec::with_capacity(length);
     for map in &launch.maps {
         let words = map.as_ref().map_or(Ok([0; 16]), encode)?;
-        bytes.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
+        bytes.extend(words.map(u64::to_ne_bytes).as_flattened());
     }
     bytes.extend(&launch.arguments);
-    // The driver reads the padding that a map's alignment adds to the struct.
-    bytes.resize(bytes.len().next_multiple_of(align_of::<CUtensorMap>()), 0);
+    bytes.resize(length, 0);
     Ok(bytes)
 }
 

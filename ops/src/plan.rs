@@ -53,8 +53,10 @@ impl Plan {
 
     /// The plan of one such launch.
     pub(crate) fn single(kernel: Kernel, geometry: Geometry, arguments: &impl NoUninit) -> Self {
-        let command = Command::launch(&kernel, geometry, arguments);
-        Self::new(vec![(kernel, geometry)], move |_, commands| commands.push(command.clone()))
+        let arguments = *arguments;
+        Self::new(vec![(kernel.clone(), geometry)], move |_, commands| {
+            commands.push(Command::launch(&kernel, geometry, &arguments));
+        })
     }
 
     /// The same plan for an op that does much work, and that nobody has timed against stock's.

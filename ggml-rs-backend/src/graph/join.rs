@@ -15,7 +15,9 @@ pub fn join(graph: &Graph<'_>, run: &mut Vec<Work>, policy: &Memo<'_>) {
             let joined = offer(family, graph, &run[first..])
                 .and_then(|(taken, op)| Some((policy.decide(&*op).ok()?.plan, taken, op)));
             let Some((plan, taken, op)) = joined else {
-                run.swap(kept, first);
+                if kept < first {
+                    run.swap(kept, first);
+                }
                 (kept, first) = (kept + 1, first + 1);
                 continue;
             };

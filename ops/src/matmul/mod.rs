@@ -112,8 +112,8 @@ impl Op for Matmul {
 impl MatmulPlan {
     /// The plan in the shape that all families share. It was made for `op`.
     pub fn bind(self, op: &Matmul) -> Plan {
-        let (op, own) = (op.clone(), self.clone());
-        let lower = move |scratch, commands: &mut _| launch::lower(&op, &own, scratch, commands);
+        let launches = self.launches().into_iter().map(|(kernel, size)| (kernel.clone(), size));
+        let (launches, op) = (launches.collect(), op.clone());
         Plan {
             scratch_bytes: self.scratch_bytes(),
             standing: self.standing,
@@ -121,10 +121,9 @@ impl MatmulPlan {
             evidence: Some(self.evidence),
             choice: Some(self.choice),
             hides_launches: self.shape.tokens >= 256,
-            ..Plan::new(
-                self.launches().into_iter().map(|(kernel, size)| (kernel.clone(), size)).collect(),
-                lower,
-            )
+            ..Plan::new(launches, move |scratch, commands| {
+                launch::lower(&op, &self, scratch, commands);
+            })
         }
     }
 }

@@ -8,7 +8,7 @@
 //! twice and not six times.
 
 use ggml_rs_core::{Format, Tensor};
-use ggml_rs_ffi::Graph;
+use ggml_rs_ffi::{Fields, Graph};
 
 use crate::copy::GetRows;
 use crate::elementwise::{Function, function};
@@ -20,6 +20,10 @@ const MOST_OPS_BETWEEN: usize = 32;
 
 pub(super) fn fuse<'a>(graph: &Graph<'a>, first: usize) -> Vec<Fused<'a>> {
     let mut found = Vec::new();
+    // Every node comes here, and `op_of` would ask every family about it.
+    if Fields::read(graph.node(first), super::read::read).is_err() {
+        return found;
+    }
     conv(graph, first, &mut found);
     found.extend(scan_into_cache(graph, first));
     found

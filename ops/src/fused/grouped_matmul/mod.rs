@@ -62,12 +62,13 @@ impl GroupedMatmul {
 impl GroupedPlan {
     /// The plan in the shape that all families share. It was made for `op`.
     pub fn bind(self, op: &GroupedMatmul) -> Plan {
-        let (op, own) = (op.clone(), self.clone());
-        let lower = move |scratch, commands: &mut _| launch::lower(&op, &own, scratch, commands);
+        let op = op.clone();
         Plan {
             scratch_bytes: self.scratch_bytes(),
             hides_launches: self.matmuls[0].shape.tokens >= 256,
-            ..Plan::new(self.launches(), lower)
+            ..Plan::new(self.launches(), move |scratch, commands| {
+                launch::lower(&op, &self, scratch, commands);
+            })
         }
     }
 }
