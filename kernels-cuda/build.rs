@@ -42,7 +42,11 @@ fn main() -> Result<()> {
     let card = card.map(|list| list[0]);
     println!("cargo::rustc-env=COMPILED_FOR={}", card.map(|it| it.to_string()).unwrap_or_default());
     write_targets(&in_parallel(&jobs, |(target, module)| {
-        compile(&compiler, &flags, *target, card, module)
+        let build = |module: &Module| compile(&compiler, &flags, *target, card, module);
+        let built = build(module)?;
+        // Caps on registers were fitted to one architecture. On another, a block fewer on each SM
+        // costs less than going without the kernel.
+        module.with_fewer_blocks(&built.spilling()).map_or(Ok(built), |module| build(&module))
     })?)
 }
 

@@ -19,6 +19,13 @@ pub struct Built {
     pub kernels: Vec<(String, Usage)>,
 }
 
+impl Built {
+    /// The symbols of its kernels that [spill](Usage::spills).
+    pub fn spilling(&self) -> Vec<&String> {
+        self.kernels.iter().filter(|kernel| kernel.1.spills()).map(|kernel| &kernel.0).collect()
+    }
+}
+
 /// Writes `targets.rs` to `OUT_DIR`, for [`include_targets`](ggml_rs_kernels_common::include_targets). The modules
 /// of one architecture must be neighbours.
 ///
@@ -28,9 +35,7 @@ pub fn write_targets(modules: &[Built]) -> Result<()> {
     let mut table = String::from("&[\n");
     for modules in modules.chunk_by(|a, b| a.architecture == b.architecture) {
         let architecture = modules[0].architecture;
-        let kernels = modules.iter().flat_map(|module| &module.kernels);
-        let spilling: Vec<&String> =
-            kernels.filter(|(_, usage)| usage.spills()).map(|(symbol, _)| symbol).collect();
+        let spilling: Vec<_> = modules.iter().flat_map(Built::spilling).collect();
         require_coverage(architecture, &spilling)?;
         if !spilling.is_empty() {
             println!("cargo::warning=on {architecture} these spill, and go unused: {spilling:?}");
