@@ -3,8 +3,8 @@
 use std::fmt::Write as _;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use ggml_rs_core::Architecture;
+use anyhow::{Context, Result, ensure};
+use ggml_rs_core::{Architecture, lacks_tensor_cores};
 use ggml_rs_dispatch::{Rules, TunedModel};
 use ggml_rs_tuning::Text;
 use ggml_rs_tuning::case::{self, Case, MatmulCase};
@@ -31,8 +31,8 @@ pub struct Options {
     tokens: Vec<TokenList>,
     /// A typical card of this architecture in place of this machine's: sm_86, 8.6, gfx1151, or a
     /// card's name such as rtx4090 or 7900xtx
-    #[arg(long, value_name = "NAME", conflicts_with = "device", value_parser = architecture)]
-    arch: Option<Architecture>,
+    #[arg(long, value_name = "NAME", conflicts_with = "device", value_parser = card)]
+    arch: Option<Card>,
     #[command(flatten)]
     target: target::Options,
     /// Also write the explanations to this file, or to standard output
@@ -41,13 +41,20 @@ pub struct Options {
     json: Option<Output>,
 }
 
-/// Any whose cards run code that can be built.
-fn architecture(name: &str) -> Result<Architecture> {
-    let card: Architecture = name.parse()?;
-    if card.best_of(Architecture::all()).is_none() {
-        card.require_support()?;
+#[derive(Clone, Copy)]
+struct Card {
+    architecture: Architecture,
+    /// Unlike its architecture's typical card.
+    lacks_tensor_cores: bool,
+}
+
+/// Any that runs code which can be built.
+fn card(name: &str) -> Result<Card> {
+    let architecture: Architecture = name.parse()?;
+    if architecture.best_of(Architecture::all()).is_none() {
+        architecture.require_support()?;
     }
-    Ok(card)
+    Ok(Card { architecture, lacks_tensor_cores: lacks_tensor_cores(name) })
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -55,7 +62,7 @@ pub fn run(options: &Options) -> Result<()> {
     let cases = options.cases(model.as_deref())?.into_iter().map(Text).collect();
     let mut steps = String::new();
     let report = match options.arch {
-        Some(architecture) => options.for_architecture(architecture, cases)?,
+        Some(card) => options.for_card(card, cases)?,
         None => {
             let device = options.target.locate().and_then(|target| target.open());
             let device = device.context("no card to explain (--arch NAME needs none)")?;
@@ -111,14 +118,12 @@ impl Options {
     }
 
     /// Only a plugin that was built for the architecture knows which of its kernels spill.
-    fn for_architecture(
-        &self,
-        architecture: Architecture,
-        cases: Vec<Text<Case>>,
-    ) -> Result<Report> {
+    fn for_card(&self, card: Card, cases: Vec<Text<Case>>) -> Result<Report> {
+        let Card { architecture, lacks_tensor_cores } = card;
         let request =
             Request::ExplainArchitecture { architecture: Text(architecture), cases: cases.clone() };
         let asked = self.target.locate().and_then(|target| {
+            ensure!(!lacks_tensor_cores, "its typical card has tensor cores");
             let answers = target.load()?.1.into_iter().map(|plugin| plugin.ask(&request));
             answers.reduce(Result::or).context("there is no plugin")?
         });
@@ -127,7 +132,8 @@ impl Options {
             let code = architecture
                 .best_of(Architecture::RELEASED)
                 .or(architecture.best_of(Architecture::all()));
-            let caps = typical_caps(architecture, code.unwrap_or(architecture));
+            let mut caps = typical_caps(architecture, code.unwrap_or(architecture));
+            caps.has_matrix_unit &= !lacks_tensor_cores;
             let report = Report::typical(&cases, &caps, &|_| None)?;
             notify(format_args!(
                 "note: taking it that no kernel spills, as no plugin can say: {cause:#}"

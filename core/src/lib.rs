@@ -13,7 +13,7 @@ mod verdict;
 
 pub use architecture::{
     Architecture, Feature, MatrixUnit, SharedMemory, Spec, Support, UnknownArchitecture,
-    UnsupportedArchitecture,
+    UnsupportedArchitecture, lacks_tensor_cores,
 };
 pub use caps::Caps;
 pub use format::{FLOATS, Format, QUANTIZED};

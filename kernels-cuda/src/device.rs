@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::*;
-use ggml_rs_core::{Architecture, Caps};
+use ggml_rs_core::{Architecture, Caps, lacks_tensor_cores};
 use ggml_rs_kernels_common::{
     Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, usable,
 };
@@ -64,7 +64,7 @@ impl CudaDevice {
             warp_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
             max_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            has_matrix_unit: has_tensor_cores(&name),
+            has_matrix_unit: !lacks_tensor_cores(&name),
             spilling: target.spilling,
         };
         let (mut description, mut carveout) = (name, None);
@@ -86,14 +86,6 @@ impl CudaDevice {
             },
         })
     }
-}
-
-/// TU116 and TU117 are Turing without tensor cores. They run `mma` slowly on their FP16 units, and
-/// the driver tells them apart by name alone.
-fn has_tensor_cores(name: &str) -> bool {
-    const WITHOUT: [&str; 9] =
-        ["MX450", "MX550", "T400", "T500", "T550", "T600", "T1000", "T1200", "T2000"];
-    !name.contains("GTX 16") && !name.split(' ').any(|word| WITHOUT.contains(&word))
 }
 
 /// The C string that `fill` writes to a buffer of the given length.
@@ -126,19 +118,5 @@ impl Device for CudaDevice {
 
     fn event(&self) -> Result<Box<dyn Event>, Error> {
         Ok(Box::new(CudaEvent::new(&self.context)?))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::has_tensor_cores;
-
-    #[test]
-    fn some_of_turings_cards_have_no_tensor_cores() {
-        let without = ["NVIDIA GeForce GTX 1660 SUPER", "NVIDIA T1000 8GB", "Quadro T2000"];
-        let with = ["Tesla T4", "NVIDIA GeForce RTX 2060", "NVIDIA RTX A2000", "Quadro RTX 4000"];
-        assert!(
-            !without.into_iter().any(has_tensor_cores) && with.into_iter().all(has_tensor_cores)
-        );
     }
 }

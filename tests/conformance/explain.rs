@@ -84,6 +84,10 @@ fn an_architecture() -> Result<()> {
         ensure!(cases[0]["run"] == runner && cases[1]["run"] == "ours", "{printed}");
         ensure!(printed.stderr.contains("taking it that no kernel spills"), "{printed}");
     }
+    for (card, kernel) in [("rtx2060", "matmul_imma<"), ("GTX 1660 Ti", "matmul_dot4<")] {
+        let printed = succeed(&mut explain(card)?)?;
+        ensure!(printed.stdout.contains(kernel), "{printed}");
+    }
     let printed = run(&mut explain("sm_61")?)?;
     ensure!(!printed.status.success() && printed.stderr.contains("only for sm_75, "), "{printed}");
 

@@ -9,13 +9,18 @@ use super::Architecture::{self, Cuda, Hip, Sycl};
 const BRANDS: &str = "nvidia geforce tesla quadro jetson agx dgx gtx rtx amd radeon instinct rx ai \
                       intel arc";
 
+/// TU116 and TU117, which run `mma` slowly on their FP16 units.
+const WITHOUT_TENSOR_CORES: &str =
+    "1630 1650 1660 mx450 mx550 t400 t500 t550 t600 t1000 t1200 t2000";
+
 /// Whatever follows a name, such as `Ti`, `XTX` or `80GB`, makes no difference unless a longer name
 /// has it.
 const CARDS: &[(Architecture, &str)] = &[
     (Cuda(60), "p100"),
     (Cuda(61), "1050 1060 1070 1080 p4 p40"),
     (Cuda(70), "v100 titanv"),
-    (Cuda(75), "1630 1650 1660 2060 2070 2080 t4 titanrtx"),
+    (Cuda(75), WITHOUT_TENSOR_CORES),
+    (Cuda(75), "2060 2070 2080 t4 titanrtx"),
     (Cuda(80), "a100 a30"),
     (Cuda(86), "2050 3050 3060 3070 3080 3090 a2 a10 a16 a40 a2000 a4000 a4500 a5000 a6000"),
     (Cuda(87), "orin"),
@@ -50,8 +55,17 @@ const CARDS: &[(Architecture, &str)] = &[
     (Sycl(16), "a310 a380 a580 a750 a770 b570 b580 prob50 prob60"),
 ];
 
+/// Whether this names one of Turing's cards that have none. The driver tells them apart by name alone.
+pub fn lacks_tensor_cores(name: &str) -> bool {
+    row(&name.to_lowercase()).is_some_and(|(_, names)| names == WITHOUT_TENSOR_CORES)
+}
+
 /// The architecture of the card that is called `text`, which is in lower case.
 pub(super) fn find(text: &str) -> Option<Architecture> {
+    row(text).map(|(architecture, _)| architecture)
+}
+
+fn row(text: &str) -> Option<(Architecture, &'static str)> {
     let joined = join(&text.replace("(r)", "").replace("(tm)", ""));
     let mut model = joined.as_str();
     while let Some(rest) = BRANDS.split(' ').find_map(|brand| model.strip_prefix(brand)) {
@@ -62,10 +76,10 @@ pub(super) fn find(text: &str) -> Option<Architecture> {
             .strip_prefix(name)
             .is_some_and(|rest| !(ends_in_digit(name) && starts_with_digit(rest)))
     };
-    let names = CARDS.iter().flat_map(|(architecture, names)| {
-        names.split(' ').filter(matches).map(|name| (name.len(), *architecture))
-    });
-    names.max().map(|(_, architecture)| architecture)
+    let names = CARDS
+        .iter()
+        .flat_map(|&row| row.1.split(' ').filter(matches).map(move |name| (name.len(), row)));
+    names.max().map(|(_, row)| row)
 }
 
 /// The letters and digits of `text`. Two numbers stay apart, as in `h100 80gb`.
@@ -109,6 +123,17 @@ mod tests {
         ] {
             assert_eq!(name.parse(), Ok(architecture), "{name}");
         }
+    }
+
+    #[test]
+    fn some_of_turings_cards_have_no_tensor_cores() {
+        let without =
+            ["NVIDIA GeForce GTX 1660 SUPER", "NVIDIA T1000 8GB", "Quadro T2000", "gtx1650"];
+        let with = ["Tesla T4", "NVIDIA GeForce RTX 2060", "NVIDIA RTX A2000", "Quadro RTX 4000"];
+        assert!(
+            without.into_iter().all(lacks_tensor_cores)
+                && !with.into_iter().any(lacks_tensor_cores)
+        );
     }
 
     #[test]

@@ -11,6 +11,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
+pub use self::cards::lacks_tensor_cores;
 pub use self::spec::{Feature, MatrixUnit, SharedMemory, Spec, Support};
 use self::table::{BASELINE, TABLE};
 
