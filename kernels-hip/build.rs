@@ -2,10 +2,11 @@
 //!
 //! `GGML_RS_HIP_ARCHS` lists the architectures to build, and `GGML_RS_CLANG` names the compiler.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use ggml_rs_core::{Architecture, Kernel};
+use anyhow::{Context, Result, ensure};
+use ggml_rs_core::{Architecture, Feature, Kernel};
 use ggml_rs_kernels_build::{
     Built, Compiled, Compiler, Module, architectures, in_parallel, modules, program, write_targets,
 };
@@ -41,7 +42,30 @@ fn main() -> Result<()> {
         .into_iter()
         .flat_map(|target| modules(&kernels(target)).into_iter().map(move |m| (target, m)))
         .collect();
-    write_targets(&in_parallel(&jobs, |(target, module)| compile(&compiler, *target, module))?)
+    let built = in_parallel(&jobs, |(target, module)| compile(&compiler, *target, module))?;
+    built.chunk_by(|a, b| a.architecture == b.architecture).try_for_each(require_small_blocks)?;
+    write_targets(&built)
+}
+
+/// Under `HSA_OVERRIDE_GFX_VERSION`, a 780M runs gfx1100's code with two thirds of the registers that
+/// the compiler counted on. A block that needed more could never start.
+fn require_small_blocks(modules: &[Built]) -> Result<()> {
+    /// Waves get their registers in runs of this many.
+    const GRANULE: u32 = 16;
+    let architecture = modules[0].architecture;
+    if !architecture.has(Feature::LargeRegisterFile) {
+        return Ok(());
+    }
+    let room = architecture.spec().sm_registers * 1024 * 2 / 3;
+    let usages: HashMap<_, _> = modules.iter().flat_map(|it| it.kernels.clone()).collect();
+    for kernel in kernels(architecture) {
+        let registers = usages[&kernel.symbol()].registers.next_multiple_of(GRANULE);
+        ensure!(
+            registers * kernel.max_threads <= room,
+            "{kernel} takes {registers} registers on {architecture}, too many for its smaller relatives"
+        );
+    }
+    Ok(())
 }
 
 /// The catalogue, with the registers that the architecture's largest block leaves.
