@@ -1,7 +1,7 @@
 //! The tiny model's logits for a prompt, 200 decode steps and parallel sequences, as
 //! `tools/compare_logits.cpp` finds them; and those of recurrent models over a long text.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -12,13 +12,22 @@ use crate::harness::{Card, Counters, Llama, Suite, given_path, plugin_command, s
 /// The CPU converts its activations to 8 bits too, and differently. That costs about 1.5%.
 const MOST_PERCENT: f64 = 3.0;
 
-/// One of each kind of recurrent layer that `test-llama-archs` can write, which RWKV's are not.
-const RECURRENT: [&str; 5] = ["qwen35", "kimi-linear", "mamba", "mamba2", "lfm2"];
+/// A model of each kind of recurrent layer, and the op that it must run on our kernels.
+const RECURRENT: [(&str, &str); 8] = [
+    ("qwen35", "GATED_DELTA_NET"),
+    ("kimi-linear", "GATED_DELTA_NET"),
+    ("mamba", "SSM_SCAN"),
+    ("mamba2", "SSM_SCAN"),
+    ("lfm2", "SSM_CONV"),
+    ("rwkv6", "RWKV_WKV6"),
+    ("rwkv6qwen2", "GATED_LINEAR_ATTN"),
+    ("rwkv7", "RWKV_WKV7"),
+];
 
 pub fn register(suite: &mut Suite) {
     suite.test(&format!("are_the_cpus_and_the_same_without_replay::{}", Card::main()), compare);
-    for name in RECURRENT {
-        suite.on_request(&format!("hold_over_2000_tokens::{name}"), move || long_text(name));
+    for (name, op) in RECURRENT {
+        suite.on_request(&format!("hold_over_2000_tokens::{name}"), move || long_text(name, op));
     }
 }
 
@@ -61,12 +70,23 @@ fn phases_within(report: &str, percent: f64) -> Result<usize> {
 }
 
 /// The weights are random and in F32.
-fn long_text(name: &str) -> Result<()> {
+fn write_model(name: &str, folder: &Path) -> Result<PathBuf> {
+    if name.starts_with("rwkv") {
+        let mut write = Command::new("python3");
+        write.env("PYTHONPATH", given_path("GGML_RS_TEST_PYTHON")?);
+        write.args(["-B", "-c", include_str!("rwkv_model.py"), name]);
+        succeed(write.arg(folder.join("model.gguf")))?;
+    } else {
+        let mut write = Llama::Pinned.command("test-llama-archs", Card::main())?;
+        write.env_remove("GGML_BACKEND_PATH").args(["-a", &format!("^{name}$"), "-s", "1", "-o"]);
+        succeed(write.arg(folder))?;
+    }
+    Ok(std::fs::read_dir(folder)?.next().context("no model was written")??.path())
+}
+
+fn long_text(name: &str, op: &str) -> Result<()> {
     let (folder, card) = (tempfile::tempdir()?, Card::main());
-    let mut write = Llama::Pinned.command("test-llama-archs", card)?;
-    write.env_remove("GGML_BACKEND_PATH").args(["-a", &format!("^{name}$"), "-s", "1", "-o"]);
-    succeed(write.arg(folder.path()))?;
-    let model = std::fs::read_dir(folder.path())?.next().context("no model was written")??.path();
+    let model = write_model(name, folder.path())?;
     let program = folder.path().join("compare_logits");
     build(&program)?;
     let run = |device: &str| {
@@ -78,6 +98,7 @@ fn long_text(name: &str) -> Result<()> {
     let printed = run(&card.device())?;
     println!("{name}:\n{}", printed.stdout);
     ensure!(phases_within(&printed.stdout, 1.0)? == 2, "{}", printed.stdout);
-    ensure!(Counters::read(&printed)?.total("refused") == 0, "{printed}");
+    let counters = Counters::read(&printed)?;
+    ensure!(counters.total("refused") == 0 && counters.of("ours", op) > 0, "{printed}");
     Ok(())
 }
