@@ -123,8 +123,11 @@ fn linear(
     let shape = [size, heads, all_tokens / sequences, sequences];
     let by_sequence = |tensor: Tensor, is_constant: bool| {
         let elements = if is_constant { size * heads } else { size * heads * all_tokens };
+        // Before it loads the bonus, llama.cpp asks about it among operands of made-up sizes. If we
+        // refused that, it would stay in host memory, and its op on the CPU.
+        let is_unloaded = is_constant && tensor.address == 0;
         require(
-            tensor.is_packed() && tensor.elements() == elements,
+            tensor.is_packed() && (tensor.elements() == elements || is_unloaded),
             "an operand of another shape",
         )?;
         let constant = Tensor { shape, strides: [4, 4 * size, 0, 0], ..tensor };
