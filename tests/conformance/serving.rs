@@ -64,12 +64,14 @@ fn sampling_on_the_backend(llama: Llama) -> Result<()> {
     let server = Server::start(ours(llama)?.arg("--backend-sampling"))?;
     let prompt = tiny::tokens(0, 5);
     let options = json!({
-        "samplers": ["top_k", "temperature"], "top_k": 3, "temperature": 50, "seed": 1,
-        "n_predict": 12,
+        "samplers": ["top_k", "temperature", "top_p", "min_p"], "top_k": 3, "temperature": 50,
+        "top_p": 0.99, "min_p": 0.01, "seed": 1, "n_predict": 12,
     });
     let answer = server.complete(&prompt, options)?;
     let counters = server.finish()?;
     ensure!(counters.of("ours", "TOP_K") >= 12, "TOP_K ran elsewhere: {counters:?}");
+    let draws = counters.of("ours", "CUMSUM") >= 12 && counters.total("refused") == 0;
+    ensure!(draws, "a sampler ran on the CPU: {counters:?}");
     expect_cpus_choice(llama, &[(prompt, answer)], 3)
 }
 
