@@ -54,6 +54,22 @@ impl<'a> Graph<'a> {
         unsafe { Node::new(self.host, *self.raw.nodes.add(index)) }
     }
 
+    /// Lists the nodes in another order: the one at `order[i]` comes `i`th.
+    ///
+    /// # Safety
+    /// The host has passed the graph to `graph_optimize`, which may do this.
+    ///
+    /// # Panics
+    /// If there is not an index for each node.
+    pub unsafe fn reorder(&self, order: &[usize]) {
+        assert_eq!(order.len(), self.len());
+        let nodes = Vec::from_iter(order.iter().map(|&index| self.node(index).as_ptr()));
+        for (place, node) in nodes.into_iter().enumerate() {
+            // SAFETY: the place is in range, and the caller may write the list.
+            unsafe { self.raw.nodes.add(place).write(node) };
+        }
+    }
+
     /// A number that the scheduler changes whenever it changes the graph, if it gave one.
     pub fn uid(&self) -> Option<u64> {
         Some(self.raw.uid).filter(|&uid| uid != 0)

@@ -7,6 +7,7 @@ mod fusion;
 mod grouped_matmul;
 mod mock;
 mod ollama;
+mod order;
 mod partition;
 mod reading;
 mod row_fusion;

@@ -3,6 +3,7 @@
 
 mod chain;
 pub mod hazard;
+mod order;
 mod web;
 
 use ggml_rs_core::Tensor;
@@ -11,6 +12,7 @@ use ggml_rs_ffi::Node;
 use crate::{Op, Plan};
 
 pub(crate) use self::chain::{Chain, other_side, reads, single};
+pub use self::order::fusing_order;
 pub(crate) use self::web::{Web, op_of};
 
 /// Ops that leave the same values as some neighbouring nodes in all memory that is read later.

@@ -19,6 +19,11 @@ pub(crate) fn keep(graph: &Graph<'_>, first: usize, deps: &AllocationDeps) -> Op
     Some(longest.last() + 1)
 }
 
+/// The index of the last node that may be fused with the matmul at `first`.
+pub(crate) fn last_fused(graph: &Graph<'_>, first: usize) -> usize {
+    patterns(graph, first).first().map_or(first, Pattern::last)
+}
+
 /// There is one op, or two if the gate is apart.
 fn fuse_pattern<'a>(graph: &Graph<'a>, pattern: &Pattern<'a>) -> Option<Fused<'a>> {
     let mut ops = Vec::new();

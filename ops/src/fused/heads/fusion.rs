@@ -25,7 +25,7 @@ pub(super) fn fuse<'a>(graph: &Graph<'a>, first: usize) -> Vec<Fused<'a>> {
     walk.found
 }
 
-pub(super) fn is_hadamard(node: Node<'_>) -> bool {
+pub(crate) fn is_hadamard(node: Node<'_>) -> bool {
     node.op() == "MUL_MAT" && node.parameters()[1] == raw::HINT_SRC0_IS_HADAMARD
 }
 

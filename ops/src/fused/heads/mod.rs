@@ -10,9 +10,11 @@ mod plan;
 
 use ggml_rs_core::{Caps, Refusal};
 
+use crate::common::steps::plan_steps;
 use crate::fusion::hazard::{Footprint, Reading};
 use crate::{Family, Op, Plan};
 
+pub(crate) use self::fusion::is_hadamard;
 pub use self::op::*;
 
 pub(crate) const FAMILY: Family = Family {
@@ -25,6 +27,10 @@ pub(crate) const FAMILY: Family = Family {
 
 impl Op for Heads {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        if let Some(halves) = self.better_apart(caps) {
+            let steps = move |_| halves.iter().map(|half| Box::new(half.clone()) as _).collect();
+            return plan_steps(caps, 0, steps);
+        }
         let (plan, transforms) = (plan::heads(self, caps)?, self.transforms(caps));
         Ok(match transforms {
             false => plan.launch(caps, |_| launch::heads(self)),

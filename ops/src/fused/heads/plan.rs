@@ -112,6 +112,13 @@ impl HeadsPart {
         (self.input.rows() / self.rounds(transforms)).div_ceil((threads / self.lanes()).into())
     }
 
+    fn transforms(&self, caps: &Caps) -> bool {
+        self.hadamard.is_some()
+            || self.kept.is_some()
+            || self.output.format.is_quantized()
+            || self.epsilon.is_some() && self.lanes() > caps.warp_size
+    }
+
     fn check(&self) -> Result<(), Refusal> {
         let (input, output) = (&self.input, &self.own_output());
         let [size, _, tokens, _] = input.shape;
@@ -158,12 +165,16 @@ impl HeadsPart {
 impl Heads {
     /// Whether it needs `transform_heads`, whose threads exchange values through shared memory.
     pub fn transforms(&self, caps: &Caps) -> bool {
-        self.parts.iter().any(|part| {
-            part.hadamard.is_some()
-                || part.kept.is_some()
-                || part.output.format.is_quantized()
-                || part.epsilon.is_some() && part.lanes() > caps.warp_size
-        })
+        self.parts.iter().any(|part| part.transforms(caps))
+    }
+
+    /// The parts that need that and the others, if those are worth a launch of the quicker kernel.
+    pub(super) fn better_apart(&self, caps: &Caps) -> Option<[Self; 2]> {
+        let (slow, quick): (Vec<_>, Vec<_>) =
+            self.parts.iter().cloned().partition(|part| part.transforms(caps));
+        let elements: u64 = quick.iter().map(|part| part.input.elements()).sum();
+        (!slow.is_empty() && elements > 4 * FEW_ELEMENTS)
+            .then(|| [slow, quick].map(|parts| Self { parts }))
     }
 }
 
