@@ -19,7 +19,15 @@ fn a_norm_in_place_is_right_for_rows_of_any_length_far_from_zero() {
         let tensor = gpu.tensor(F32, [length as u64, 1, 1, 1], &weights);
         let weight = Some(Weight { tensor, is_constant: false });
         let kind = NormKind::Layer;
-        gpu.run(&Norm { kind, epsilon: 0.0, input, weight, addend: None, output: input });
+        gpu.run(&Norm {
+            kind,
+            epsilon: 0.0,
+            input,
+            weight,
+            addend: None,
+            factor: None,
+            output: input,
+        });
         for (i, found) in gpu.read::<f32>(&input).into_iter().enumerate() {
             // The mean is known to a few units in its last place, which is 1e-3 of the spread.
             let expected = weights[i % length] * if i % 2 == 0 { -1.0 } else { 1.0 };

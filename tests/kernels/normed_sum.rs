@@ -23,7 +23,15 @@ fn a_weighted_sum_and_its_norm_are_both_written() {
         let weight =
             Some(Weight { tensor: filled([length, 1, 1, 1], &|i| i % 3), is_constant: true });
         let (kind, normed) = (NormKind::Rms, gpu.empty(F32, output.shape));
-        let norm = Norm { kind, epsilon: 0.0, input: output, weight, addend: None, output: normed };
+        let norm = Norm {
+            kind,
+            epsilon: 0.0,
+            input: output,
+            weight,
+            addend: None,
+            factor: None,
+            output: normed,
+        };
         gpu.run(&NormedSum {
             sum: WeightedSum { rows, weights, addend: Some(output), output },
             norm,

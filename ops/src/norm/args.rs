@@ -13,6 +13,8 @@ pub struct NormArgs {
     pub input: Elements,
     pub weight: Repeated,
     pub addend: Repeated,
+    /// 0 if there is none.
+    pub factor: u64,
     pub output: Elements,
     pub shape: TeamShape,
     pub share: f32,

@@ -69,8 +69,17 @@ fn rows(scene: &mut Scene<'_>, length: u64) {
         rms_norm(scene, x),
         soft_max(scene, x, Some(mask)),
         sum_rows(scene, x),
+        scaled_residual(scene, x),
     ];
     results.into_iter().for_each(|result| scene.expect(result, SINGLE));
+}
+
+/// The end of a layer of Gemma 4.
+fn scaled_residual(scene: &mut Scene<'_>, x: Value) -> Value {
+    let (residual, factor) = (scene.random(x.shape()), scene.weights(F32, [1; 4]));
+    let normed = rms_norm(scene, x);
+    let sum = add(scene, normed, residual);
+    mul(scene, sum, factor)
 }
 
 fn group_norm(scene: &mut Scene<'_>, channels: u64, groups: u64) {

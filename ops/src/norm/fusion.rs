@@ -1,5 +1,5 @@
 //! ```text
-//! norm = (RMS_NORM | NORM | L2_NORM) [MUL] [ADD]
+//! norm = (RMS_NORM | NORM | L2_NORM) [MUL] [ADD [MUL]]
 //! ```
 
 use ggml_rs_ffi::{Fields, Graph};
@@ -23,6 +23,15 @@ pub(super) fn fuse<'a>(graph: &Graph<'a>, first: usize) -> Option<Vec<Fused<'a>>
             _ => op.addend = Some(weight.tensor),
         }
         found.push(chain.fuse(op.clone(), &operands, None));
+    }
+    // Gemma 4 scales the result of each layer by one number.
+    if op.addend.is_some()
+        && let Some(term) = chain.take_term("MUL")
+        && let (Some(factor), Some(output)) = (single(term), single(chain.tip()))
+        && factor.elements() == 1
+    {
+        operands.push(term);
+        found.push(chain.fuse(Norm { factor: Some(factor), output, ..op }, &operands, None));
     }
     Some(found)
 }

@@ -44,6 +44,7 @@ impl Op for GroupNorm {
                 input,
                 weight: None,
                 addend: None,
+                factor: None,
                 output,
             })
         };

@@ -11,6 +11,7 @@ pub(super) fn norm(op: &Norm, plan: &ItemPlan) -> NormArgs {
         input: (&op.input).into(),
         weight: Repeated::of(op.weight.as_ref().map(|weight| &weight.tensor), plan.width),
         addend: Repeated::of(op.addend.as_ref(), plan.width),
+        factor: address(op.factor),
         output: (&op.output).into(),
         shape: TeamShape::of(&op.input, plan.width, plan.lanes),
         share,

@@ -36,6 +36,7 @@ impl Op for Norm {
         Some(
             Footprint::default()
                 .writing(self.output)
+                .reading(Reading::Throughout, self.factor)
                 .reading(Reading::InPlace, operands.into_iter().flatten()),
         )
     }

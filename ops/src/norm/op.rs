@@ -7,7 +7,7 @@ use crate::common::Weight;
 use crate::norm::GroupNorm;
 use crate::{NO_KERNEL, Op};
 
-/// `output = normalized(input) * weight + addend`, row by row.
+/// `output = (normalized(input) * weight + addend) * factor`, row by row.
 ///
 /// The weight and the addend have rows as long as the input's, and repeat along the other
 /// dimensions. The output is one of the operands or overlaps none.
@@ -19,6 +19,8 @@ pub struct Norm {
     pub input: Tensor,
     pub weight: Option<Weight>,
     pub addend: Option<Tensor>,
+    /// One F32 element.
+    pub factor: Option<Tensor>,
     pub output: Tensor,
 }
 
@@ -74,7 +76,15 @@ pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
     let (input, output) = (|| fields.operand(0), || fields.output());
     let norm = |kind| -> Result<Box<dyn Op>, Refusal> {
         let (epsilon, input, output) = (fields.float(0), input()?, output()?);
-        Ok(Box::new(Norm { kind, epsilon, input, weight: None, addend: None, output }))
+        Ok(Box::new(Norm {
+            kind,
+            epsilon,
+            input,
+            weight: None,
+            addend: None,
+            factor: None,
+            output,
+        }))
     };
     Ok(match fields.node().op() {
         "NORM" => norm(NormKind::Layer)?,

@@ -3,7 +3,7 @@
 use ggml_rs_core::{Caps, Format, Kernel, Refusal, Standing, Tensor};
 
 use crate::common::Teams;
-use crate::common::checks::{repeats_in, require, require_float, require_list};
+use crate::common::checks::{repeats_in, require, require_float, require_list, require_singles};
 use crate::common::items::{ItemPlan, MAX_ITEMS, float_instances, float_width, standing};
 use crate::common::teams::{HELD_ITEMS, MOST_LANES, most_lanes};
 use crate::norm::{Norm, NormKind, SoftMax, SumRows};
@@ -17,7 +17,8 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
         .map(kernel)
         .into_iter()
         .flat_map(float_instances)
-        .chain(["norm_plain", "sum_rows"].map(kernel))
+        .chain([false, true].map(|has_residual| kernel("norm_plain").with(has_residual)))
+        .chain([kernel("sum_rows")])
 }
 
 /// The smallest teams that hold the rows of `input` in registers, so that each thread has several
@@ -47,20 +48,25 @@ pub(super) fn norm(op: &Norm, caps: &Caps) -> Result<ItemPlan, Refusal> {
         )?;
         operands.push(term);
     }
+    if let Some(factor) = &op.factor {
+        require_singles("factor", factor, [1; 4])?;
+    }
     let width = float_width(&operands);
     let is_held = input.shape[0] / width <= HELD_ITEMS * u64::from(most_lanes(caps));
-    let is_plain = has_plain_rows(op) && is_held;
-    plan_rows(
-        if is_plain { kernel("norm_plain") } else { kernel("norm").with(width) },
-        input,
-        width,
-        caps,
-    )
+    let has_residual = width > 1
+        && op.addend.is_some_and(|addend| addend.shape == input.shape)
+        && has_plain_rows(&Norm { addend: None, factor: None, ..op.clone() });
+    let kernel = match is_held && (has_residual || has_plain_rows(op)) {
+        true => kernel("norm_plain").with(has_residual),
+        false => kernel("norm").with(width),
+    };
+    plan_rows(kernel, input, width, caps)
 }
 
 /// Whether `op` is an RMS norm of F32 vectors with one row of weights, and no more.
 pub(crate) fn has_plain_rows(op: &Norm) -> bool {
-    let Norm { kind, input, weight: Some(weight), addend: None, output, .. } = op else {
+    let Norm { kind, input, weight: Some(weight), addend: None, factor: None, output, .. } = op
+    else {
         return false;
     };
     (*kind, output.shape) == (NormKind::Rms, input.shape)

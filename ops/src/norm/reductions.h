@@ -15,6 +15,10 @@ DEVICE auto hold_repeated(const Team& team, const Repeated& tensor, float absent
     });
 }
 
+DEVICE float load_factor(const NormArgs& args) {
+    return args.factor == 0 ? 1.0f : *global<const float>(args.factor);
+}
+
 template <int Width>
 DEVICE void norm(const NormArgs& args) {
     pdl_launch_dependents();
@@ -28,6 +32,7 @@ DEVICE void norm(const NormArgs& args) {
     const auto row = hold(
         team, [&](u32 item) { return load_item<Width>(args.input, along<Width>(start, item)); });
     const auto addends = hold_repeated<Width>(team, args.addend, 0.0f);
+    const float factor = load_factor(args);
 
     float mean = 0.0f;
     if (args.centres) {
@@ -44,14 +49,16 @@ DEVICE void norm(const NormArgs& args) {
         const Item<Width> weight = weights.at(slot, item), addend = addends.at(slot, item);
 #pragma unroll
         for (int i = 0; i < Width; ++i) {
-            values.at[i] = (values.at[i] - mean) * scale * weight.at[i] + addend.at[i];
+            values.at[i] = ((values.at[i] - mean) * scale * weight.at[i] + addend.at[i]) * factor;
         }
         store_item(args.output, along<Width>(start, item), values);
     });
 }
 
 // The norm that every layer has twice: RMS, with one row of weights, over vectors that fit the
-// registers. It has half the registers of `norm`, and a fraction of its code to fetch.
+// registers. It has half the registers of `norm`, and a fraction of its code to fetch. Gemma's
+// layers have two more, each with a residual.
+template <bool HasResidual>
 DEVICE void norm_plain(const NormArgs& args) {
     pdl_launch_dependents();
     Team team(args.shape);
@@ -66,9 +73,15 @@ DEVICE void norm_plain(const NormArgs& args) {
     const auto weights = hold_row(args.weight.elements.view.address);
     const u64 input = address_at(args.input.view, start);
     Item<4>* const output = global<Item<4>>(address_at(args.output.view, start));
+    const u64 residual = address_at(args.addend.elements.view, start);
+    if (HasResidual && args.factor != 0 && team.row == 0 && team.member == 0) {
+        prefetch(args.factor);
+    }
     pdl_wait();
 
     const auto row = hold_row(input);
+    const auto addends = HasResidual ? hold_row(residual) : row;
+    const float factor = HasResidual ? load_factor(args) : 1.0f;
     float squares = 0.0f;
 #pragma unroll
     for (int slot = 0; slot < HELD_ITEMS; ++slot) {
@@ -76,7 +89,12 @@ DEVICE void norm_plain(const NormArgs& args) {
     }
     const float scale = rms_scale(team.sum(squares), args.share, args.epsilon);
     team.for_each_held([&](int slot, u32 item) {
-        output[item] = scaled(row.held[slot], scale, weights.held[slot]);
+        Item<4> values = scaled(row.held[slot], scale, weights.held[slot]);
+#pragma unroll
+        for (int i = 0; i < 4 && HasResidual; ++i) {
+            values.at[i] = (values.at[i] + addends.held[slot].at[i]) * factor;
+        }
+        output[item] = values;
     });
 }
 

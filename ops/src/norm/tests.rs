@@ -6,7 +6,7 @@ use crate::norm::{Norm, NormKind};
 
 fn norm(input: Tensor) -> Norm {
     let kind = NormKind::Rms;
-    Norm { kind, epsilon: 0.0, input, weight: None, addend: None, output: input }
+    Norm { kind, epsilon: 0.0, input, weight: None, addend: None, factor: None, output: input }
 }
 
 #[test]

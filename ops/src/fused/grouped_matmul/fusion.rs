@@ -25,8 +25,15 @@ pub(super) fn join(graph: &Graph<'_>, run: &[Work]) -> Option<Joined> {
         let op = Box::new(GroupedMatmul { norm: None, matmuls });
         return Some(Joined { taken, leading: 0, readers: None, op });
     };
-    let Norm { kind: NormKind::Rms, epsilon, input, weight: Some(weight), addend: None, output } =
-        *norm
+    let Norm {
+        kind: NormKind::Rms,
+        epsilon,
+        input,
+        weight: Some(weight),
+        addend: None,
+        factor: None,
+        output,
+    } = *norm
     else {
         return None;
     };
