@@ -28,6 +28,8 @@ pub struct Family {
     /// One op for the node at an index and later ones that are not its neighbours. It need not be
     /// safe, and is tried once all nodes have been planned.
     pub defer: for<'a> fn(&Graph<'a>, usize) -> Option<Deferred<'a>>,
+    /// The same for the first of some planned ops and others among them.
+    pub absorb: for<'a> fn(&Graph<'a>, &[Work]) -> Option<Deferred<'a>>,
 }
 
 impl Family {
@@ -41,6 +43,7 @@ impl Family {
             keep: |_, _, _| None,
             join: |_, _| None,
             defer: |_, _| None,
+            absorb: |_, _| None,
         }
     }
 }

@@ -9,8 +9,25 @@ use regex_lite::Regex;
 use crate::harness::{Suite, succeed};
 
 /// What the plugin must log for a family, so that its cases are known to reach these paths.
-const PLANS: [(&str, &[&str]); 11] = [
+const PLANS: [(&str, &[&str]); 16] = [
     ("attention", &["list_visible"]),
+    ("norm", &["RMS_NORM \"\" and 3 more: norm_plain<true>", "RMS_NORM \"\" and 3 more: norm<1>"]),
+    ("copy", &["GET_ROWS \"\" and 1 more: copy_items", "copy: joined 2 ops"]),
+    ("hyper_connections", &["joined 5 ops: mix_streams"]),
+    ("compressor", &["compressor: joined 10 ops", "compressor: joined 20 ops"]),
+    (
+        "experts",
+        &[
+            "experts: joined 4 ops: experts_up<Q4_K>",
+            "experts: joined 6 ops: experts_up<Q5_K>",
+            "experts: joined 6 ops: experts_up<IQ4_XS>",
+            "experts: joined 4 ops: experts_up<Q6_K>",
+            "experts: joined 4 ops: experts_up<MXFP4>",
+            "experts: joined 8 ops: experts_up<Q5_0>",
+            "experts: joined 4 ops: experts_up<Q8_0>",
+            "experts: joined 4 ops: experts_up<Q4_0>",
+        ],
+    ),
     ("routing", &["SOFT_MAX \"\" and 5 more: pick_experts", "SOFT_MAX \"\" and 5 more: route"]),
     (
         "recurrent",
@@ -48,7 +65,9 @@ pub fn register(suite: &mut Suite) {
         test.driven_by(move |child| {
             let log = succeed(child()?.env("GGML_RS_LOG", "debug"))?.stderr;
             let log = Regex::new(r#""\w+" and"#)?.replace_all(&log, "\"\" and");
-            let plans = PLANS.iter().filter(|plans| plans.0 == family).flat_map(|plans| plans.1);
+            // Only Hopper has that fusion's kernels.
+            let is_built = family != "experts" || log.contains("sm_90");
+            let plans = PLANS.iter().filter(|it| it.0 == family && is_built).flat_map(|it| it.1);
             let missed: Vec<_> = plans.filter(|plan| !log.contains(**plan)).collect();
             ensure!(missed.is_empty(), "never planned: {missed:?}");
             Ok(())

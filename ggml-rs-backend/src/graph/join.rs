@@ -35,13 +35,17 @@ pub fn join(graph: &Graph<'_>, run: &mut Vec<Work>, policy: &Memo<'_>) {
         }
         run.truncate(kept);
     }
+    for Work { plan, members, .. } in run {
+        tracing::trace!("runs \"{}\": {plan}", graph.node(members[members.len() - 1]).name());
+    }
 }
 
 /// The positions of the first work and others, and an op that may safely stand for them.
 fn offer(family: &Family, graph: &Graph<'_>, run: &[Work]) -> Option<(Vec<usize>, Box<dyn Op>)> {
     let joined = (family.join)(graph, run).filter(|it| hazard::is_safe_to_join(graph, run, it));
     joined.map(|joined| (joined.taken, joined.op)).or_else(|| {
-        let deferred = (family.defer)(graph, run[0].members[0])?;
+        let deferred =
+            (family.defer)(graph, run[0].members[0]).or_else(|| (family.absorb)(graph, run))?;
         Some((hazard::works_replaced(graph, run, &deferred)?, deferred.op))
     })
 }

@@ -68,7 +68,7 @@ fn a_norm_is_written_if_anything_else_needs_it() {
     let [first, second] = [b.project(input), b.project(input)];
     assert_eq!(ops(&b, &[first, second]), ["norm, matmuls 2"]);
     assert_eq!(ops(&b, &[first, second, b.cont(input)]), ["Norm", "matmuls 2", "Convert"]);
-    assert_eq!(ops(&b, &[first, b.cont(first), second]), ["Norm", "matmul", "Convert", "matmul"]);
+    assert_eq!(ops(&b, &[first, b.sigmoid(first), second]), ["Norm", "matmul", "Unary", "matmul"]);
     assert_eq!(ops(&b, &[first, b.project(b.view(input))]), ["Norm", "matmuls 2"]);
     assert_eq!(ops(&b, &[b.add(first, input)]), ["Norm", "matmul add"]);
     const FLAG_OUTPUT: i32 = 2;

@@ -3,6 +3,7 @@
 use ggml_rs_core::Format::{BF16, F16, F32, I32, I64, Q4_K, Q8_0};
 
 use crate::case::{BYTE, Call, Case, EXACT, HALF, Memory, SINGLE, Scene, Value, positions};
+use crate::matmul::cases::mul_mat;
 
 pub(crate) fn all() -> Vec<Case> {
     vec![
@@ -10,6 +11,8 @@ pub(crate) fn all() -> Vec<Case> {
         Case::new("rows", rows),
         Case::new("borders", borders),
         Case::new("pieces", pieces),
+        Case::new("moved rows", moved_rows),
+        Case::new("a matmul's rows by token", rows_by_token),
     ]
 }
 
@@ -80,6 +83,29 @@ fn rows(scene: &mut Scene<'_>) {
         let cache = set_rows(scene, cache, rows, places);
         scene.expect(rows, SINGLE);
         scene.expect(cache, tolerance);
+    }
+}
+
+fn moved_rows(scene: &mut Scene<'_>) {
+    let picks = scene.given(I32, [7, 1, 1, 1], |_, rng| rng.u32(..9).into());
+    let places = scene.given(I64, [7, 1, 1, 1], |[i, ..], _| (i * 5 % 11) as f64);
+    for (to, tolerance) in [(F32, EXACT), (F16, HALF)] {
+        let (table, cache) = (scene.random([72, 9, 1, 1]), scene.encoded(to, [72, 11, 1, 1]));
+        let rows = get_rows(scene, table, picks);
+        let cache = set_rows(scene, cache, rows, places);
+        scene.expect(cache, tolerance);
+    }
+}
+
+/// As after latent attention, where each head has a matrix.
+fn rows_by_token(scene: &mut Scene<'_>) {
+    let weights = scene.weights(Q8_0, [256, 40, 3, 1]);
+    for tokens in [1, 4, 37] {
+        let input = scene.random([256, tokens, 3, 1]);
+        let by_head = mul_mat(scene, weights, input, None);
+        let by_token = scene.permute(by_head, [0, 2, 1, 3]);
+        let result = packed(scene, by_token, [120, tokens, 1, 1]);
+        scene.expect(result, BYTE);
     }
 }
 

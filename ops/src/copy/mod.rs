@@ -24,8 +24,10 @@ pub use self::plan::CACHE_BLOCK_FORMATS;
 pub(crate) const FAMILY: Family = Family {
     read: op::read,
     kernels: |_| plan::kernels().chain(assemble::kernels()).collect(),
+    fuse: |graph, first| Vec::from_iter(fusion::move_rows(graph, first)),
     keep: fusion::keep,
     join: fusion::join,
+    absorb: fusion::absorb,
     ..Family::named("copy")
 };
 
@@ -60,6 +62,16 @@ impl Op for GetRows {
 impl Op for SetRows {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
         plan_transfer(&self.into(), caps)
+    }
+}
+
+impl Op for MoveRows {
+    fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
+        plan_transfer(&self.into(), caps)
+    }
+
+    fn footprint(&self) -> Option<Footprint> {
+        moving([self.get.table, self.get.indices, self.set.indices], self.set.output)
     }
 }
 

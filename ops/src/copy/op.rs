@@ -34,6 +34,14 @@ pub struct SetRows {
     pub output: Tensor,
 }
 
+/// A [`GetRows`] whose output, which is not written, is the rows of a [`SetRows`].
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct MoveRows {
+    pub get: GetRows,
+    pub set: SetRows,
+}
+
 /// `output[.., i, p] = left[.., i, p] + table[.., indices[i, p]]`, where an index of -1 adds nothing:
 /// ggml's ADD_ID.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use ggml_rs_core::{Format, Kernel, QUANTIZED, Refusal, Standing, Tensor};
 
 use crate::common::checks::{repeats_in, require, require_aligned, require_float};
 use crate::common::items::{ItemPlan, THREADS, widest_item};
-use crate::copy::{AddRows, Convert, GetRows, Repeat, SetRows};
+use crate::copy::{AddRows, Convert, GetRows, MoveRows, Repeat, SetRows};
 
 /// The block formats that llama.cpp offers for a KV cache, which are those with encoders.
 pub const CACHE_BLOCK_FORMATS: [Format; 6] =
@@ -80,6 +80,12 @@ impl From<&SetRows> for Transfer {
         let destination =
             Operand { tensor: op.output, indices: Some(op.indices), shape: op.rows.shape };
         Self { source: Operand::direct(op.rows), destination }
+    }
+}
+
+impl From<&MoveRows> for Transfer {
+    fn from(MoveRows { get, set }: &MoveRows) -> Self {
+        Self { source: Self::from(get).source, destination: Self::from(set).destination }
     }
 }
 

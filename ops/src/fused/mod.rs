@@ -2,9 +2,11 @@
 
 families! {
     mixer,
+    compressor,
     shared_expert,
     heads,
-    normed_sum,
     router_logits,
+    experts,
+    normed_sum,
     grouped_matmul,
 }

@@ -155,8 +155,13 @@ pub fn works_replaced(
             return None;
         }
     }
+    // A member that works in place on another's result is among the views of that.
     let is_unread = |&index: &usize| {
-        graph.node(index).describe().is_ok_and(|all| is_read_only_by(graph, index, &all, members))
+        let node = graph.node(index);
+        node.root() != node
+            && is_made(node)
+            && written.iter().all(|&at| graph.node(at).root() != node.root())
+            || node.describe().is_ok_and(|all| is_read_only_by(graph, index, &all, members))
     };
     let is_safe = op.footprint()?.is_consistent()
         && !operands.iter().any(|&operand| is_made(operand))

@@ -7,12 +7,23 @@ use ggml_rs_kernels_common::args::View;
 
 use crate::common::args::{Elements, ItemShape};
 
+/// A `ggml_rs_ops::hyper_connections::Squashing`. With none, the addresses are 0.
+#[derive(Clone, Copy, Debug, Default, NoUninit)]
+#[repr(C)]
+pub struct SquashingArgs {
+    pub scale: u64,
+    pub bias: u64,
+    pub factor: f32,
+    pub offset: f32,
+}
+
 /// Arguments of `merge_streams`.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
 pub struct MergeStreamsArgs {
     pub streams: Elements,
     pub weights: Elements,
+    pub squashing: SquashingArgs,
     pub output: Elements,
     pub shape: ItemShape,
     pub count: u32,
@@ -27,6 +38,7 @@ pub struct MixStreamsArgs {
     pub result: Elements,
     pub streams: Elements,
     pub shares: View,
+    pub squashing: SquashingArgs,
     pub mixing: View,
     pub output: Elements,
     pub shape: ItemShape,

@@ -3,20 +3,22 @@
 use ggml_rs_core::Format::F32;
 
 use crate::case::{Call, Case, SINGLE, Scene, Value};
-use crate::elementwise::cases::sigmoid_of;
+use crate::elementwise::cases::{add, linear, mul, sigmoid, sigmoid_of};
 use crate::norm::cases::soft_max_of;
 
 const TOKENS: u64 = 3;
 
 pub(crate) fn all() -> Vec<Case> {
-    [37, 64]
-        .map(|columns| Case::new(format!("{columns} columns"), move |scene| layer(scene, columns)))
-        .into()
+    let case = |(columns, is_squashed)| {
+        let name = format!("{columns} columns, squashed: {is_squashed}");
+        Case::new(name, move |scene| layer(scene, columns, is_squashed))
+    };
+    [(37, false), (64, false), (64, true)].map(case).into()
 }
 
-fn layer(scene: &mut Scene<'_>, columns: u64) {
+fn layer(scene: &mut Scene<'_>, columns: u64, is_squashed: bool) {
     let [streams, gates] = [(); 2].map(|()| scene.random([columns, 4, TOKENS, 1]));
-    let weights = scene.random([4, TOKENS, 1, 1]);
+    let weights = weights_of_streams(scene, is_squashed);
     let merged = [(weights, false), (gates, true)].map(|(weights, are_gates)| {
         let call = Call::new("DSV4_HC_PRE", &[streams, weights])
             .floats([0.5])
@@ -32,6 +34,7 @@ fn layer(scene: &mut Scene<'_>, columns: u64) {
     let mixing = sinkhorn(scene);
     scene.expect(mixing, SINGLE);
     for (result, mixing) in merged.into_iter().zip([Some(mixing), None]) {
+        let weights = weights_of_streams(scene, is_squashed);
         let call = Call::new("DSV4_HC_POST", &[result, streams, weights]).optional(&[mixing]);
         let mixed = scene.compute(call, streams.shape(), move |m, [i, d, t, _]| {
             let share = |s| mixing.map_or(f64::from(s == d), |it| m.get(it, [d, s, t, 0]));
@@ -41,6 +44,19 @@ fn layer(scene: &mut Scene<'_>, columns: u64) {
         scene.expect(result, SINGLE);
         scene.expect(mixed, SINGLE);
     }
+}
+
+fn weights_of_streams(scene: &mut Scene<'_>, is_squashed: bool) -> Value {
+    let all = scene.random([24, TOKENS, 1, 1]);
+    let logits = scene.slice(all, [4, 0, 0, 0], [4, TOKENS, 1, 1]);
+    if !is_squashed {
+        return logits;
+    }
+    let [scale, bias] = [1, 4].map(|length| scene.weights(F32, [length, 1, 1, 1]));
+    let scaled = mul(scene, logits, scale);
+    let biased = add(scene, scaled, bias);
+    let squashed = sigmoid(scene, biased);
+    linear(scene, squashed, 2.0, 0.25)
 }
 
 fn sinkhorn(scene: &mut Scene<'_>) -> Value {

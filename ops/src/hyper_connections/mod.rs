@@ -3,6 +3,7 @@
 
 pub mod args;
 pub(crate) mod cases;
+mod fusion;
 mod plan;
 
 use ggml_rs_core::{Refusal, Tensor};
@@ -10,8 +11,25 @@ use ggml_rs_ffi::Fields;
 
 use crate::{Family, NO_KERNEL, Op};
 
-pub(crate) const FAMILY: Family =
-    Family { read, kernels: |_| plan::kernels().collect(), ..Family::named("hyper_connections") };
+pub(crate) const FAMILY: Family = Family {
+    read,
+    kernels: |_| plan::kernels().collect(),
+    keep: fusion::keep,
+    defer: fusion::defer,
+    ..Family::named("hyper_connections")
+};
+
+/// `sigmoid(x * scale + bias) * factor + offset`, for each stream of each token.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Squashing {
+    /// One element.
+    pub scale: Tensor,
+    /// One for each stream.
+    pub bias: Tensor,
+    pub factor: f32,
+    pub offset: f32,
+}
 
 /// `output[i, t] = scale * sum over s of streams[i, s, t] * weight`: ggml's DSV4_HC_PRE.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +39,8 @@ pub struct MergeStreams {
     /// `[streams, tokens]`; or if they are gates, of the streams' shape, and a weight is their sigmoid.
     pub weights: Tensor,
     pub are_gates: bool,
+    /// What weights that are not gates go through first.
+    pub squashing: Option<Squashing>,
     pub scale: f32,
     pub output: Tensor,
 }
@@ -33,6 +53,8 @@ pub struct MixStreams {
     pub result: Tensor,
     pub streams: Tensor,
     pub shares: Tensor,
+    /// What the shares go through first.
+    pub squashing: Option<Squashing>,
     pub mixing: Option<Tensor>,
     pub output: Tensor,
 }
@@ -61,12 +83,14 @@ fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
             weights: operand(1)?,
             scale: fields.float(0),
             are_gates: fields.boolean(1)?,
+            squashing: None,
             output: fields.output()?,
         }),
         "DSV4_HC_POST" => Box::new(MixStreams {
             result: operand(0)?,
             streams: operand(1)?,
             shares: operand(2)?,
+            squashing: None,
             mixing: fields.optional(3)?,
             output: fields.output()?,
         }),

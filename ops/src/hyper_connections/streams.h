@@ -1,13 +1,34 @@
 // Merging and mixing a token's residual streams.
 #pragma once
 
+#include "common/early.h"
 #include "common/float_items.h"
 #include "common/functions.h"
 #include "common/singles.h"
 #include "hyper_connections/args.h"
 
+DEVICE float stream_weight(const View& weights, const SquashingArgs& squashing, u32 stream,
+                           u32 token) {
+    const float weight = single_at(weights, {stream, token, 0, 0});
+    if (squashing.scale == 0) {
+        return weight;
+    }
+    const float logit = fmaf(weight, *global<const float>(squashing.scale),
+                             global<const float>(squashing.bias)[stream]);
+    return fmaf(sigmoid(logit), squashing.factor, squashing.offset);
+}
+
+// These are weights of the model, which come from memory where all else comes from the cache.
+DEVICE void prefetch_squashing(const SquashingArgs& squashing) {
+    if (own_item() == 0) {
+        prefetch_at(squashing.scale, 0);
+        prefetch_at(squashing.bias, 0);
+    }
+}
+
 template <int Width>
 DEVICE void merge_streams(const MergeStreamsArgs& args) {
+    prefetch_squashing(args.squashing);
     const Position at = locate_item(args.shape);
     if (!begin_item(args.shape)) {
         return;
@@ -18,8 +39,9 @@ DEVICE void merge_streams(const MergeStreamsArgs& args) {
         const Position from = {at.i0, stream, static_cast<u32>(at.i1), 0};
         const Item<Width> values = load_item<Width>(args.streams, from);
         const Item<Width> weights =
-            args.are_gates ? load_item<Width>(args.weights, from)
-                           : item_of<Width>(single_at(args.weights.view, {stream, at.i1, 0, 0}));
+            args.are_gates
+                ? load_item<Width>(args.weights, from)
+                : item_of<Width>(stream_weight(args.weights.view, args.squashing, stream, at.i1));
 #pragma unroll
         for (int i = 0; i < Width; ++i) {
             sum.at[i] += values.at[i] * (args.are_gates ? sigmoid(weights.at[i]) : weights.at[i]);
@@ -34,6 +56,7 @@ DEVICE void merge_streams(const MergeStreamsArgs& args) {
 
 template <int Width>
 DEVICE void mix_streams(const MixStreamsArgs& args) {
+    prefetch_squashing(args.squashing);
     const Position at = locate_item(args.shape);
     if (!begin_item(args.shape)) {
         return;
@@ -46,7 +69,7 @@ DEVICE void mix_streams(const MixStreamsArgs& args) {
         }
     };
     add(load_item<Width>(args.result, {at.i0, at.i2, 0, 0}),
-        single_at(args.shares, {at.i1, at.i2, 0, 0}));
+        stream_weight(args.shares, args.squashing, at.i1, at.i2));
     if (args.mixing.address == 0) {
         add(load_item<Width>(args.streams, at), 1.0f);
     } else {

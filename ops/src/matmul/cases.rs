@@ -44,7 +44,8 @@ pub(crate) fn mul_mat(
     let [_, lines, tokens, _] = input.shape();
     let shape = [weights.shape()[1], routes.map_or(lines, |routes| routes.shape()[0]), tokens, 1];
     scene.compute_rows(call.optional(&[routes]), F32, shape, move |m, [_, line, token, _]| {
-        let expert = routes.map_or(0, |routes| m.get(routes, [line, token, 0, 0]) as u64);
+        let expert = routes
+            .map_or(token % weights.shape()[2], |routes| m.get(routes, [line, token, 0, 0]) as u64);
         let input = m.row(input, [0, line % lines, token, 0]);
         let dot =
             |row| m.row(weights, [0, row, expert, 0]).iter().zip(&input).map(|(w, x)| w * x).sum();

@@ -40,11 +40,15 @@ fn sort(scene: &mut Scene<'_>, values: Value) -> Value {
 }
 
 fn route(scene: &mut Scene<'_>, experts: u64, used: u64, tokens: u64, wants_order: bool) -> Value {
-    // Well apart, so that rounding cannot change their order.
+    let logits = spread_logits(scene, experts, tokens);
+    route_by(scene, logits, used, wants_order)
+}
+
+/// Well apart, so that rounding cannot change their order.
+pub(crate) fn spread_logits(scene: &mut Scene<'_>, experts: u64, tokens: u64) -> Value {
     let logit =
         |[expert, token, ..]: [u64; 4], _: &mut _| ((expert * 37 + token) % experts) as f64 / 16.0;
-    let logits = scene.given(F32, [experts, tokens, 1, 1], logit);
-    route_by(scene, logits, used, wants_order)
+    scene.given(F32, [experts, tokens, 1, 1], logit)
 }
 
 /// Gives the weights. The experts that are picked are expected.
@@ -54,6 +58,17 @@ pub(crate) fn route_by(
     used: u64,
     wants_order: bool,
 ) -> Value {
+    let ([experts, tokens, ..], (order, picks, weights)) =
+        (logits.shape(), pick_by(scene, logits, used));
+    // Expecting the order itself would have all of it written.
+    let numbers = scene.given(F32, [1, experts, tokens, 1], |[_, expert, ..], _| expert as f64);
+    let picked = if wants_order { order } else { get_rows(scene, numbers, picks) };
+    scene.expect(picked, EXACT);
+    weights
+}
+
+/// Gives the order of all experts, those that are used, and their weights.
+pub(crate) fn pick_by(scene: &mut Scene<'_>, logits: Value, used: u64) -> (Value, Value, Value) {
     let [experts, tokens, ..] = logits.shape();
     let scores = soft_max(scene, logits, None);
     let table = scene.reshape(scores, [1, experts, tokens, 1]);
@@ -65,17 +80,19 @@ pub(crate) fn route_by(
     let total =
         unary(scene, Call::new("CLAMP", &[total]).floats([1e-4, f32::INFINITY]), |x| x.max(1e-4));
     let weights = div(scene, weights, total);
-    // Expecting the order itself would have all of it written.
-    let numbers = scene.given(F32, table.shape(), |[_, expert, ..], _| expert as f64);
-    let picked = if wants_order { order } else { get_rows(scene, numbers, picks) };
-    scene.expect(picked, EXACT);
-    scene.reshape(weights, [1, used, tokens, 1])
+    (order, picks, scene.reshape(weights, [1, used, tokens, 1]))
 }
 
 /// The sum of random results of each token's experts, which have these weights.
 pub(crate) fn weighted_sum(scene: &mut Scene<'_>, weights: Value) -> Value {
-    let ([_, used, tokens, _], columns) = (weights.shape(), 260);
-    let results = scene.random([columns, used, tokens, 1]);
+    let [_, used, tokens, _] = weights.shape();
+    let results = scene.random([260, used, tokens, 1]);
+    sum_of(scene, results, weights)
+}
+
+/// The same of given `results`.
+pub(crate) fn sum_of(scene: &mut Scene<'_>, results: Value, weights: Value) -> Value {
+    let [columns, used, tokens, _] = results.shape();
     let weighted = mul(scene, results, weights);
     let slot = |slot| {
         scene.view(weighted, slot * columns, [columns, tokens, 1, 1], [columns * used, 0, 0])

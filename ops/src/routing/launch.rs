@@ -1,10 +1,10 @@
 //! Launches that sort rows, and arguments for routing.
 
-use ggml_rs_core::Tensor;
+use ggml_rs_core::{Caps, Tensor};
 use ggml_rs_kernels_common::Command;
 use ggml_rs_kernels_common::args::View;
 
-use super::plan::SortPlan;
+use super::plan::{self, SortPlan};
 use crate::common::args::{Elements, Extent, ItemShape, TeamShape};
 use crate::common::items::{ItemPlan, address};
 use crate::routing::args::{
@@ -72,6 +72,12 @@ pub(super) fn route(op: &Route, plan: &ItemPlan) -> RouteArgs {
         factor: op.factor,
         padding: 0,
     }
+}
+
+/// The arguments of `pick_in_warp`, if one warp can route a token.
+pub(crate) fn pick_args(op: &Route, caps: &Caps) -> Option<RouteArgs> {
+    plan::route(op, caps).ok()?;
+    Some(route(op, &plan::pick(op, caps)?))
 }
 
 pub(crate) fn weighted_sum_args(op: &WeightedSum, plan: &ItemPlan) -> WeightedSumArgs {

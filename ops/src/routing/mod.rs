@@ -13,14 +13,14 @@ mod weighting;
 use ggml_rs_core::{Caps, Refusal};
 use ggml_rs_ffi::{AllocationDeps, Graph};
 
-use self::router::Routing;
 use crate::fusion::Fused;
 use crate::fusion::hazard::{Footprint, Reading};
 use crate::{Family, Op, Plan};
 
-pub(crate) use self::launch::weighted_sum_args;
+pub(crate) use self::launch::{pick_args, weighted_sum_args};
 pub use self::op::*;
 pub(crate) use self::plan::weighted_sum;
+pub(crate) use self::router::Routing;
 pub(crate) use self::weighting::Weighting;
 
 pub(crate) const FAMILY: Family = Family {

@@ -80,6 +80,48 @@ DEVICE void apply_gating(GatingKind gating, u32 present, float (&scores)[Count])
     }
 }
 
+struct Pick {
+    u32 expert;
+    float weight;
+};
+
+// The shared memory that `pick_in_warp` needs.
+template <int Count>
+constexpr u32 PICKING_WORDS = WARP_SIZE * (1 + Count);
+
+// From the logits and biases of the lane's experts, lane i gets the `i`th best of all.
+template <int Count>
+DEVICE Pick pick_in_warp(const RouteArgs& args, u32 present, float (&scores)[Count],
+                         const float (&biases)[Count], u32* picks) {
+    apply_gating(args.gating, present, scores);
+    const u32 lane = lane_index(), first = lane * Count;
+    float* const all_scores = reinterpret_cast<float*>(picks + WARP_SIZE);
+    LaneExperts<Count> experts;
+#pragma unroll
+    for (u32 i = 0; i < Count; ++i) {
+        all_scores[first + i] = scores[i];
+        experts.keys[i] = i < present ? sort_key(scores[i] + biases[i]) : NO_KEY;
+    }
+    experts.sort();
+#pragma unroll 1
+    for (u32 rank = 0; rank < args.used; ++rank) {
+        experts.take_best(picks + rank);
+    }
+    warp_barrier();
+
+    const bool is_used = lane < args.used;
+    const u32 expert = is_used ? picks[lane] : 0;
+    float score = all_scores[expert];
+    if (args.rescaling == RescalingKind::SoftMax) {
+        score = fast_exp(score - warp_peak(is_used ? score : -infinity()));
+    }
+    if (args.rescaling != RescalingKind::Identity) {
+        const float sum = sum_lanes(is_used ? score : 0.0f) + args.sum_offset;
+        score /= sum < args.least_sum ? args.least_sum : sum;
+    }
+    return {expert, score * args.factor};
+}
+
 // The experts are a multiple of four, and rows are aligned vectors.
 template <int Count>
 DEVICE void pick_experts(const RouteArgs& args) {
@@ -107,34 +149,10 @@ DEVICE void pick_experts(const RouteArgs& args) {
         load(logits, scores);
         load(bias, biases);
     }
-    apply_gating(args.gating, present, scores);
-    u32* const picks = reinterpret_cast<u32*>(shared_memory());
-    float* const all_scores = reinterpret_cast<float*>(picks + WARP_SIZE);
-    LaneExperts<Count> experts;
-#pragma unroll
-    for (u32 i = 0; i < Count; ++i) {
-        all_scores[first + i] = scores[i];
-        experts.keys[i] = i < present ? sort_key(scores[i] + biases[i]) : NO_KEY;
-    }
-    experts.sort();
-#pragma unroll 1
-    for (u32 rank = 0; rank < args.used; ++rank) {
-        experts.take_best(picks + rank);
-    }
-    warp_barrier();
-
-    const bool is_used = lane < args.used;
-    const u32 expert = is_used ? picks[lane] : 0;
-    float score = all_scores[expert];
-    if (args.rescaling == RescalingKind::SoftMax) {
-        score = fast_exp(score - warp_peak(is_used ? score : -infinity()));
-    }
-    if (args.rescaling != RescalingKind::Identity) {
-        const float sum = sum_lanes(is_used ? score : 0.0f) + args.sum_offset;
-        score /= sum < args.least_sum ? args.least_sum : sum;
-    }
-    if (is_used) {
-        *global<u32>(order) = expert;
-        *global<float>(weights) = score * args.factor;
+    const Pick pick =
+        pick_in_warp(args, present, scores, biases, reinterpret_cast<u32*>(shared_memory()));
+    if (lane < args.used) {
+        *global<u32>(order) = pick.expert;
+        *global<float>(weights) = pick.weight;
     }
 }

@@ -115,7 +115,7 @@ fn pick_kernel(lane_experts: u32) -> Kernel {
     Kernel::new("routing/pick.h", "pick_experts", FEW_THREADS).with(lane_experts)
 }
 
-fn pick(op: &Route, caps: &Caps) -> Option<ItemPlan> {
+pub(super) fn pick(op: &Route, caps: &Caps) -> Option<ItemPlan> {
     let ([experts, tokens, ..], lanes) = (op.logits.shape, caps.warp_size);
     let count = LANE_EXPERTS.into_iter().find(|count| experts <= u64::from(count * lanes))?;
     let suits = !op.orders_all
