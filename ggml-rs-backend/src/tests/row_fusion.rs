@@ -1,6 +1,7 @@
 //! The launches that a layer's small ops come to, and the cases in which they must stay apart.
 
-use ggml_rs_core::Format;
+use ggml_rs_core::{Caps, Format};
+use ggml_rs_dispatch::Policy;
 use ggml_rs_ffi::raw;
 use ggml_rs_ops::Op;
 use ggml_rs_ops::fused::heads::Heads;
@@ -9,6 +10,7 @@ use ggml_rs_ops::routing::{Gating, Rescaling, Route};
 use super::builder::{Builder, EXPERTS, Tensor, WIDTH};
 use super::fusion::requests;
 use super::partition::{full_stock, no_stock, outline, works};
+use crate::graph::partition::Planner;
 
 const HEAD: i64 = 128;
 
@@ -108,15 +110,17 @@ fn keys_that_are_read_again_are_kept_and_a_cache_may_have_blocks() {
 struct Router {
     logits: Tensor,
     odds: Tensor,
+    picks: Tensor,
     weights: Tensor,
 }
 
 fn router(b: &Builder, tokens: i64) -> Router {
     let logits = b.tensor(Format::F32, [EXPERTS, tokens, 1]);
     let odds = b.soft_max(logits);
-    let picked = b.reshape(b.pick(odds, b.argsort_top_k(odds, 2)), [2, tokens, 1]);
+    let picks = b.argsort_top_k(odds, 2);
+    let picked = b.reshape(b.pick(odds, picks), [2, tokens, 1]);
     let weights = b.div(picked, b.clamp(b.sum_rows(picked), 0.25, f32::INFINITY));
-    Router { logits, odds, weights }
+    Router { logits, odds, picks, weights }
 }
 
 #[test]
@@ -202,6 +206,32 @@ fn a_weighted_sum_waits_for_the_shared_expert_unless_that_overwrites_its_weights
     assert!(requests(b.graph(&[end])).contains(&pair(weights, end)));
     weights.place_on(shared, 0);
     assert_eq!(launches(&b, &[end])[0], "WeightedSum");
+}
+
+/// The logits, the weights and the end of one token's layer of experts.
+fn layer_of_experts(b: &Builder) -> [Tensor; 3] {
+    let (Router { logits, picks, weights, .. }, input) = (router(b, 1), b.tokens(1));
+    let [gate, up] = [(); 2].map(|()| b.experts(Format::Q4_K, input, picks));
+    let results = b.experts(Format::Q6_K, b.swiglu(gate, up), picks);
+    let weights = b.reshape(weights, [1, 2, 1]);
+    let weighted = b.mul(results, weights);
+    [logits, weights, b.add(b.add(b.slot(weighted, 0), b.slot(weighted, 1)), b.tokens(1))]
+}
+
+#[test]
+fn a_tokens_experts_are_one_op_unless_a_kernel_is_forced_or_the_logits_are_overwritten() {
+    let b = Builder::new();
+    let [logits, weights, end] = layer_of_experts(&b);
+    let under = |rules: &str| {
+        let policy = Policy { rules: rules.parse().unwrap(), ..Policy::new(Caps::H100) };
+        outline(&Planner { policy: &policy, ..full_stock() }, b.graph(&[weights, end]))
+    };
+    let apart = ["Route", "matmul gate", "matmul", "WeightedSum"];
+    assert_eq!([under(""), under("all: ours")], [["Experts"]; 2]);
+    assert_eq!(under("matvec warps=3"), apart);
+    assert!(requests(b.graph(&[weights, end])).contains(&pair(logits, end)));
+    logits.place_on(end, 0);
+    assert_eq!(under(""), apart);
 }
 
 #[test]

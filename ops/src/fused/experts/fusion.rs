@@ -53,6 +53,7 @@ pub(super) fn absorb<'a>(graph: &Graph<'a>, run: &[Work]) -> Option<Deferred<'a>
         shared_gate: None,
         addend: None,
         output: down.output,
+        ruled: Vec::new(),
     };
     let is_gated = run.get(walk.next)?.op.downcast::<WeightedSum>().is_none();
     let sum = if is_gated { walk.gated_end(&mut op)? } else { walk.take::<WeightedSum>()? };
@@ -84,10 +85,8 @@ struct Walk<'r, 'a> {
 }
 
 impl<'r, 'a> Walk<'r, 'a> {
-    /// A matmul whose kernel a rule has forced must run as it says.
     fn take<T: Op>(&mut self) -> Option<&'r T> {
-        let work = self.run.get(self.next).filter(|it| it.plan.evidence != Some(Evidence::Forced));
-        let op = work?.op.downcast()?;
+        let op = self.run.get(self.next)?.op.downcast()?;
         self.taken.push(self.next);
         self.next += 1;
         Some(op)
@@ -204,8 +203,11 @@ impl<'r, 'a> Walk<'r, 'a> {
     }
 
     fn defer(self, op: Experts) -> Deferred<'a> {
-        let members = self.taken.iter().flat_map(|&at| &self.run[at].members);
-        let mut members = Vec::from_iter(members.copied());
+        let works = self.taken.iter().map(|&at| &self.run[at]);
+        let ruled = works.clone().filter(|work| work.plan.evidence == Some(Evidence::Forced));
+        let ruled = ruled.filter_map(|work| work.op.downcast().cloned().zip(work.plan.choice));
+        let op = Experts { ruled: ruled.collect(), ..op };
+        let mut members = Vec::from_iter(works.flat_map(|work| &work.members).copied());
         members.sort_unstable();
         let written = Vec::from_iter(members.last().copied());
         Deferred { members, written, operands: self.operands, op: Box::new(op) }

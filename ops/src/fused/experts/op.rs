@@ -4,6 +4,7 @@ use ggml_rs_core::{Caps, Refusal, Tensor};
 
 use crate::common::Activation;
 use crate::fusion::hazard::{Footprint, Reading};
+use crate::matmul::{Choice, Matmul};
 use crate::routing::Route;
 use crate::{Op, Plan};
 
@@ -22,6 +23,8 @@ pub struct Experts {
     pub shared_gate: Option<Tensor>,
     pub addend: Option<Tensor>,
     pub output: Tensor,
+    /// Those of the matmuls that a user's rule speaks of, and how it would have each computed.
+    pub ruled: Vec<(Matmul, Choice)>,
 }
 
 /// `down(activation(gate(x), up(x)))`, or with no gate `down(relu(up(x))^2)`.

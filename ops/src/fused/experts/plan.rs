@@ -3,7 +3,6 @@
 use ggml_rs_core::{Architecture, Caps, Feature, Format, Geometry, Kernel, Refusal, Tensor};
 use ggml_rs_kernels_common::Command;
 
-use crate::Plan;
 use crate::common::Activation;
 use crate::common::args::Extent;
 use crate::common::checks::{counted, require, require_aligned, require_singles};
@@ -14,6 +13,7 @@ use crate::fused::experts::args::{
 use crate::fused::experts::{Experts, Network};
 use crate::routing::args::RouteArgs;
 use crate::routing::pick_args;
+use crate::{Plan, matmul};
 
 /// The common formats, and what llama-quantize puts for Q4_K where rows are no multiple of 256.
 const FORMATS: [Format; 8] = {
@@ -59,6 +59,10 @@ fn kernel(pass: Pass, format: Format) -> Kernel {
 
 pub(super) fn plan(op: &Experts, caps: &Caps) -> Result<Plan, Refusal> {
     require(is_built(caps.architecture), "a card that it is not built for")?;
+    // A rule that only says whose the matmuls are leaves their kernels to us.
+    let is_default =
+        |(op, choice): &(_, _)| matmul::plan(op, caps).is_ok_and(|it| it.choice == *choice);
+    require(op.ruled.iter().all(is_default), "a matmul whose kernel is forced")?;
     let route = pick_args(&op.route, caps).ok_or(Refusal::Unsupported("a routing that sorts"))?;
     let slots = check(op, &route)?;
     require(slots <= caps.warp_size, "too many experts for a token")?;
