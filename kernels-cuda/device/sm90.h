@@ -136,7 +136,9 @@ DEVICE void pin_registers(u32 (&values)[Count]) {
 #define D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define D8(i) D4(i), D4(i + 4)
 #define D16(i) D8(i), D8(i + 8)
+#define D24(i) D16(i), D8(i + 16)
 #define D32(i) D16(i), D16(i + 16)
+#define D48(i) D32(i), D16(i + 32)
 #define D64(i) D32(i), D32(i + 32)
 #define D128(i) D64(i), D64(i + 64)
 #define TEN(tens) ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4"                   \
@@ -144,7 +146,9 @@ DEVICE void pin_registers(u32 (&values)[Count]) {
 #define NAMES4 "%0,%1,%2,%3"
 #define NAMES8 NAMES4 ",%4,%5,%6,%7"
 #define NAMES16 NAMES8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES24 NAMES16 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define NAMES32 NAMES16 ",%16,%17,%18,%19" TEN(2) ",%30,%31"
+#define NAMES48 NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES64 NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39" TEN(4) TEN(5) ",%60,%61,%62,%63"
 #define NAMES128 NAMES64 ",%64,%65,%66,%67,%68,%69" TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)           \
                  ",%120,%121,%122,%123,%124,%125,%126,%127"
@@ -165,11 +169,13 @@ DEVICE void pin_registers(u32 (&values)[Count]) {
 // A and B have one format. In TF32 a word is one value, so k is half as long.
 template <int N, ElementFormat Operands>
 DEVICE void wgmma(float (&d)[N / 2], const u32* a, u64 b) {
-    static_assert(N >= 8 && N <= 256 && (N & (N - 1)) == 0);
+    static_assert(N == 48 || N == 96 || (N >= 8 && N <= 256 && (N & (N - 1)) == 0));
     WGMMA(8, 4, "{%4,%5,%6,%7}, %8")
     WGMMA(16, 8, "{%8,%9,%10,%11}, %12")
     WGMMA(32, 16, "{%16,%17,%18,%19}, %20")
+    WGMMA(48, 24, "{%24,%25,%26,%27}, %28")
     WGMMA(64, 32, "{%32,%33,%34,%35}, %36")
+    WGMMA(96, 48, "{%48,%49,%50,%51}, %52")
     WGMMA(128, 64, "{%64,%65,%66,%67}, %68")
     WGMMA(256, 128, "{%128,%129,%130,%131}, %132")
 }

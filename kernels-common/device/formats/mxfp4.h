@@ -16,11 +16,18 @@ struct MXFP4 : HalfSpanBlocks<MXFP4, 17> {
     static constexpr bool is_interleaved = true;
     static constexpr int unit_divisor = 0;
 
-    static DEVICE void decode_block(const u8* block, int half, Span& span) {
-        look_up_e2m1(load_words<4, alignment>(block + 1), span, 8 * half);
-        // 2^(e - 128), of which the two least are subnormal.
+    static DEVICE Words<4> nibbles(const u8* block) {
+        return load_words<4, alignment>(block + 1);
+    }
+
+    // 2^(e - 128), of which the two least are subnormal.
+    static DEVICE float unit(const u8* block) {
         const u32 exponent = block[0];
-        span.set_half(half,
-                      {bits_float(exponent >= 2 ? (exponent - 1) << 23 : (exponent + 1) << 21)});
+        return bits_float(exponent >= 2 ? (exponent - 1) << 23 : (exponent + 1) << 21);
+    }
+
+    static DEVICE void decode_block(const u8* block, int half, Span& span) {
+        look_up_e2m1(nibbles(block), span, 8 * half);
+        span.set_half(half, {unit(block)});
     }
 };

@@ -8,6 +8,11 @@
 #include "matmul/staging.h"
 #include <sm90.h>
 
+// `Shape::row_slot_bytes`, for quantized weights.
+template <typename Format>
+constexpr u32 ROW_SLOT_BYTES =
+    divide_up(Chunk<Format>::bytes + 16 - Format::alignment, 16u) * 16 | 16;
+
 // The arguments of a launch that has maps of the two sides' rows; see `RowMap`.
 template <typename Arguments>
 struct Mapped {

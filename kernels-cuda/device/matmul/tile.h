@@ -53,8 +53,9 @@ struct TileLines {
 
 // A thread's sums: one pair, and a quarter of the tile's tokens. The epilogue is unrolled over
 // them, so each of its steps is a separate short loop with no branch in it; one loop with every
-// case would be four times the code.
-template <int Tokens>
+// case would be four times the code. Within a batch of sums loads are in flight together, and the
+// branch between batches keeps ptxas from overlapping more than the registers hold.
+template <int Tokens, int Batch = lesser(Tokens / 4, 16)>
 struct TileSums {
     static constexpr int count = Tokens / 4;
     float registers[2 * count] = {};
@@ -82,21 +83,19 @@ struct TileSums {
         }
     }
 
-    // For weights that were multiplied as they are.
+    // For weights that cannot have overflowed. `factors` undo their gains.
     DEVICE void finish(const TensorCoreArgs& args, const WorkItem& item, const TokenTile& tile,
-                       u32 pair, const TileLines<Tokens>& lines) {
+                       u32 pair, const TileLines<Tokens>& lines, Pair factors = {1.0f, 1.0f}) {
         for_each_sum(tile, [&](int i) {
             const float scale = lines.scale(i);
-            sum(i, 0) *= scale;
-            sum(i, 1) *= scale;
+            sum(i, 0) *= factors.at[0] * scale;
+            sum(i, 1) *= factors.at[1] * scale;
         });
         store_sums(args, item, tile, pair, lines);
     }
 
   private:
-    // Within a batch loads are in flight together, and the branch between batches keeps ptxas from
-    // overlapping more than the registers hold.
-    static constexpr int batch = lesser(count, 16);
+    static constexpr int batch = Batch;
 
     DEVICE void store_sums(const TensorCoreArgs& args, const WorkItem& item, const TokenTile& tile,
                            u32 pair, const TileLines<Tokens>& lines) {
@@ -198,7 +197,7 @@ struct TileSums {
         // The sides trade places twice, so that one copy of the long formula serves both.
 #pragma unroll 1
         for (u32 side = 0; side < 2; ++side) {
-            for_each_sum<lesser(count, 8)>(tile, [&](int i) {
+            for_each_sum<lesser(batch, 8)>(tile, [&](int i) {
                 const u64 offset = extra_offset(matmul, lines.row(i));
                 const float gate = destination.load_extra(matmul, side, offset);
                 const float result = gated(matmul.glu, gate, sum(i, 0));

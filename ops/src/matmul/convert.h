@@ -14,6 +14,8 @@
 // The 16-byte piece 2s + h of a token holds the four lanes' weights 2h and 2h + 1 of step s, and is
 // stored at position (2s + h) ^ (token % 8), which spreads a column of pieces over all banks.
 //
+// With `Alternates` the halves h of a step are weights 0 and 2, and 1 and 3, as in gained_span.h.
+//
 // In TF32 a group is 32 values of k. Lane t holds those from 8t, and piece i has value i of each
 // lane.
 #pragma once
@@ -52,12 +54,13 @@ struct Scaling {
 };
 
 // Word `index` of a run of four values.
-template <ElementFormat Operands>
+template <ElementFormat Operands, bool Alternates>
 DEVICE u32 convert_word(const Vector<float, 4>& run, u32 index, float factor) {
     if constexpr (Operands == ElementFormat::F32) {
         return round_to_tf32(run.at[index]);
     } else {
-        const float first = run.at[2 * index] * factor, second = run.at[2 * index + 1] * factor;
+        const float first = run.at[Alternates ? index : 2 * index] * factor;
+        const float second = run.at[Alternates ? index + 2 : 2 * index + 1] * factor;
         return Operands == ElementFormat::BF16
                    ? BF16::convert(first) | u32{BF16::convert(second)} << 16
                    : pack_halves(first, second);
@@ -65,7 +68,7 @@ DEVICE u32 convert_word(const Vector<float, 4>& run, u32 index, float factor) {
 }
 
 // A thread's step is a run of four values for each of the four lanes.
-template <int Groups, int ChunkGroups, ElementFormat Operands, typename Reader>
+template <int Groups, int ChunkGroups, ElementFormat Operands, bool Alternates, typename Reader>
 DEVICE void convert_token(const TensorCoreArgs& args, const TokenSource& token, Reader reader) {
     constexpr u32 step_pieces = Operands == ElementFormat::F32 ? 4 : 2;
     constexpr u32 line_steps = 8 / step_pieces;
@@ -106,8 +109,9 @@ DEVICE void convert_token(const TensorCoreArgs& args, const TokenSource& token, 
 #pragma unroll
         for (u32 i = 0; i < 2 * step_pieces; ++i) {
             const u32 first = i / 4 * 2;
-            const u32 words[2] = {convert_word<Operands>(values.runs[i % 4], first, factor),
-                                  convert_word<Operands>(values.runs[i % 4], first + 1, factor)};
+            const Vector<float, 4>& run = values.runs[i % 4];
+            const u32 words[2] = {convert_word<Operands, Alternates>(run, first, factor),
+                                  convert_word<Operands, Alternates>(run, first + 1, factor)};
             const u32 traded = shuffle_xor(odd ? words[0] : words[1], 1);
             converted[first].at[i % 4] = odd ? traded : words[0];
             converted[first + 1].at[i % 4] = odd ? words[1] : traded;
@@ -131,9 +135,9 @@ DEVICE void convert_token(const TensorCoreArgs& args, const TokenSource& token, 
 }
 
 // `Element` is the format of the operands.
-template <int Groups, int ChunkGroups, typename Element>
+template <int Groups, int ChunkGroups, typename Element, bool Alternates = false>
 DEVICE void convert_activations(const TensorCoreArgs& args) {
     with_token_source(args, [&](const TokenSource& token) {
-        convert_token<Groups, ChunkGroups, OPERANDS<Element>>(args, token, PlainReader{});
+        convert_token<Groups, ChunkGroups, OPERANDS<Element>, Alternates>(args, token, PlainReader{});
     });
 }

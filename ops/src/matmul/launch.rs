@@ -4,7 +4,7 @@ use ggml_rs_core::{Format, Tensor};
 use ggml_rs_kernels_common::args::View;
 use ggml_rs_kernels_common::{Command, RowMap, Transfer};
 
-use super::tensor_core::{Instruction, TensorCorePlan};
+use super::tensor_core::TensorCorePlan;
 use super::{Method, Shape, few, skinny};
 use crate::common::Activation;
 use crate::fused::grouped_matmul::args::{InputNormArgs, NormedTilesArgs};
@@ -57,8 +57,7 @@ pub(crate) fn tensor_core(
     scratch: u64,
     commands: &mut Vec<Command>,
 ) {
-    let takes_maps = plan.choice.instruction == Instruction::Wgmma;
-    let maps = if takes_maps { row_maps(op, shape) } else { Vec::new() };
+    let maps = if plan.choice.instruction.is_wgmma() { row_maps(op, shape) } else { Vec::new() };
     for pass in plan.passes() {
         let args = TensorCoreArgs {
             matmul,

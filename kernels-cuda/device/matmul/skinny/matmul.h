@@ -39,7 +39,7 @@ struct WarpSums {
                 const u8* const slot = ring.template await<Format>();
                 const u32 chunk = ring.row_chunk(unit.chunk);
                 const GainedSpan<Format> rows[2] = {slot + Chunk<Format>::skew(row_bits[0], chunk),
-                                                    slot + 8 * SLOT_BYTES<Format> +
+                                                    slot + 8 * ROW_SLOT_BYTES<Format> +
                                                         Chunk<Format>::skew(row_bits[1], chunk)};
                 tile.template add<ShortSums>(rows, places, unit.chunk++);
                 ring.template request<Format>();
@@ -94,14 +94,14 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     WarpSums<Tokens> sums = {block.own_units()};
     SkinnyRing<HasTma> ring(block, launch.sides[block.part_index], sums.unit);
     prefetch_norm(block);
-    bool is_interleaved;
+    bool pairs_neighbours;
     with_format<Formats...>(block.part.format_index, [&]<typename Format>(Format) {
-        is_interleaved = Format::is_interleaved;
+        pairs_neighbours = GainedSpan<Format>::pairs_neighbours;
         // The activations would have to wait behind any more weights than this.
         ring.template request<Format>();
     });
     pdl_wait();
-    convert_slice<ShortSums>(block, is_interleaved);
+    convert_slice<ShortSums>(block, pairs_neighbours);
 
     const Record<Tokens> record = {block};
     with_format<Formats...>(block.part.format_index, [&]<typename Format>(Format) {

@@ -1,4 +1,4 @@
-// The instructions that only the skinny matmul uses.
+// The instructions that only the matmuls of few tokens use.
 #pragma once
 
 #include "platform.h"
@@ -9,6 +9,14 @@ DEVICE u32 spread_half(u32 halves, int index) {
     asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(halves));
     u32 result;
     asm("mov.b32 %0, {%1, %1};" : "=r"(result) : "h"(index == 0 ? low : high));
+    return result;
+}
+
+// The bits of `chosen` where the mask has ones, and elsewhere those of `others`. Written in C++,
+// this is merged with a later mask into more instructions.
+DEVICE u32 merge_bits(u32 chosen, u32 others, u32 mask) {
+    u32 result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(result) : "r"(chosen), "r"(others), "r"(mask));
     return result;
 }
 

@@ -5,10 +5,6 @@
 #include "matmul/row_copies.h"
 #include "matmul/skinny/block.h"
 
-// `Shape::row_slot_bytes`.
-template <typename Format>
-constexpr u32 SLOT_BYTES = divide_up(Chunk<Format>::bytes + 16 - Format::alignment, 16u) * 16 | 16;
-
 template <bool HasTma>
 struct SkinnyRing {
     const SkinnyBlock& block;
@@ -41,7 +37,7 @@ struct SkinnyRing {
     // Starts copying the next unit, if there is one, over the current stage, and moves on.
     template <typename Format>
     DEVICE void request() {
-        constexpr u32 slot_bytes = SLOT_BYTES<Format>;
+        constexpr u32 slot_bytes = ROW_SLOT_BYTES<Format>;
         warp_barrier();
         if (next.left > 0) {
             u8* const own = slots + stage * 16 * slot_bytes;
@@ -70,6 +66,6 @@ struct SkinnyRing {
         } else if constexpr (HasTma) {
             copies.await(stage);
         }
-        return slots + (stage * 16 + lane_index() / 4) * SLOT_BYTES<Format>;
+        return slots + (stage * 16 + lane_index() / 4) * ROW_SLOT_BYTES<Format>;
     }
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "matmul/skinny/activations.h"
-#include "matmul/skinny/gained_span.h"
+#include "matmul/gained_span.h"
 #include <sm75.h>
 
 // One chunk of a pair of rows times 8 tokens. A GeForce sums twice as fast in FP16, and with

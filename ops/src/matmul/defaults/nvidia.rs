@@ -11,14 +11,14 @@ type Rule = fn(&Shape, &Caps) -> Option<Choice>;
 
 /// Choices from best to worst.
 pub(super) fn choices<'a>(shape: &'a Shape, caps: &'a Caps) -> impl Iterator<Item = Choice> + 'a {
-    use tensor_core::{narrow_mma, narrow_wgmma, wide_mma, wide_wgmma};
+    use tensor_core::{narrow_mma, narrow_wgmma, streamed_experts, wide_mma, wide_wgmma};
     let rules: &[Rule] = match shape.batch() {
         1 if suits_matvec(shape) => &[matvec::choose, narrow_mma],
         _ if suits_matvec(shape) => &[few_tokens, matvec::choose, narrow_mma],
-        ..=8 => &[few_tokens, narrow_mma, matvec::choose],
-        9..=32 => &[few_tokens, narrow_wgmma, narrow_mma, matvec::choose],
+        ..=8 => &[few_tokens, streamed_experts, narrow_mma, matvec::choose],
+        9..=32 => &[few_tokens, streamed_experts, narrow_wgmma, narrow_mma, matvec::choose],
         // The last resort would spend a whole tile on each routed token.
-        _ if shape.experts.is_some() => &[wide_wgmma, wide_mma, narrow_mma, matvec::choose],
+        _ if shape.experts.is_some() => &[streamed_experts, wide_wgmma, wide_mma, narrow_mma, matvec::choose],
         _ => &[wide_wgmma, wide_mma, narrow_mma],
     };
     let first = if caps.has_matrix_unit { Vec::new() } else { without_tensor_cores(shape, caps) };

@@ -78,6 +78,18 @@ pub(crate) fn wide_mma(shape: &Shape, caps: &Caps) -> Option<Choice> {
     Some(Choice::TensorCore(TensorCore { splits, ..best }))
 }
 
+/// For experts with few tokens each. A wider tile has fewer warps, and less room for weights.
+pub(crate) fn streamed_experts(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let widths = Instruction::Stream.usable_widths(shape.format, caps);
+    let tokens = covering(&widths, wanted_tokens(shape))?;
+    if shape.experts.is_none() || shape.batch() > tokens * 3 / 2 {
+        return None;
+    }
+    let tile = Instruction::Stream.tile(tokens, Instruction::Stream.max_warps(tokens));
+    let tiles = [3, 2, 1].map(|weight_stages| TensorCore { weight_stages, ..tile });
+    tiles.into_iter().find_map(|it| it.fill_shared_memory(shape, caps, 1)).map(Choice::TensorCore)
+}
+
 /// wgmma, unless the format has only a tile that would be mostly padding.
 pub(crate) fn narrow_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
     let has_narrow_tile = Instruction::Wgmma.widths(shape.format, caps.architecture).contains(&32);

@@ -14,6 +14,8 @@ pub enum Instruction {
     Imma,
     /// Hopper's `wgmma`.
     Wgmma,
+    /// `wgmma` on quantized weights and narrow tiles, with loads that never pause.
+    Stream,
     /// Dot products of four bytes, for GPUs with no matrix instructions.
     Dot4,
     /// WMMA, on RDNA 3 and later.
@@ -42,6 +44,7 @@ impl Instruction {
         Self::Mma,
         Self::Imma,
         Self::Wgmma,
+        Self::Stream,
         Self::Dot4,
         Self::Wmma,
         Self::Iwmma,
@@ -63,7 +66,7 @@ impl Instruction {
     /// Whether an architecture has kernels that use it.
     fn is_built(self, architecture: Architecture) -> bool {
         match self {
-            Self::Wgmma => architecture.has(Feature::Wgmma),
+            Self::Wgmma | Self::Stream => architecture.has(Feature::Wgmma),
             // Hopper and the cards with tensor memory are made for floats.
             Self::Imma => {
                 Self::of(architecture) == Self::Mma
@@ -115,6 +118,8 @@ impl Instruction {
             (Self::Mma, _) if format == Format::BF16 => &[],
             (Self::Mma, _) => pick(&[8, 16, 32, 64], &[8, 64]),
             (Self::Wgmma, _) => pick(&[32, 64, 128, 256], &[128]),
+            (Self::Stream, _) if format.is_quantized() => pick(&[64, 128], &[64]),
+            (Self::Stream, _) => &[],
 
             (Self::Dot4, _) if !format.is_quantized() => &[],
             (Self::Dot4, _) => match (architecture, architecture.warp_size()) {
@@ -147,6 +152,8 @@ impl Instruction {
         match self {
             Self::Mma if tokens <= 32 => 16,
             Self::Wgmma if tokens <= 64 => 12,
+            Self::Stream if tokens <= 64 => 16,
+            Self::Stream => 12,
             _ => 8,
         }
     }
@@ -155,12 +162,17 @@ impl Instruction {
     /// shared memory.
     pub(crate) fn direct(self) -> Option<Direct> {
         match self {
-            Self::Mma | Self::Imma | Self::Wgmma => None,
+            Self::Mma | Self::Imma | Self::Wgmma | Self::Stream => None,
             Self::Dot4 => Some(Direct { sharers: 4, padding_bytes: 16 }),
             Self::Wmma => Some(Direct { sharers: 2, padding_bytes: 0 }),
             Self::Iwmma | Self::Mfma => Some(Direct { sharers: 4, padding_bytes: 0 }),
             Self::Xmx => Some(Direct { sharers: 1, padding_bytes: 0 }),
         }
+    }
+
+    /// Whether it is Hopper's: its blocks stay resident, and TMA fetches their weights.
+    pub(crate) fn is_wgmma(self) -> bool {
+        matches!(self, Self::Wgmma | Self::Stream)
     }
 
     /// Whether weights go straight to registers.
@@ -183,6 +195,9 @@ impl Instruction {
         tokens: u32,
         architecture: Architecture,
     ) -> u32 {
+        if self == Self::Stream {
+            return chunk_groups(format);
+        }
         // Larger stages must leave room for a second block, and some cache for its copies.
         let has_room = self.strips(tokens, architecture) > 1
             && architecture.spec().shared.block_kib >= 160

@@ -2,7 +2,7 @@
 
 use ggml_rs_core::{Architecture, FLOATS, Format, Kernel, QUANTIZED};
 
-use super::{Instruction, imma};
+use super::{Instruction, imma, stream};
 
 pub(crate) const CONVERT_THREADS: u32 = 1024;
 pub(crate) const SORT_THREADS: u32 = 1024;
@@ -26,10 +26,12 @@ pub(crate) fn convert(instruction: Instruction, format: Format) -> Kernel {
         return Kernel::new("matmul/byte_line.h", "quantize_chunks", CONVERT_THREADS).with(block);
     }
     let is_interleaved = format.is_quantized() && !instruction.is_direct();
-    Kernel::new("matmul/convert.h", "convert_activations", CONVERT_THREADS)
+    let kernel = Kernel::new("matmul/convert.h", "convert_activations", CONVERT_THREADS)
         .with(if is_interleaved { chunk_groups(format) } else { 1 })
         .with(chunk_groups(format))
-        .with(if format.is_float() { format } else { Format::F16 }.decoder())
+        .with(if format.is_float() { format } else { Format::F16 }.decoder());
+    let alternates = instruction == Instruction::Stream && stream::alternates(format);
+    if alternates { kernel.with(true) } else { kernel }
 }
 
 /// The form of a [`convert`] kernel that applies a norm.
@@ -52,6 +54,7 @@ pub(crate) fn multiply(
         Instruction::Mma => ("matmul/mma.h", "matmul_mma"),
         Instruction::Imma => ("matmul/imma.h", "matmul_imma"),
         Instruction::Wgmma => ("matmul/wgmma.h", "matmul_wgmma"),
+        Instruction::Stream => ("matmul/stream/matmul.h", "matmul_stream"),
         // A lane of a sub-group of 16 has 64 registers, and one of 32 has fewer.
         Instruction::Dot4 if matches!(architecture, Architecture::Sycl(_)) => {
             ("matmul/lean_dot4.h", "matmul_dot4_lean")

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ggml_rs_core::{Caps, Geometry, Kernel, Refusal};
 
 use super::kernels::{self, CONVERT_THREADS, SORT_THREADS, SUM_THREADS};
-use super::{Instruction, TensorCore, imma};
+use super::{Instruction, TensorCore, imma, stream};
 use crate::common::checks::require;
 use crate::matmul::{Matmul, Shape, count};
 
@@ -90,7 +90,8 @@ impl TensorCore {
         let token_tiles = count(self.token_tiles(shape))?;
         let row_tiles = self.row_tiles(shape, caps);
         let (scratch, pass_tiles) = choice.lay_out(shape, token_tiles, scratch_limit)?;
-        count(u64::from(pass_tiles) * u64::from(row_tiles) * u64::from(choice.splits))?;
+        let items = count(u64::from(pass_tiles) * u64::from(row_tiles) * u64::from(choice.splits))?;
+        let resident_blocks = caps.sms * self.resident(shape, caps);
 
         // How many routed tiles there are is known only on the device, so they form no bands.
         let band_tiles = match shape.experts {
@@ -124,7 +125,10 @@ impl TensorCore {
                 .then_some(caps.sms),
             geometry: Geometry {
                 blocks: match self.instruction {
-                    Instruction::Wgmma => caps.sms * self.resident(shape, caps),
+                    Instruction::Wgmma => resident_blocks,
+                    Instruction::Stream => {
+                        items.div_ceil(stream::MOST_ITEMS).next_multiple_of(resident_blocks)
+                    }
                     _ => u32::MAX,
                 },
                 threads: self.warps() * caps.warp_size,

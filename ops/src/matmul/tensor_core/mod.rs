@@ -4,6 +4,7 @@ pub(crate) mod imma;
 mod instruction;
 mod kernels;
 mod launches;
+mod stream;
 
 use ggml_rs_core::{Caps, Format, Refusal};
 
@@ -77,6 +78,9 @@ impl TensorCore {
         let stage = self.stage_groups(shape.format, caps) * span;
         let barriers = match self.instruction {
             Instruction::Wgmma => 16 * self.activation_stages + 32 * self.warps(),
+            Instruction::Stream => {
+                stream::LIST_BYTES + 16 * self.activation_stages + 32 * self.warps()
+            }
             _ => 0,
         };
         let warp_rows = 2 * self.instruction.warp_pairs(self.tokens, caps);
@@ -114,6 +118,7 @@ impl TensorCore {
     fn allows_stages(&self, format: Format, caps: &Caps) -> bool {
         match self.instruction {
             Instruction::Wgmma => (3..=16).contains(&self.activation_stages),
+            Instruction::Stream => (2..=stream::MOST_STAGES).contains(&self.activation_stages),
             Instruction::Mma => {
                 // Weights ride in the activations' groups of copies, so they must be requested
                 // at least as many steps ahead.
@@ -165,6 +170,12 @@ impl TensorCore {
         let has_one_strip = self.instruction.strips(self.tokens, caps.architecture) == 1;
         let fits_instruction = match self.instruction {
             Instruction::Wgmma => self.row_warps.is_multiple_of(4) && self.parts == 1,
+            // Its items are all equally long.
+            Instruction::Stream => {
+                self.row_warps.is_multiple_of(4)
+                    && self.parts == 1
+                    && shape.chunks().is_multiple_of(self.splits)
+            }
             Instruction::Mma => self.parts == 1 || has_chunk_stages && has_one_strip,
             _ => self.parts == 1,
         };

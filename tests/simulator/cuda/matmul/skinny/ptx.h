@@ -7,6 +7,10 @@ DEVICE u32 spread_half(u32 halves, int index) {
     return (halves >> 16 * index & 0xffff) * 0x10001;
 }
 
+DEVICE u32 merge_bits(u32 chosen, u32 others, u32 mask) {
+    return (chosen & mask) | (others & ~mask);
+}
+
 DEVICE bool arrives_last(u32* counter, u32 total) {
     if (*counter >= total) {
         sim::fail("a counter that did not start at zero");

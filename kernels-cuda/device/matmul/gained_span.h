@@ -23,18 +23,26 @@ DEVICE u32 multiply_halves(u32 a, u32 b) {
     return multiply_add_halves(a, b, 0x80008000);
 }
 
+// Keeps a gain finite.
+constexpr float LEAST_UNIT = 0x1p-110f;
+
 // One span of a row. The four lanes of the row make theirs together.
 template <typename Format>
 struct GainedSpan {
+    // Whether `pair` gives neighbours.
+    static constexpr bool pairs_neighbours = Format::is_interleaved;
+    // What the gain is fitted to: the chunk's largest unit, or `least_unit` if that is greater.
+    float unit;
     // Turns a sum over the dequantized values into one over the weights.
     float factor;
 
-    DEVICE GainedSpan(const u8* row) : span(Format::decode(row, lane_index() % 4)) {
+    DEVICE GainedSpan(const u8* row, float least_unit = LEAST_UNIT)
+        : span(Format::decode(row, lane_index() % 4)) {
         // A multiple is at most 128.
         constexpr float gained_unit = has_one_unit ? 0x1p8f : 0x1p15f;
-        const float largest = largest_unit();
-        const float gain = fast_divide(gained_unit, largest);
-        factor = largest * (0x1p24f / gained_unit);
+        unit = largest_unit(least_unit);
+        const float gain = fast_divide(gained_unit, unit);
+        factor = unit * (0x1p24f / gained_unit);
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
             scales[i] = gained(span.scales[i], span.scales[i + 2], gain);
@@ -116,8 +124,8 @@ struct GainedSpan {
     }
 
     // Of the row's chunk. The bounds keep the gain and the factor finite, and a gained minimum too.
-    DEVICE float largest_unit() const {
-        float largest = 0x1p-110f;
+    DEVICE float largest_unit(float least) const {
+        float largest = least;
 #pragma unroll
         for (int group = 0; group < (has_one_unit ? 1 : SPAN_GROUPS); ++group) {
             largest = fmaxf(largest, fabsf(span.scales[group].unit));
@@ -130,4 +138,42 @@ struct GainedSpan {
         }
         return Format::unit_divisor == 0 ? fminf(largest, 0x1p118f) : largest;
     }
+};
+
+// An E2M1 number's sign and its other three bits, each moved to their place in FP16, are that number
+// times 2^-14. Shifts are cheaper than looking it up, and most go to the multiplier's pipe.
+template <>
+struct GainedSpan<MXFP4> {
+    static constexpr bool pairs_neighbours = false;
+    float unit;
+    float factor;
+
+    DEVICE GainedSpan(const u8* row, float least_unit = LEAST_UNIT) {
+        const u8* const first = row + lane_index() % 4 * 2 * MXFP4::block_bytes;
+        float units[2];
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            nibbles[half] = MXFP4::nibbles(first + half * MXFP4::block_bytes);
+            units[half] = MXFP4::unit(first + half * MXFP4::block_bytes);
+        }
+        const float own = fmaxf(least_unit, fmaxf(units[0], units[1]));
+        unit = fminf(reduce_lanes(own, 4, [](float a, float b) { return fmaxf(a, b); }), 0x1p118f);
+        // The largest weight becomes 0.75. A quant is twice its E2M1 number.
+        const float gain = fast_divide(0x1p11f, unit);
+        factor = unit * 0x1p4f;
+        scales = pack_halves(units[0] * gain, units[1] * gain);
+    }
+
+    DEVICE u32 pair(int word, int pair) const {
+        const u32 packed = nibbles[word / 8].at[word % 4];
+        const bool is_high = word % 8 >= 4;
+        const u32 signs = is_high ? packed : packed << 4, rest = is_high ? packed >> 3 : packed << 1;
+        const u32 bytes = merge_bits(signs, rest, 0x80808080);
+        return multiply_halves((pair == 0 ? bytes << 8 : bytes) & 0x8e008e00,
+                               spread_half(scales, word / 8));
+    }
+
+  private:
+    Words<4> nibbles[2];
+    u32 scales;
 };
