@@ -134,8 +134,14 @@ fn every_grouped_launch_is_right() {
     let grouped = built(|kernel| !is_tiled(kernel));
     assert!(!grouped.is_empty());
     for kernel in grouped {
-        let format = |at: usize| QUANTIZED.iter().find(|f| f.decoder() == kernel.template[at]);
-        assert_eq!(check_one_token(&mut rng, [0, 1].map(|at| *format(at).unwrap())), kernel);
+        let format = |name: &_| *QUANTIZED.iter().find(|f| f.decoder() == *name).unwrap();
+        let formats = Vec::from_iter(kernel.template.iter().map(format));
+        // Far apart in the list, no two have a kernel of their own.
+        let (firsts, seconds) = formats.split_at(formats.len() / 2);
+        for (at, &second) in seconds.iter().enumerate() {
+            let first = *firsts.get(at).unwrap_or(&formats[0]);
+            assert_eq!(check_one_token(&mut rng, [first, second]), kernel);
+        }
     }
 }
 
@@ -143,8 +149,12 @@ fn formats_with_no_kernel_in_common_take_a_launch_each() {
     let formats =
         [Format::Q4_0, Format::Q8_0, Format::Q4_0, Format::Q4_0, Format::Q4_0, Format::Q4_0];
     let (plan, _) = Layer::new(&mut Rng::with_seed(2), &formats, [1, 1], true).check("");
-    let launched: Vec<_> = kernels(&plan).iter().map(|kernel| kernel.template[0].clone()).collect();
-    assert_eq!(launched, ["Q4_0", "Q8_0", "Q4_0"]);
+    let launched: Vec<_> = kernels(&plan).iter().map(|kernel| kernel.template.join(" ")).collect();
+    if built(|kernel| kernel.template.len() == QUANTIZED.len()).is_empty() {
+        assert_eq!(launched, ["Q4_0", "Q8_0", "Q4_0"]);
+    } else {
+        assert_eq!(launched[1..], ["Q4_0"]);
+    }
 }
 
 fn a_few_tokens_of_any_common_formats_take_one_launch_with_their_norm() {

@@ -110,6 +110,7 @@ struct TileSums {
                                  u64{stride} * tile.first_token;
         } else {
             apply_affine(matmul, tile, pair);
+            apply_squared_relu(matmul);
             apply_gate_values(matmul, tile, lines, destination);
         }
 
@@ -185,6 +186,15 @@ struct TileSums {
 #pragma unroll
             for (int i = 0; i < 2 * count; ++i) {
                 sum(i / 2, i % 2) = affine.apply(sum(i / 2, i % 2), i % 2);
+            }
+        }
+    }
+
+    DEVICE void apply_squared_relu(const MatmulArgs& matmul) {
+        if (matmul.squares_relu) {
+#pragma unroll
+            for (float& value : registers) {
+                value = squared_relu(value);
             }
         }
     }

@@ -62,6 +62,8 @@ pub struct MatmulArgs {
     pub experts: u32,
     /// The output's planes.
     pub planes: u32,
+    /// Not 0 if the result is the square of the matmul's RELU.
+    pub squares_relu: u64,
 }
 
 /// Arguments of `matmul_tiled`.

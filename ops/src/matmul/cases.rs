@@ -1,10 +1,10 @@
 //! Matmuls in every format at the batch sizes that pick different kernels.
 
-use ggml_rs_core::Format::{self, BF16, F16, F32, I32, MXFP4, Q1_0, Q2_0, Q4_K, Q6_K, Q8_0};
+use ggml_rs_core::Format::{self, BF16, F16, F32, I32, MXFP4, Q1_0, Q2_0, Q4_K, Q5_0, Q6_K, Q8_0};
 use ggml_rs_core::QUANTIZED;
 
 use crate::case::{BYTE, Call, Case, HALF, Scene, Value};
-use crate::elementwise::cases::{add, swiglu};
+use crate::elementwise::cases::{add, swiglu, unary};
 
 const DEPTH: u64 = 512;
 const ROWS: u64 = 72;
@@ -28,6 +28,10 @@ pub(crate) fn all() -> Vec<Case> {
             let name = format!("gated {format}, {tokens} tokens, experts: {has_experts}");
             cases.push(Case::new(name, move |scene| gated(scene, format, tokens, has_experts)));
         }
+    }
+    for (tokens, has_experts) in [(1, false), (1, true), (6, false), (40, true)] {
+        let name = format!("a squared RELU, {tokens} tokens, experts: {has_experts}");
+        cases.push(Case::new(name, move |scene| squared_relu(scene, tokens, has_experts)));
     }
     cases
 }
@@ -53,13 +57,28 @@ pub(crate) fn mul_mat(
     })
 }
 
-fn gated(scene: &mut Scene<'_>, format: Format, tokens: u64, has_experts: bool) {
+/// The number of matrices, the input, and the routes.
+fn layer(scene: &mut Scene<'_>, tokens: u64, has_experts: bool) -> (u64, Value, Option<Value>) {
     let (experts, shape) =
         if has_experts { (4, [DEPTH, 1, tokens, 1]) } else { (1, [DEPTH, tokens, 1, 1]) };
     let input = scene.uniform(shape, -0.1..0.1);
     let routes = has_experts.then(|| {
         scene.given(I32, [2, tokens, 1, 1], |[slot, token, ..], _| ((slot + token) % 4) as f64)
     });
+    (experts, input, routes)
+}
+
+fn squared_relu(scene: &mut Scene<'_>, tokens: u64, has_experts: bool) {
+    let (experts, input, routes) = layer(scene, tokens, has_experts);
+    let weights = scene.weights(Q5_0, [DEPTH, ROWS, experts, 1]);
+    let up = mul_mat(scene, weights, input, routes);
+    let relu = unary(scene, Call::new("UNARY", &[up]).variant("RELU"), |x| x.max(0.0));
+    let result = unary(scene, Call::new("SQR", &[relu]), |x| x * x);
+    scene.expect(result, BYTE);
+}
+
+fn gated(scene: &mut Scene<'_>, format: Format, tokens: u64, has_experts: bool) {
+    let (experts, input, routes) = layer(scene, tokens, has_experts);
     let [gate, up] = [(); 2].map(|()| scene.weights(format, [DEPTH, ROWS, experts, 1]));
     let [gate, up] = [gate, up].map(|weights| mul_mat(scene, weights, input, routes));
     let result = swiglu(scene, gate, up);

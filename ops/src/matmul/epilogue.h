@@ -1,4 +1,5 @@
-// What happens to a matmul's sums, in this order: scale and bias, the gate, the addend, the store.
+// What happens to a matmul's sums, in this order: scale and bias, a squared RELU or the gate, the
+// addend, the store.
 #pragma once
 
 #include "common/activation.h"
@@ -6,6 +7,10 @@
 
 DEVICE Pair operator+(Pair a, Pair b) {
     return {a.at[0] + b.at[0], a.at[1] + b.at[1]};
+}
+
+DEVICE float squared_relu(float value) {
+    return value < 0.0f ? 0.0f : value * value;
 }
 
 // The scale and bias of a pair's two rows.
@@ -75,6 +80,9 @@ DEVICE void store_pair(const MatmulArgs& matmul, const Plane& plane, u32 pair, u
     sums = plane.expert == NO_EXPERT
                ? Pair{}
                : Pair{affine.apply(sums.at[0], 0), affine.apply(sums.at[1], 1)};
+    if (matmul.squares_relu) {
+        sums = {squared_relu(sums.at[0]), squared_relu(sums.at[1])};
+    }
     if (matmul.gate != 0) {
         sums.at[0] = gated(matmul.glu, sums.at[0], sums.at[1]);
     }

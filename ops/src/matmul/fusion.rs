@@ -27,7 +27,7 @@ pub(crate) fn last_fused(graph: &Graph<'_>, first: usize) -> usize {
 /// There is one op, or two if the gate is apart.
 fn fuse_pattern<'a>(graph: &Graph<'a>, pattern: &Pattern<'a>) -> Option<Fused<'a>> {
     let mut ops = Vec::new();
-    let mut op = linear(&pattern.linear)?;
+    let mut op = Matmul { squares_relu: pattern.square.is_some(), ..linear(&pattern.linear)? };
     if let Some(gate) = &pattern.gate {
         let gate_op = linear(&gate.linear).filter(|gate| gate.output.shape == op.output.shape)?;
         let source = if gate.apart {

@@ -172,6 +172,7 @@ pub(crate) fn matmul_args(op: &Matmul, input: &Tensor, shape: &Shape) -> MatmulA
         has_maps: shape.mappable_weights,
         experts: weights.shape[2] as u32,
         planes: shape.planes,
+        squares_relu: op.squares_relu.into(),
     }
 }
 

@@ -19,8 +19,8 @@
 //! them, the matmul runs, and `sum_splits` adds up rows that were cut to fill the card. Scratch
 //! memory is at most 256 MiB; more tokens than it holds run in passes.
 //!
-//! Every kernel ends in one epilogue: scale and bias, then the gate, then an addend. A fused SWIGLU
-//! is the same kernel with a gate row and an up row in place of two neighbouring rows.
+//! Every kernel ends in one epilogue: scale and bias, then a squared RELU or the gate, then an addend. A
+//! fused SWIGLU is the same kernel with a gate row and an up row in place of two neighbouring rows.
 //!
 //! On Hopper a kernel starts while its predecessor ends, and fetches a model's weights during that
 //! time. TMA needs an even number of rows that start at multiples of 16 bytes, as most
@@ -88,6 +88,7 @@ impl Op for Matmul {
             affine,
             addend,
             overwrites_input,
+            squares_relu: _,
             gate: _,
             precision: _,
             constant_weights: _,

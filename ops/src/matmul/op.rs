@@ -26,6 +26,8 @@ pub struct Matmul {
     pub routes: Option<Tensor>,
     /// Applied to the matmul before the gate.
     pub affine: Affine,
+    /// The result is the square of the RELU of that. Not with a gate or an addend.
+    pub squares_relu: bool,
     /// What the matmul is combined with, as a [`Glu`] would.
     pub gate: Option<Gate>,
     /// An F32 tensor added last. Each dimension matches the output's or is 1. It is the output
@@ -49,6 +51,7 @@ impl Matmul {
             precision: Precision::Any,
             routes: None,
             affine: Affine::default(),
+            squares_relu: false,
             gate: None,
             addend: None,
             constant_weights: false,

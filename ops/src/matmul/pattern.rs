@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! linear    = MUL_MAT [MUL] [ADD]  |  MUL_MAT_ID [REPEAT GET_ROWS MUL] [ADD_ID]
-//! pattern = linear [linear GLU] [ADD]
+//! pattern   = linear [linear GLU] [ADD]  |  linear RELU SQR
 //! ```
 //!
 //! Only views may lie between the nodes. Shapes, formats and flags are not looked at, so a graph
@@ -10,6 +10,7 @@
 
 use ggml_rs_ffi::{Graph, Node};
 
+use crate::elementwise::{Function, function};
 use crate::fusion::other_side;
 
 /// A factor or a summand that a run of nodes applies to the result before it.
@@ -48,6 +49,8 @@ pub struct Pattern<'a> {
     pub linear: Linear<'a>,
     pub gate: Option<GateLinear<'a>>,
     pub addend: Option<Term<'a>>,
+    /// The index of the SQR that follows a RELU.
+    pub square: Option<usize>,
 }
 
 /// The patterns of two or more nodes that start at node `first`: the longest, then the next best.
@@ -61,11 +64,14 @@ pub fn patterns<'a>(graph: &Graph<'a>, first: usize) -> Vec<Pattern<'a>> {
 
     let mut found = Vec::new();
     if let Some((up, gate)) = pair_with(graph, linear) {
-        let pair = Pattern { linear: up, gate: Some(gate), addend: None };
+        let pair = Pattern { linear: up, gate: Some(gate), addend: None, square: None };
         found.extend(with_addend(pair));
         found.extend([pair, Pattern { gate: Some(GateLinear { apart: true, ..gate }), ..pair }]);
     }
-    let whole = Pattern { linear, gate: None, addend: None };
+    let whole = Pattern { linear, gate: None, addend: None, square: None };
+    let square = function_after(graph, linear.last(), Function::Relu)
+        .and_then(|relu| function_after(graph, relu, Function::Square));
+    found.extend(square.map(|_| Pattern { square, ..whole }));
     let unbiased = Pattern { linear: Linear { bias: None, ..linear }, ..whole };
     if linear.bias.is_some() {
         found.extend(with_addend(whole));
@@ -113,7 +119,7 @@ impl<'a> Pattern<'a> {
     /// The index of the node that holds the result.
     pub fn last(&self) -> usize {
         let before_addend = self.gate.map_or(self.linear.last(), |gate| gate.index);
-        self.addend.map_or(before_addend, |addend| addend.index)
+        self.addend.map(|addend| addend.index).or(self.square).unwrap_or(before_addend)
     }
 
     /// The indices of the nodes, in order.
@@ -147,6 +153,12 @@ fn next<'a>(graph: &Graph<'a>, index: usize, op: &str) -> Option<(usize, Node<'a
 fn term_after<'a>(graph: &Graph<'a>, result: usize, op: &str) -> Option<Term<'a>> {
     let (index, binary) = next(graph, result, op)?;
     Some(Term { operand: other_side(binary, graph.node(result))?, index })
+}
+
+fn function_after(graph: &Graph<'_>, result: usize, wanted: Function) -> Option<usize> {
+    let index = after(graph, result)?;
+    let node = graph.node(index);
+    (node.source(0)? == graph.node(result) && function(node)? == wanted).then_some(index)
 }
 
 /// ggml has no MUL_ID: hosts repeat the table for every token and pick its rows. A plain MUL after

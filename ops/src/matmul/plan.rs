@@ -21,8 +21,9 @@ use crate::matmul::Matmul;
 /// Whether a format holds the bulk of many published models. Each kernel instance takes a second or
 /// two to compile, so only these formats get every size of tile.
 pub(crate) fn is_common(format: Format) -> bool {
-    use Format::{BF16, F16, IQ4_XS, MXFP4, Q4_0, Q4_K, Q5_K, Q6_K, Q8_0};
-    matches!(format, Q4_0 | Q8_0 | Q4_K | Q5_K | Q6_K | IQ4_XS | MXFP4 | F16 | BF16)
+    use Format::{BF16, F16, IQ4_XS, MXFP4, Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0};
+    // Q5_0 takes the place of Q4_K in rows that are no multiple of 256.
+    matches!(format, Q4_0 | Q5_0 | Q8_0 | Q4_K | Q5_K | Q6_K | IQ4_XS | MXFP4 | F16 | BF16)
 }
 
 /// A kernel and its parameters.

@@ -176,6 +176,10 @@ fn check_epilogue(op: &Matmul) -> Result<(), Refusal> {
         "an addend that is not F32, does not broadcast, or follows routes or a gate's values",
     )?;
     require(
+        !op.squares_relu || op.gate.is_none() && op.addend.is_none(),
+        "a squared RELU beside a gate or an addend",
+    )?;
+    require(
         op.gate_values().is_none_or(|values| {
             repeats_over(values, op.output.shape)
                 && values.shape == op.output.shape

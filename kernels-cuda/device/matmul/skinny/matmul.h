@@ -6,7 +6,7 @@
 
 #include "matmul/skinny/record.h"
 #include "matmul/skinny/ring.h"
-#include "matmul/skinny/with_format.h"
+#include "matmul/with_format.h"
 
 struct SkinnyLaunch {
     TensorMap sides[SKINNY_PARTS][2];

@@ -57,6 +57,12 @@ struct Quad {
                 values[i] = Affine(block.matmul(), {}, pair + i / 2).apply(values[i], i % 2);
             }
         }
+        if (part.squares_relu) {
+#pragma unroll
+            for (u32 i = 0; i < 4; ++i) {
+                values[i] = squared_relu(values[i]);
+            }
+        }
         if (part.gate != 0) {
             values[0] = gated(part.glu, values[0], values[1]);
             values[1] = gated(part.glu, values[2], values[3]);

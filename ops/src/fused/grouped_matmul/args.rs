@@ -47,8 +47,9 @@ pub struct GroupedPartArgs {
     pub team_shift: u32,
     pub stages: u32,
     pub slot_bytes: u32,
-    /// 1 if its weights have the kernel's second format, else 0.
-    pub format_index: u32,
+    /// The place of its format among the kernel's.
+    pub format_index: u16,
+    pub squares_relu: u16,
 }
 
 /// Arguments of `matvec_grouped`.

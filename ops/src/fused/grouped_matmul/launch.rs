@@ -66,7 +66,7 @@ fn parts(
     let mut next_block = 0;
     std::array::from_fn(|slot| {
         // Unused slots repeat the last part, from a block past the end.
-        let GroupedPart { matmul: index, launch, is_second } =
+        let GroupedPart { matmul: index, launch, format_index } =
             &plan.parts[slot.min(plan.parts.len() - 1)];
         let (matmul, first_block) = (matmul(*index), next_block);
         next_block += launch.geometry.blocks;
@@ -86,7 +86,8 @@ fn parts(
             team_shift: launch.team.ilog2(),
             stages: launch.stages,
             slot_bytes: launch.slot_bytes,
-            format_index: (*is_second).into(),
+            format_index: *format_index,
+            squares_relu: matmul.squares_relu as u16,
         }
     })
 }

@@ -6,6 +6,7 @@
 
 #include "fused/grouped_matmul/input_norm.h"
 #include "matmul/matvec.h"
+#include "matmul/with_format.h"
 
 // The activations of `multiply_rows`. The norm's weights are requested before all others, since
 // they come from memory where the token comes from the cache.
@@ -63,6 +64,7 @@ DEVICE MatVecArgs as_matvec(const GroupedMatVecArgs& args, const GroupedPartArgs
     matmul.output.address = part.output;
     matmul.extra = {part.addend, {part.addend_stride}};
     matmul.glu = part.glu;
+    matmul.squares_relu = part.squares_relu;
     matmul.depth = args.depth;
     matmul.rows = part.rows;
     matmul.pairs = part.pairs;
@@ -70,12 +72,7 @@ DEVICE MatVecArgs as_matvec(const GroupedMatVecArgs& args, const GroupedPartArgs
     return {matmul, part.blocks, part.team_shift, part.stages, part.slot_bytes};
 }
 
-template <typename First, typename Second>
-constexpr bool IS_SAME = false;
-template <typename Format>
-constexpr bool IS_SAME<Format, Format> = true;
-
-template <typename First, typename Second>
+template <typename... Formats>
 DEVICE void matvec_grouped(const GroupedMatVecArgs& args) {
     if (!args.constant_weights) {
         pdl_wait();
@@ -90,9 +87,7 @@ DEVICE void matvec_grouped(const GroupedMatVecArgs& args) {
     const MatVecArgs own = as_matvec(args, part);
     const MatVecGroup<1> group(block_index() - part.first_block);
     GroupedInput input(args);
-    if (IS_SAME<First, Second> || part.format_index == 0) {
-        multiply_rows<First>(own, group, input);
-    } else {
-        multiply_rows<Second>(own, group, input);
-    }
+    with_format<Formats...>(part.format_index, [&](auto format) {
+        multiply_rows<decltype(format)>(own, group, input);
+    });
 }

@@ -1,6 +1,8 @@
 //! One launch for up to four matmuls of one token, and for the norm that makes their input.
 
-use ggml_rs_core::{Caps, Evidence, Format, Geometry, Kernel, QUANTIZED, Refusal};
+use std::slice;
+
+use ggml_rs_core::{Architecture, Caps, Evidence, Feature, Format, Geometry, Kernel, QUANTIZED, Refusal};
 
 use crate::common::checks::require;
 use crate::matmul::matvec::{MAX_THREADS, MatVec, MatVecPlan};
@@ -15,7 +17,7 @@ pub const MOST_PARTS: usize = 4;
 const SHARED_STAGES: u32 = 2;
 
 /// The formats that llama.cpp's usual mixes give to a layer's queries and keys, and to its values.
-const MIXES: [[Format; 2]; 4] = [
+static MIXES: [[Format; 2]; 4] = [
     [Format::Q4_K, Format::Q6_K],
     [Format::Q5_K, Format::Q6_K],
     [Format::Q4_K, Format::Q5_K],
@@ -42,8 +44,8 @@ pub struct GroupedPart {
     pub matmul: usize,
     /// What it would launch on a card with only its share of the SMs.
     pub launch: MatVecPlan,
-    /// Whether it has the kernel's second format.
-    pub is_second: bool,
+    /// The place of its format among the kernel's.
+    pub format_index: u16,
 }
 
 /// A matmul, with the plan that it has alone.
@@ -95,9 +97,9 @@ impl<'a> Member<'a> {
 fn launch(members: &[Member<'_>], caps: &Caps) -> Result<GroupedMatVecPlan, Refusal> {
     let most_parts = MOST_PARTS.min(caps.sms as usize);
     require(members.len() <= most_parts, "too many matmuls for one launch")?;
-    let formats = format_pairs()
-        .find(|pair| members.iter().all(|member| pair.contains(&member.plan.shape.format)))
-        .filter(|&pair| !caps.spills(&kernel(pair)))
+    let formats = format_sets(caps.architecture)
+        .find(|set| members.iter().all(|member| set.contains(&member.plan.shape.format)))
+        .filter(|set| !caps.spills(&kernel(set)))
         .ok_or(Refusal::Unsupported("formats that no kernel joins"))?;
     let MatVec { warps, resident, .. } =
         members.iter().max_by_key(|member| member.bytes()).expect("a launch has a matmul").choice;
@@ -118,7 +120,7 @@ fn launch(members: &[Member<'_>], caps: &Caps) -> Result<GroupedMatVecPlan, Refu
         parts.push(GroupedPart {
             matmul: member.index,
             launch,
-            is_second: shape.format != formats[0],
+            format_index: formats.iter().take_while(|&&it| it != shape.format).count() as u16,
         });
     }
 
@@ -141,16 +143,19 @@ fn shares(members: &[Member<'_>], sms: u32) -> Vec<u32> {
     shares
 }
 
-fn format_pairs() -> impl Iterator<Item = [Format; 2]> {
-    let common = QUANTIZED.iter().copied().filter(|&format| is_common(format));
-    common.map(|format| [format; 2]).chain(MIXES)
+/// The formats of each kernel. The last has them all, and so takes the registers of the greediest,
+/// which only NVIDIA's later cards can spare.
+fn format_sets(architecture: Architecture) -> impl Iterator<Item = &'static [Format]> {
+    let common = QUANTIZED.iter().filter(|&&format| is_common(format)).map(slice::from_ref);
+    let all = architecture.has(Feature::AsyncCopy).then_some(QUANTIZED);
+    common.chain(MIXES.iter().map(|mix| &mix[..])).chain(all)
 }
 
-fn kernel([first, second]: [Format; 2]) -> Kernel {
+fn kernel(formats: &[Format]) -> Kernel {
     let kernel = Kernel::new("fused/grouped_matmul/matvec.h", "matvec_grouped", MAX_THREADS);
-    kernel.with(first.decoder()).with(second.decoder())
+    formats.iter().fold(kernel, |kernel, format| kernel.with(format.decoder()))
 }
 
-pub(crate) fn kernels() -> Vec<Kernel> {
-    format_pairs().map(kernel).collect()
+pub(crate) fn kernels(architecture: Architecture) -> Vec<Kernel> {
+    format_sets(architecture).map(kernel).collect()
 }

@@ -2,8 +2,9 @@
 //!
 //! Each matmul keeps the parameters that it would have alone, from a profile or rule too. In a
 //! grouped launch the largest sets `warps` and `resident`, and one that is forced to other values
-//! runs apart. One token's launch has one format, any two of Q4_K to Q6_K, or IQ4_XS with Q5_K. That
-//! of a few tokens has any of the common formats, or any of the rare ones.
+//! runs apart. From sm_80 on, one token's launch has any formats. Elsewhere it has one common format,
+//! any two of Q4_K to Q6_K, or IQ4_XS with Q5_K. That of a few tokens has any of the common formats,
+//! or any of the rare ones.
 
 pub mod args;
 pub(crate) mod cases;
@@ -28,7 +29,7 @@ pub use self::op::*;
 pub use self::plan::*;
 
 pub(crate) const FAMILY: Family = Family {
-    kernels: |_| matvec::kernels(),
+    kernels: matvec::kernels,
     join: fusion::join,
     ..Family::named("grouped_matmul")
 };

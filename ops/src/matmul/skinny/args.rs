@@ -21,7 +21,9 @@ pub struct SkinnyPartArgs {
     /// The depth of each warp's ring of weights.
     pub stages: u32,
     /// Not 0 if the launch has maps of its rows.
-    pub has_maps: u32,
+    pub has_maps: u16,
+    /// Not 0 if the result is the square of the matmul's RELU.
+    pub squares_relu: u16,
     /// N, the rows of the weights.
     pub rows: u32,
     /// Bytes between rows of the weights.

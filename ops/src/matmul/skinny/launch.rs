@@ -66,6 +66,7 @@ fn part_args(op: &Matmul, part: &Part) -> SkinnyPartArgs {
         format_index: sibling_index(part.shape.format),
         stages: part.stages,
         has_maps: part.has_maps.into(),
+        squares_relu: op.squares_relu.into(),
         rows: matmul.rows,
         weights: matmul.weights.address,
         gate: matmul.gate,

@@ -117,7 +117,7 @@ impl Instruction {
             // Turing has no BF16, and copies pass through its registers.
             (Self::Mma, _) if format == Format::BF16 => &[],
             (Self::Mma, _) => pick(&[8, 16, 32, 64], &[8, 64]),
-            (Self::Wgmma, _) => pick(&[32, 64, 128, 256], &[128]),
+            (Self::Wgmma, _) => pick(&[32, 64, 128, 256], &[128, 256]),
             (Self::Stream, _) if format.is_quantized() => pick(&[64, 128], &[64]),
             (Self::Stream, _) => &[],
 

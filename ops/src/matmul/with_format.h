@@ -4,9 +4,9 @@
 
 #include "common.h"
 
-// Calls `visit` with a value of the format at `index`.
+// Calls `visit` with a value of the format at `index`, which must be one of them.
 template <typename... Formats, typename Visit>
 DEVICE void with_format(u32 index, Visit visit) {
     u32 at = 0;
-    (void)((index == at++ && (visit(Formats{}), true)) || ...);
+    (void)(((++at == sizeof...(Formats) || index == at - 1) && (visit(Formats{}), true)) || ...);
 }
