@@ -244,6 +244,12 @@ DEVICE u32 select_or_zero(u32 low, u32 high, u32 selector) {
     return select_bytes(low, high, selector);
 }
 
+// An address modulo 4. The generic address of shared memory would take a slow special register.
+DEVICE u32 misalignment(const u8* pointer) {
+    const u32 low = __isShared(pointer) ? __cvta_generic_to_shared(pointer) : u64(pointer);
+    return low % 4;
+}
+
 // The value, kept in a register. ptxas otherwise reloads a constant for each instruction that
 // cannot take it as an immediate; it does not know that a lane's own mask is never zero.
 DEVICE u32 in_register(u32 constant) {

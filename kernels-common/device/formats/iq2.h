@@ -12,9 +12,10 @@
 #include "signs.h"
 
 DEVICE void decode_iq2_entry(u32 entry, u32 signs, u32* quants) {
-    constexpr ByteTable levels = {{8, 25, 43}};
-    quants[0] = signed_levels(levels, entry, signs);
-    quants[1] = signed_levels(levels, entry >> 16, signs >> 4);
+    constexpr ByteTable levels = {{8, 25, 43, 0, 256 - 8, 256 - 25, 256 - 43}};
+    const u32 selectors = entry | sign_nibbles(signs);
+    quants[0] = select_bytes(in_register(levels.low), levels.high, selectors);
+    quants[1] = select_bytes(in_register(levels.low), levels.high, selectors >> 16);
 }
 
 // From the low four bits.
@@ -39,7 +40,7 @@ struct IQ2_XXS : Blocks<256, 66> {
         Span span;
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-            decode_iq2_entry(IQ2_XXS_GRID[byte_of(words.at[i / 4 * 2], i % 4)],
+            decode_iq2_entry(IQ2_XXS_GRID[index_of(words.at[i / 4 * 2], i % 4)],
                              even_signs(words.at[i / 4 * 2 + 1] >> 7 * (i % 4)),
                              span.quants + 2 * i);
         }
@@ -83,7 +84,7 @@ struct IQ2_S : Blocks<256, 82> {
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
             const u32 entry = byte_of(lows.at[i / 4], i % 4) | (tops >> 2 * i & 3) << 8;
-            decode_iq2_entry(IQ2_S_GRID[entry], byte_of(signs.at[i / 4], i % 4),
+            decode_iq2_entry(IQ2_S_GRID[entry], index_of(signs.at[i / 4], i % 4),
                              span.quants + 2 * i);
         }
         decode_iq2_scales(block, block + 74 + 2 * quarter, span);

@@ -21,10 +21,12 @@ struct IQ3_XXS : Blocks<256, 98> {
         const auto extras = load_words<2, alignment>(block + 66 + 8 * (index % 4));
         Span span;
 #pragma unroll
-        for (int i = 0; i < 16; ++i) {
-            const u32 signs = even_signs(extras.at[i / 8] >> 7 * (i / 2 % 4));
-            span.quants[i] = signed_levels(levels, IQ3_XXS_GRID[byte_of(entries.at[i / 4], i % 4)],
-                                           signs >> 4 * (i % 2));
+        for (int i = 0; i < 8; ++i) {
+            const auto entry = [&](int at) -> u32 {
+                return IQ3_XXS_GRID[index_of(entries.at[at / 4], at % 4)];
+            };
+            signed_levels(levels, entry(2 * i), entry(2 * i + 1),
+                          even_signs(extras.at[i / 4] >> 7 * (i % 4)), span.quants + 2 * i);
         }
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
@@ -47,10 +49,15 @@ struct IQ3_S : Blocks<256, 110> {
         const i32 scales = block[106 + quarter];
         Span span;
 #pragma unroll
-        for (int i = 0; i < 16; ++i) {
-            const u32 entry = byte_of(lows.at[i / 4], i % 4) | (tops >> i & 1) << 8;
-            span.quants[i] =
-                signed_levels(levels, IQ3_S_GRID[entry], signs.at[i / 8] >> 4 * (i % 8));
+        for (int i = 0; i < 8; ++i) {
+            // Each index's ninth bit goes to the byte beside it, four indices at a time.
+            const auto entry = [&](int at) -> u32 {
+                const u32 ninths = spread_bits(tops >> at / 4 * 4);
+                const u32 two = select_bytes(lows.at[at / 4], ninths, at % 4 < 2 ? 0x5140 : 0x7362);
+                return IQ3_S_GRID[select_bytes(two, 0, at % 2 == 0 ? 0x4410 : 0x4432)];
+            };
+            signed_levels(levels, entry(2 * i), entry(2 * i + 1), index_of(signs.at[i / 4], i % 4),
+                          span.quants + 2 * i);
         }
         span.set_half(0, {load_half(block), 2 * (scales & 0xf) + 1});
         span.set_half(1, {load_half(block), 2 * (scales >> 4) + 1});

@@ -64,6 +64,7 @@ DEVICE u32 spread_bits(u32 bits) {
 DEVICE void add_fifth_bits(u32 bits, u32* quants) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-        quants[i] |= spread_bits(bits >> 4 * i) << 4;
+        const u32 four = index_of(bits >> 4 * (i % 2) & LOW_NIBBLES, i / 2);
+        quants[i] |= four * 0x02040810 & 0x10101010;
     }
 }

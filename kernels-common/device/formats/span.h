@@ -74,12 +74,14 @@ DEVICE Words<N> load_words(const u8* start, u32 shift = 0, u32 skipped = 0) {
             }
         }
     } else {
-        const u32 skew = reinterpret_cast<uintptr_t>(start) % 4;
+        const u32 skew = misalignment(start);
         const u32* aligned = reinterpret_cast<const u32*>(start - skew) + skipped;
         u32 low = aligned[0];
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-            const u32 high = i + 1 < N || skew != 0 ? aligned[i + 1] : 0;
+            // With no skew the last word is not needed. Reading the one before again spares a
+            // branch.
+            const u32 high = aligned[i + 1 < N ? i + 1 : i + (skew + 3) / 4];
             words.at[i] = funnel_right(low, high, 8 * skew + shift);
             low = high;
         }
@@ -96,6 +98,11 @@ DEVICE float load_half(const u8* bytes) {
 
 DEVICE u32 byte_of(u32 word, int index) {
     return word >> 8 * index & 0xff;
+}
+
+// As `byte_of`, in one instruction that the compiler cannot merge with a table's stride into three.
+DEVICE u32 index_of(u32 word, int index) {
+    return select_bytes(word, 0, 0x4440 + index);
 }
 
 // The facts about a format that kernels need, with the commonest answers.

@@ -27,6 +27,10 @@ DEVICE float bits_float(u32 bits) {
     return __builtin_bit_cast(float, bits);
 }
 
+DEVICE u32 misalignment(const u8* pointer) {
+    return reinterpret_cast<uintptr_t>(pointer) % 4;
+}
+
 DEVICE u32 in_register(u32 constant) {
     return constant;
 }

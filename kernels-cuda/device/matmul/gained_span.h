@@ -140,8 +140,8 @@ struct GainedSpan {
     }
 };
 
-// An E2M1 number's sign and its other three bits, each moved to their place in FP16, are that number
-// times 2^-14. Shifts are cheaper than looking it up, and most go to the multiplier's pipe.
+// An E2M1 number's sign and its other three bits, each moved to their place in FP16, are that
+// number times 2^-14. Shifts are cheaper than looking it up, and most go to the multiplier's pipe.
 template <>
 struct GainedSpan<MXFP4> {
     static constexpr bool pairs_neighbours = false;
@@ -167,7 +167,8 @@ struct GainedSpan<MXFP4> {
     DEVICE u32 pair(int word, int pair) const {
         const u32 packed = nibbles[word / 8].at[word % 4];
         const bool is_high = word % 8 >= 4;
-        const u32 signs = is_high ? packed : packed << 4, rest = is_high ? packed >> 3 : packed << 1;
+        const u32 signs = is_high ? packed : packed << 4,
+                  rest = is_high ? packed >> 3 : packed << 1;
         const u32 bytes = merge_bits(signs, rest, 0x80808080);
         return multiply_halves((pair == 0 ? bytes << 8 : bytes) & 0x8e008e00,
                                spread_half(scales, word / 8));

@@ -138,6 +138,7 @@ DEVICE void convert_token(const TensorCoreArgs& args, const TokenSource& token, 
 template <int Groups, int ChunkGroups, typename Element, bool Alternates = false>
 DEVICE void convert_activations(const TensorCoreArgs& args) {
     with_token_source(args, [&](const TokenSource& token) {
-        convert_token<Groups, ChunkGroups, OPERANDS<Element>, Alternates>(args, token, PlainReader{});
+        convert_token<Groups, ChunkGroups, OPERANDS<Element>, Alternates>(args, token,
+                                                                          PlainReader{});
     });
 }

@@ -1,8 +1,8 @@
 // A chunk of 16 quantized rows times a few tokens, on FP16 tensor cores.
 #pragma once
 
-#include "matmul/skinny/activations.h"
 #include "matmul/gained_span.h"
+#include "matmul/skinny/activations.h"
 #include <sm75.h>
 
 // One chunk of a pair of rows times 8 tokens. A GeForce sums twice as fast in FP16, and with

@@ -68,8 +68,8 @@ struct StreamedSums {
                                                      wgmma_descriptor(group, step % 4));
                 }
                 wgmma_commit();
-                // Any sooner, there are no registers for the addresses.
-                if (run == 1) {
+                // Any sooner, there would be no registers for the addresses.
+                if (run == 3) {
                     weights.request();
                 }
                 wgmma_wait<1>();

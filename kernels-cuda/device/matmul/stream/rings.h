@@ -21,8 +21,8 @@ struct StreamedWeights {
     u32 done = 0;
     u32 stage = 0;
 
-    DEVICE StreamedWeights(const Mapped<TensorCoreArgs>& launch, const ListedItem* items, u8* memory,
-                           u8* barriers)
+    DEVICE StreamedWeights(const Mapped<TensorCoreArgs>& launch, const ListedItem* items,
+                           u8* memory, u8* barriers)
         : args(launch.arguments), items(items),
           slots(memory + warp * args.weight_stages * stage_bytes),
           copies(launch.sides, barriers, warp) {

@@ -10,7 +10,7 @@ template <int Groups, int ChunkGroups, typename Element, bool Alternates = false
 DEVICE void convert_normed(const NormedTilesArgs& args) {
     with_token_source(args.tiles, [&](const TokenSource& token) {
         convert_token<Groups, ChunkGroups, OPERANDS<Element>, Alternates>(args.tiles, token,
-                                                              NormedReader{args.norm});
+                                                                          NormedReader{args.norm});
     });
 }
 

@@ -2,7 +2,9 @@
 
 use std::slice;
 
-use ggml_rs_core::{Architecture, Caps, Evidence, Feature, Format, Geometry, Kernel, QUANTIZED, Refusal};
+use ggml_rs_core::{
+    Architecture, Caps, Evidence, Feature, Format, Geometry, Kernel, QUANTIZED, Refusal,
+};
 
 use crate::common::checks::require;
 use crate::matmul::matvec::{MAX_THREADS, MatVec, MatVecPlan};

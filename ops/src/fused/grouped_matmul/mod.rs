@@ -28,11 +28,8 @@ use crate::{Family, Op, Plan};
 pub use self::op::*;
 pub use self::plan::*;
 
-pub(crate) const FAMILY: Family = Family {
-    kernels: matvec::kernels,
-    join: fusion::join,
-    ..Family::named("grouped_matmul")
-};
+pub(crate) const FAMILY: Family =
+    Family { kernels: matvec::kernels, join: fusion::join, ..Family::named("grouped_matmul") };
 
 impl Op for GroupedMatmul {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {

@@ -18,7 +18,9 @@ pub(super) fn choices<'a>(shape: &'a Shape, caps: &'a Caps) -> impl Iterator<Ite
         ..=8 => &[few_tokens, streamed_experts, narrow_mma, matvec::choose],
         9..=32 => &[few_tokens, streamed_experts, narrow_wgmma, narrow_mma, matvec::choose],
         // The last resort would spend a whole tile on each routed token.
-        _ if shape.experts.is_some() => &[streamed_experts, wide_wgmma, wide_mma, narrow_mma, matvec::choose],
+        _ if shape.experts.is_some() => {
+            &[streamed_experts, wide_wgmma, wide_mma, narrow_mma, matvec::choose]
+        }
         _ => &[wide_wgmma, wide_mma, narrow_mma],
     };
     let first = if caps.has_matrix_unit { Vec::new() } else { without_tensor_cores(shape, caps) };
