@@ -1,6 +1,6 @@
 //! What the policy knows about a device.
 
-use crate::{Architecture, Kernel, MatrixUnit, SharedMemory};
+use crate::{Architecture, Feature, Kernel, MatrixUnit, SharedMemory};
 
 /// The limits and features of one device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct Caps {
     pub shared_bytes: u32,
     /// Whether it has its architecture's matrix unit. Some of Turing's cards lack it, and of Intel's.
     pub has_matrix_unit: bool,
+    /// Whether the driver or a setting rules out the PDL that its architecture may have.
+    pub is_pdl_off: bool,
     /// The symbols of the kernels that the compiler could not keep in registers.
     pub spilling: &'static [&'static str],
 }
@@ -38,8 +40,14 @@ impl Caps {
             max_threads: spec.max_threads,
             shared_bytes: spec.shared.block_kib * 1024,
             has_matrix_unit: !matches!(spec.matrix, MatrixUnit::None | MatrixUnit::Xmx),
+            is_pdl_off: false,
             spilling: &[],
         }
+    }
+
+    /// Whether a kernel may start before its predecessor ends.
+    pub fn uses_pdl(&self) -> bool {
+        self.architecture.has(Feature::Pdl) && !self.is_pdl_off
     }
 
     /// The most shared memory that each of `blocks` blocks may use if they are to share an SM.

@@ -36,6 +36,17 @@ pub(crate) struct Context {
     idle_streams: Mutex<Vec<Handle<CUstream>>>,
 }
 
+/// By stock's setting, or because graphs have had edges of that kind only since CUDA 12.3. The
+/// driver must have been loaded.
+pub(crate) fn is_pdl_off() -> bool {
+    static IS_OFF: LazyLock<bool> = LazyLock::new(|| {
+        env::var("GGML_CUDA_PDL").is_ok_and(|value| value.trim() == "0")
+            // SAFETY: only a device that came from the driver asks.
+            || !unsafe { driver::version() }.is_ok_and(|version| version >= 12_030)
+    });
+    *IS_OFF
+}
+
 impl Context {
     pub(crate) fn new(
         device: CUdevice,
@@ -56,14 +67,7 @@ impl Context {
 
     /// Whether a kernel may start before its predecessor ends; see `pdl_wait` in `platform.h`.
     pub(crate) fn uses_pdl(&self) -> bool {
-        static IS_OFF: LazyLock<bool> =
-            LazyLock::new(|| env::var("GGML_CUDA_PDL").is_ok_and(|value| value.trim() == "0"));
-        // Graphs have had edges of that kind only since CUDA 12.3.
-        static IS_RECORDABLE: LazyLock<bool> = LazyLock::new(|| {
-            // SAFETY: a context's device came from the driver.
-            unsafe { driver::version() }.is_ok_and(|version| version >= 12_030)
-        });
-        self.target.architecture.has(Feature::Pdl) && !*IS_OFF && *IS_RECORDABLE
+        self.target.architecture.has(Feature::Pdl) && !is_pdl_off()
     }
 
     /// Makes this the calling thread's context.

@@ -10,7 +10,7 @@ use ggml_rs_kernels_common::{
     Allocation, Device, DeviceInfo, Error, Event, Memory, MemoryUsage, Stream, usable,
 };
 
-use crate::context::Context;
+use crate::context::{Context, is_pdl_off};
 use crate::driver::{self, call};
 use crate::images::{self, Build};
 use crate::resources::{CudaAllocation, CudaEvent};
@@ -65,6 +65,7 @@ impl CudaDevice {
             max_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             has_matrix_unit: !lacks_tensor_cores(&name),
+            is_pdl_off: is_pdl_off(),
             spilling: target.spilling,
         };
         let (mut description, mut carveout) = (name, None);

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use ggml_rs_core::{FLOATS, Format, Kernel, QUANTIZED};
+use ggml_rs_core::{FLOATS, Feature, Format, Kernel, QUANTIZED};
 use ggml_rs_dispatch::{Policy, Rules};
 use ggml_rs_ops::catalogue;
 use ggml_rs_ops::common::Weight;
-use ggml_rs_ops::fused::grouped_matmul::{self, GroupedMatmul, GroupedPlan, InputNorm};
+use ggml_rs_ops::fused::grouped_matmul::{self, GroupedMatmul, GroupedPlan, InputNorm, Sharing};
+use ggml_rs_ops::matmul::tensor_core::Overlap;
 use ggml_rs_ops::matmul::{Choice, candidates, few, skinny};
 
 use crate::gpu::Gpu;
@@ -194,7 +195,20 @@ fn every_shared_conversion_is_right() {
     assert!(!reached.is_empty() && missed.is_empty(), "{missed:?}");
 }
 
+fn a_batch_of_mixed_formats_runs_side_by_side_on_hopper() {
+    let formats = [Format::Q4_K, Format::IQ3_S, Format::Q6_K];
+    let mut layer = Layer::of_depth(&mut Rng::with_seed(5), &formats, [512, 100, 1], true);
+    let Sharing::Conversion(methods) = layer.check("").0.sharing else { panic!("no tiles") };
+    let overlaps = Vec::from_iter(methods.iter().map(|method| method.overlap));
+    if layer.gpu.caps.architecture.has(Feature::Wgmma) {
+        assert_eq!(overlaps, [Overlap::Leader, Overlap::Follower, Overlap::Follower]);
+    } else {
+        assert_eq!(overlaps, [Overlap::Alone; 3]);
+    }
+}
+
 crate::on_cards!(
+    a_batch_of_mixed_formats_runs_side_by_side_on_hopper,
     every_grouped_launch_is_right,
     formats_with_no_kernel_in_common_take_a_launch_each,
     a_few_tokens_of_any_common_formats_take_one_launch_with_their_norm,

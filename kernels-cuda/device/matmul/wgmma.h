@@ -11,6 +11,7 @@
 #pragma once
 
 #include "matmul/row_copies.h"
+#include "matmul/tensor_core/wgmma_args.h"
 #include "matmul/weight_ring.h"
 #include <sm90.h>
 
@@ -109,8 +110,8 @@ struct HopperWeights : WeightRing<Format> {
     u32 matrix;
     u32 first_pair;
 
-    DEVICE HopperWeights(const Mapped<TensorCoreArgs>& launch, u8* memory, u8* barriers)
-        : Ring(launch.arguments, memory), warp_slots(memory + warp * Ring::warp_bytes(args)),
+    DEVICE HopperWeights(const Mapped<WgmmaArgs>& launch, u8* memory, u8* barriers)
+        : Ring(launch.arguments.tiles, memory), warp_slots(memory + warp * Ring::warp_bytes(args)),
           copies(launch.sides, barriers, warp) {
         copies.prepare();
     }
@@ -147,8 +148,9 @@ struct HopperWeights : WeightRing<Format> {
 
 // A stage of activations holds `StageGroups` groups for `Tokens` tokens.
 template <typename Format, int Tokens, int StageGroups>
-DEVICE void matmul_wgmma(const Mapped<TensorCoreArgs>& launch) {
-    const TensorCoreArgs& args = launch.arguments;
+DEVICE void matmul_wgmma(const Mapped<WgmmaArgs>& launch) {
+    const TensorCoreArgs& args = launch.arguments.tiles;
+    const Overlap overlap = launch.arguments.overlap;
     using Operand = ChunkOperand<Format>;
     constexpr u32 group_bytes = Tokens * GROUP_LINE_BYTES;
     constexpr u32 stage_bytes = StageGroups * group_bytes;
@@ -157,7 +159,9 @@ DEVICE void matmul_wgmma(const Mapped<TensorCoreArgs>& launch) {
     // seldom has to wait for the other warps.
     constexpr u32 refill_lag = StageGroups == 1 ? 2 : 1;
 
-    pdl_launch_dependents();
+    if (overlap != Overlap::Leader) {
+        pdl_launch_dependents();
+    }
     u8* const weight_memory = shared_memory() + args.activation_stages * stage_bytes;
     u8* const barriers = weight_memory + warp_count() * WeightRing<Format>::warp_bytes(args);
     HopperWeights<Format> weights(launch, weight_memory, barriers + 16 * args.activation_stages);
@@ -168,7 +172,7 @@ DEVICE void matmul_wgmma(const Mapped<TensorCoreArgs>& launch) {
                           item.chunks * chunk_stages);
     };
 
-    if (!args.matmul.constant_weights) {
+    if (!args.matmul.constant_weights && overlap != Overlap::Follower) {
         pdl_wait();
     }
     const u32 items = live_tiles(args) * args.row_tiles * args.splits;
@@ -177,7 +181,12 @@ DEVICE void matmul_wgmma(const Mapped<TensorCoreArgs>& launch) {
     }
     WorkItem item(args, block_index());
     weights.start(item);
-    pdl_wait();
+    if (overlap != Overlap::Follower) {
+        pdl_wait();
+    }
+    if (overlap == Overlap::Leader) {
+        pdl_launch_dependents();
+    }
     start_activations(item);
 
     for (u32 index = block_index(); index < items; index += block_count()) {
@@ -234,5 +243,8 @@ DEVICE void matmul_wgmma(const Mapped<TensorCoreArgs>& launch) {
             start_activations(item);
         }
         sums.template finish<Format>(args, finished, own_pair(args, finished), lines, gains);
+    }
+    if (overlap == Overlap::Follower) {
+        pdl_wait();
     }
 }

@@ -4,7 +4,8 @@ use ggml_rs_core::{Format, Tensor};
 use ggml_rs_kernels_common::args::View;
 use ggml_rs_kernels_common::{Command, RowMap, Transfer};
 
-use super::tensor_core::TensorCorePlan;
+use super::tensor_core::wgmma_args::WgmmaArgs;
+use super::tensor_core::{Instruction, TensorCorePlan};
 use super::{Method, Shape, few, skinny};
 use crate::common::Activation;
 use crate::fused::grouped_matmul::args::{InputNormArgs, NormedTilesArgs};
@@ -91,12 +92,13 @@ pub(crate) fn tensor_core(
             }
             None => Command::launch(kernel, pass.convert, &args),
         }));
-        commands.push(Command::launch_with_maps(
-            &plan.multiply,
-            pass.multiply,
-            &args,
-            maps.clone(),
-        ));
+        let (kernel, maps) = (&plan.multiply, maps.clone());
+        commands.push(if plan.choice.instruction == Instruction::Wgmma {
+            let args = WgmmaArgs { tiles: args, overlap: plan.overlap };
+            Command::launch_with_maps(kernel, pass.multiply, &args, maps)
+        } else {
+            Command::launch_with_maps(kernel, pass.multiply, &args, maps)
+        });
         if let Some(kernel) = &plan.sum_splits {
             commands.push(Command::launch(kernel, pass.sum_splits, &args));
         }

@@ -131,9 +131,8 @@ impl MatVec {
             * u64::from(shape.pairs / blocks_per_group)
             * shape.format.row_bytes(shape.depth.into());
         let blocks = count(groups * u64::from(blocks_per_group))?;
-        let needs_processor = blocks <= caps.sms
-            && caps.architecture.has(Feature::Pdl)
-            && block_bytes >= LONG_BLOCK_BYTES;
+        let needs_processor =
+            blocks <= caps.sms && caps.uses_pdl() && block_bytes >= LONG_BLOCK_BYTES;
         let claimed = if needs_processor { caps.shared_share(2) + 1024 } else { 0 };
         Ok(MatVecPlan {
             kernel: routed_kernel(shape.format, caps.architecture)

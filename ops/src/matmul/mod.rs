@@ -54,6 +54,7 @@ use crate::{Family, Op, Plan};
 pub use self::candidates::candidates;
 pub(crate) use self::defaults::few::choose as default_few;
 pub(crate) use self::defaults::skinny::choose as default_skinny;
+pub(crate) use self::defaults::wgmma as default_wgmma;
 pub(crate) use self::fusion::last_fused;
 pub(crate) use self::launch::{matmul_args, tensor_core as lower_tensor_core};
 pub use self::op::*;

@@ -13,6 +13,7 @@ mod fusion;
 mod launch;
 mod op;
 mod plan;
+mod side_by_side;
 mod skinny;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 //!
 //! Each matmul is planned as it would be alone, so profiles and overrides hold here too. Then the
 //! matmuls of a few tokens share a launch, and a batch's share the conversion of their activations.
+//! Only defaults give way to a plan that runs them side by side.
 
 use std::fmt;
 
@@ -9,6 +10,7 @@ use ggml_rs_core::{Caps, Geometry, Kernel, Refusal};
 
 use super::few::{self, FewLaunch};
 use super::matvec::{self, GroupedMatVecPlan};
+use super::side_by_side;
 use super::skinny::{self, SkinnyLaunch};
 use crate::common::checks::require;
 use crate::common::items::float_width;
@@ -100,12 +102,15 @@ fn share_conversion(
     matmuls: &[MatmulPlan],
     caps: &Caps,
 ) -> Result<Vec<TensorCorePlan>, Refusal> {
+    let own = |matmul: &MatmulPlan| match &matmul.method {
+        Method::TensorCore(plan) => Ok(plan.clone()),
+        _ => Err(Refusal::Unsupported("matmuls of different kinds")),
+    };
+    let methods = side_by_side::plan(&op.matmuls, matmuls, caps)
+        .map_or_else(|| matmuls.iter().map(own).collect(), Ok)?;
     let mut previous: Option<&TensorCorePlan> = None;
     let mut shared = Vec::new();
-    for matmul in matmuls {
-        let Method::TensorCore(plan) = &matmul.method else {
-            return Err(Refusal::Unsupported("matmuls of different kinds"));
-        };
+    for plan in &methods {
         let is_ready = previous.replace(plan).is_some_and(|earlier| earlier.leaves_input_of(plan));
         let convert = plan.convert.clone().filter(|_| !is_ready);
         let convert = if op.norm.is_some() { convert.map(normed) } else { convert };
@@ -124,6 +129,7 @@ impl GroupedPlan {
             Sharing::Skinny(launches) => {
                 launches.iter().map(|it| it.1.layout.scratch_bytes()).max()
             }
+            Sharing::Conversion(plans) => plans.iter().map(|plan| plan.scratch.total).max(),
             _ => self.matmuls.iter().map(MatmulPlan::scratch_bytes).max(),
         }
         .unwrap_or(0)

@@ -12,6 +12,7 @@ mod matvec;
 mod nvidia;
 pub(super) mod skinny;
 mod tensor_core;
+pub(crate) mod wgmma;
 
 use ggml_rs_core::{Architecture, Caps, Evidence, Standing};
 

@@ -3,7 +3,7 @@
 
 use ggml_rs_core::{Caps, Evidence, Format, Standing};
 
-use super::{direct, matvec, skinny, tensor_core};
+use super::{direct, matvec, skinny, tensor_core, wgmma};
 use crate::matmul::tensor_core::Instruction;
 use crate::matmul::{Choice, Matmul, MatmulPlan, Shape};
 
@@ -11,7 +11,8 @@ type Rule = fn(&Shape, &Caps) -> Option<Choice>;
 
 /// Choices from best to worst.
 pub(super) fn choices<'a>(shape: &'a Shape, caps: &'a Caps) -> impl Iterator<Item = Choice> + 'a {
-    use tensor_core::{narrow_mma, narrow_wgmma, streamed_experts, wide_mma, wide_wgmma};
+    use tensor_core::{narrow_mma, wide_mma};
+    use wgmma::{narrow_wgmma, streamed_experts, wide_wgmma};
     let rules: &[Rule] = match shape.batch() {
         1 if suits_matvec(shape) => &[matvec::choose, narrow_mma],
         _ if suits_matvec(shape) => &[few_tokens, matvec::choose, narrow_mma],

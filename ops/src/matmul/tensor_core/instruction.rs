@@ -100,11 +100,11 @@ impl Instruction {
                 pick(&[8, 32], &[32])
             }
 
-            // 64 tokens are for two strips of rows, with which Q5_K spills, as do most formats on
-            // the cards with tensor memory.
+            // 64 tokens are for two strips of rows, with which Q5_K and MXFP4 spill, as do most
+            // formats on the cards with tensor memory.
             (Self::Mma, MatrixUnit::MmaAmpere)
                 if format.is_quantized()
-                    && format != Format::Q5_K
+                    && !matches!(format, Format::Q5_K | Format::MXFP4)
                     && !architecture.has(Feature::TensorMemory) =>
             {
                 pick(&[8, 16, 32, 64], &[8, 32, 128])

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ggml_rs_core::{Caps, Geometry, Kernel, Refusal};
 
 use super::kernels::{self, CONVERT_THREADS, SORT_THREADS, SUM_THREADS};
-use super::{Instruction, TensorCore, imma, stream};
+use super::{Instruction, Overlap, TensorCore, imma, stream};
 use crate::common::checks::require;
 use crate::matmul::{Matmul, Shape, count};
 
@@ -38,6 +38,8 @@ pub struct TensorCorePlan {
     pub multiply: Kernel,
     /// Adds up the splits.
     pub sum_splits: Option<Kernel>,
+    /// Whom it runs beside.
+    pub overlap: Overlap,
     /// The use of scratch.
     pub scratch: ScratchLayout,
     /// Token tiles in a plane.
@@ -109,6 +111,7 @@ impl TensorCore {
                 caps.architecture,
             ),
             sum_splits: is_split.then(kernels::sum_splits),
+            overlap: Overlap::Alone,
             scratch,
             plane_tiles: shape.tokens.div_ceil(self.tokens),
             band_tiles,

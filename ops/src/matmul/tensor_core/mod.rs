@@ -5,6 +5,7 @@ mod instruction;
 mod kernels;
 mod launches;
 mod stream;
+pub mod wgmma_args;
 
 use ggml_rs_core::{Caps, Format, Refusal};
 
@@ -17,6 +18,7 @@ use crate::matmul::Matmul;
 
 pub(crate) use self::kernels::{all as kernels, normed};
 pub use self::launches::{Pass, ScratchLayout, TensorCorePlan};
+pub use self::wgmma_args::Overlap;
 
 /// Parameters of a tensor-core matmul. Only `parts` and `splits` change the order of summation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
