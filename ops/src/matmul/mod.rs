@@ -7,6 +7,7 @@
 //! | `matmul_few` | Quantized weights and 2 to 16 tokens, or a few for each expert, on RDNA | 8 bits, with a scale per 32 | Integer dot products, or integer WMMA on RDNA 4. A block's warps split k and it quantizes the activations itself, so it is one launch |
 //! | `matvec_float` | Floating-point weights and one token | F32 | |
 //! | `matmul_wgmma` | More than 8 tokens, on Hopper | FP16, with a scale per token; with BF16 or F32 weights, BF16 or TF32 | TMA fetches weights, which are dequantized in registers and feed `wgmma` |
+//! | `matmul_stream` | Quantized experts with up to about 100 tokens each, on Hopper | FP16, with a scale per token | The same, but the loads run on from one tile into the next, and a tile's padding is not multiplied |
 //! | `matmul_mma` | Other matmuls of up to 8 tokens on Hopper, and on other NVIDIA cards the batches that `matmul_imma` leaves | The same | The same, with `cp.async` and `mma.sync` |
 //! | `matmul_imma` | Quantized weights and batches, on sm_75 to sm_89 and sm_120 | 8 bits, with a scale per 256 if the weights' blocks are that long, else per 32 | Integer tensor cores, with weights that are expanded to bytes in shared memory |
 //! | `matmul_matrix` | Batches on AMD cards with WMMA or MFMA | As for `matmul_wgmma` | Weights go from global memory straight to registers |
