@@ -197,7 +197,7 @@ fn every_shared_conversion_is_right() {
 
 fn a_batch_of_mixed_formats_runs_side_by_side_on_hopper() {
     let formats = [Format::Q4_K, Format::IQ3_S, Format::Q6_K];
-    let mut layer = Layer::of_depth(&mut Rng::with_seed(5), &formats, [512, 100, 1], true);
+    let mut layer = Layer::of_depth(&mut Rng::with_seed(5), &formats, [512, 100, 1], false);
     let Sharing::Conversion(methods) = layer.check("").0.sharing else { panic!("no tiles") };
     let overlaps = Vec::from_iter(methods.iter().map(|method| method.overlap));
     if layer.gpu.caps.architecture.has(Feature::Wgmma) {

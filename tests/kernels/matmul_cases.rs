@@ -140,7 +140,7 @@ impl Builder<'_> {
             op.addend = Some(addend);
             expected.iter_mut().zip(values).for_each(|(sum, added)| sum.value += f64::from(added));
         }
-        if op.gate.is_none() && op.addend.is_none() && self.rng.u8(..3) == 0 {
+        if op.gate.is_none() && op.addend.is_none() && self.rng.u8(..3) == 0 && may_have_more {
             op.squares_relu = true;
             for Expected { value, norm } in &mut expected {
                 (*value, *norm) = (value.max(0.0).powi(2), *norm * (2.0 * value.abs() + *norm));

@@ -126,3 +126,13 @@ fn operands_that_no_kernel_reads_rightly_are_refused() {
     assert!(changed(|op| op.input.shape[0] = 256).is_some());
     assert!(changed(|op| op.affine.bias = Some(op.output)).is_some());
 }
+
+#[test]
+fn a_tile_with_a_block_for_each_sm_claims_the_whole_of_it() {
+    let tile = "wgmma tokens=128 row_warps=4 weight_stages=1 activation_stages=4".parse().unwrap();
+    let is_claimed = |rows| {
+        let plan = plan_choice(&dense(Format::Q4_K, 4096, rows, 512), &Caps::H100, tile).unwrap();
+        plan.launches()[1].1.shared_bytes > Caps::H100.shared_share(2)
+    };
+    assert_eq!([2048, 4096].map(is_claimed), [true, false]);
+}

@@ -11,7 +11,6 @@ use ggml_rs_ffi::{AllocationDeps, Graph, Node};
 
 use crate::Op;
 use crate::common::Precision;
-use crate::elementwise::{Function, Unary};
 use crate::fused::experts::{Experts, Network, Shared};
 use crate::fused::shared_expert::SharedSum;
 use crate::fusion::{Deferred, Work};
@@ -134,16 +133,11 @@ impl<'r, 'a> Walk<'r, 'a> {
                 let (weights, affine) = up.gate_matmul().filter(|it| it.1.scale.is_none())?;
                 (Some((*weights, gate.activation)), affine.bias)
             }
-            None => {
-                let Unary { function, input, factor, .. } = self.take()?;
-                let is_wired = *input == up.output && self.follows(input);
-                (is_wired && *function == Function::ReluSquared && factor.is_none())
-                    .then_some(())?;
-                (None, None)
-            }
+            None => up.squares_relu.then_some((None, None))?,
         };
         let hidden = self.result().describe().ok()?;
-        let down = self.take::<Matmul>().filter(is_plain).filter(|down| down.gate.is_none())?;
+        let down = self.take::<Matmul>().filter(is_plain)?;
+        (down.gate.is_none() && !down.squares_relu).then_some(())?;
         (down.input == hidden && hidden.shape == up.output.shape && self.follows(&hidden))
             .then_some(())?;
         let biases = [gate_bias, up.affine.bias, down.affine.bias];

@@ -79,7 +79,7 @@ impl<'a> Member<'a> {
             return Err(Refusal::Unsupported("a kernel that cannot be joined"));
         };
         // A bias can stand in the place of an addend.
-        let is_bare = op.gate.is_none() && op.addend.is_none();
+        let is_bare = op.gate.is_none() && op.addend.is_none() && !op.squares_relu;
         let mut affines = [&op.affine].into_iter().chain(op.gate_matmul().map(|(_, a)| a));
         let suits = |affine: &Affine| affine.scale.is_none() && (affine.bias.is_none() || is_bare);
         require(

@@ -100,7 +100,7 @@ fn warps_and_stages(shape: &Shape, caps: &Caps) -> (u32, u32) {
 fn is_compact(shape: &Shape, caps: &Caps) -> bool {
     matches!(caps.architecture, Architecture::Cuda(_))
         && shape.chunk_bytes() <= 110
-        && shape.pairs >= 32 * caps.sms
+        && shape.pairs >= 30 * caps.sms
 }
 
 fn has_few_planes(shape: &Shape, caps: &Caps) -> bool {

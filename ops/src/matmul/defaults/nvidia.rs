@@ -12,24 +12,42 @@ type Rule = fn(&Shape, &Caps) -> Option<Choice>;
 /// Choices from best to worst.
 pub(super) fn choices<'a>(shape: &'a Shape, caps: &'a Caps) -> impl Iterator<Item = Choice> + 'a {
     use tensor_core::{narrow_mma, wide_mma};
-    use wgmma::{narrow_wgmma, streamed_experts, wide_wgmma};
     let rules: &[Rule] = match shape.batch() {
         1 if suits_matvec(shape) => &[matvec::choose, narrow_mma],
-        _ if suits_matvec(shape) => &[few_tokens, matvec::choose, narrow_mma],
-        ..=8 => &[few_tokens, streamed_experts, narrow_mma, matvec::choose],
-        9..=32 => &[few_tokens, streamed_experts, narrow_wgmma, narrow_mma, matvec::choose],
+        _ if suits_matvec(shape) => &[few_tokens, few_routed_tokens, matvec::choose, narrow_mma],
+        ..=8 => &[few_tokens, few_routed_tokens, narrow_mma, matvec::choose],
+        9..=32 => &[few_tokens, narrow_wgmma, narrow_mma, matvec::choose],
         // The last resort would spend a whole tile on each routed token.
-        _ if shape.experts.is_some() => {
-            &[streamed_experts, wide_wgmma, wide_mma, narrow_mma, matvec::choose]
-        }
-        _ => &[wide_wgmma, wide_mma, narrow_mma],
+        _ if shape.experts.is_some() => &[wgmma::choose, wide_mma, narrow_mma, matvec::choose],
+        _ => &[wgmma::choose, wide_mma, narrow_mma],
     };
     let first = if caps.has_matrix_unit { Vec::new() } else { without_tensor_cores(shape, caps) };
     first.into_iter().chain(rules.iter().filter_map(|rule| rule(shape, caps)))
 }
 
+/// Over a matmul as long as that of the logits, wgmma repays the launch that converts for it.
 fn few_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    skinny::choose(&[*shape], caps).map(Choice::Skinny)
+    let is_long =
+        shape.tokens > 8 && shape.format.is_quantized() && weight_bytes(shape) > 128 << 20;
+    let tile = is_long.then(|| wgmma::choose(shape, caps)).flatten();
+    tile.or_else(|| skinny::choose(&[*shape], caps).map(Choice::Skinny))
+}
+
+/// From about one and a half tokens for each expert. Where weights come by `cp.async`, the smaller
+/// blocks of `mma` are faster while its least tile will do.
+fn few_routed_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let suits = shape.mappable_weights || tensor_core::wanted_tokens(shape) > 8;
+    (shape.planes / 3 > shape.experts? / 2 && shape.format.is_quantized() && suits)
+        .then(|| wgmma::choose(shape, caps))
+        .flatten()
+}
+
+/// Unless floating-point weights would get a tile that is mostly padding.
+fn narrow_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let has_narrow_tile = Instruction::Wgmma.widths(shape.format, caps.architecture).contains(&32);
+    let is_mostly_full = shape.experts.is_none() || tensor_core::wanted_tokens(shape) > 16;
+    let suits = shape.format.is_quantized() || has_narrow_tile && is_mostly_full;
+    suits.then(|| wgmma::choose(shape, caps)).flatten()
 }
 
 /// Dot products, and for the formats that have no tile of those, plain arithmetic.
@@ -50,9 +68,13 @@ fn suits_matvec(shape: &Shape) -> bool {
     }
 }
 
+fn weight_bytes(shape: &Shape) -> u64 {
+    2 * u64::from(shape.pairs) * shape.format.row_bytes(shape.depth.into())
+}
+
 fn reread_bytes(shape: &Shape) -> u64 {
     let passes = u64::from(shape.tokens.div_ceil(4)) * u64::from(shape.planes);
-    (2 * u64::from(shape.pairs) * shape.format.row_bytes(shape.depth.into())).saturating_mul(passes)
+    weight_bytes(shape).saturating_mul(passes)
 }
 
 pub(super) fn rate(op: &Matmul, plan: &MatmulPlan, caps: &Caps) -> (Evidence, Standing) {

@@ -1,77 +1,145 @@
-//! Default parameters of Hopper's tiles.
+//! Default parameters of Hopper's tiles: those that a model of their time expects most of.
+//!
+//! docs/performance.md says what it was fitted to, and how well it does elsewhere.
 
-use ggml_rs_core::Caps;
+use ggml_rs_core::{Caps, Format};
 
-use super::tensor_core::{likely_token_tiles, wanted_tokens};
-use crate::matmul::candidates::covering;
 use crate::matmul::tensor_core::{Instruction, TensorCore};
 use crate::matmul::{Choice, Shape};
 
-/// For experts with few tokens each. A wider tile has fewer warps, and less room for weights.
-pub(crate) fn streamed_experts(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    let widths = Instruction::Stream.usable_widths(shape.format, caps);
-    let tokens = covering(&widths, wanted_tokens(shape))?;
-    if shape.experts.is_none() || shape.batch() > tokens * 3 / 2 {
-        return None;
-    }
-    let tile = Instruction::Stream.tile(tokens, Instruction::Stream.max_warps(tokens));
-    let tiles = [3, 2, 1].map(|weight_stages| TensorCore { weight_stages, ..tile });
-    tiles.into_iter().find_map(|it| it.fill_shared_memory(shape, caps, 1)).map(Choice::TensorCore)
+/// Nanoseconds for a chunk of 256 weights, by the format's [`difficulty`].
+struct Costs {
+    /// However few warps an SM runs.
+    latency: [f64; 3],
+    /// For each four of them.
+    decoding: [f64; 3],
+    /// The same, if the weights come by `cp.async`.
+    copying: f64,
+    /// For an item's start and end, whatever its chunks.
+    item: f64,
 }
 
-/// wgmma, unless the format has only a tile that would be mostly padding.
-pub(crate) fn narrow_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    let has_narrow_tile = Instruction::Wgmma.widths(shape.format, caps.architecture).contains(&32);
-    let is_mostly_full = shape.experts.is_none() || wanted_tokens(shape) > 16;
-    wide_wgmma(shape, caps).filter(|_| has_narrow_tile && is_mostly_full)
-}
+const WGMMA: Costs = Costs {
+    latency: [346.0, 462.0, 616.0],
+    decoding: [223.0, 316.0, 410.0],
+    copying: 72.0,
+    item: 1450.0,
+};
+const STREAM: Costs = Costs {
+    latency: [732.0, 853.0, 1096.0],
+    decoding: [136.0, 245.0, 379.0],
+    copying: 63.0,
+    item: 1130.0,
+};
 
-pub(crate) fn wide_wgmma(shape: &Shape, caps: &Caps) -> Option<Choice> {
+/// What `cp.async` adds to [`Costs::copying`] in a block of 16 warps.
+const CROWDED_COPYING: f64 = 81.0;
+/// For each token: four warps multiply a chunk, a block fetches its activations, and four warps store
+/// an item's results.
+const MULTIPLYING: f64 = 2.5;
+const FETCHING: f64 = 1.5;
+const STORING: f64 = 5.1;
+/// One more launch adds up the splits, at so many bytes a nanosecond.
+const SUMMING: (f64, f64) = (840.0, 1170.0);
+/// The bytes of weights that the card's memory gives these kernels in a nanosecond.
+const BANDWIDTH: f64 = 2350.0;
+
+pub(crate) fn choose(shape: &Shape, caps: &Caps) -> Option<Choice> {
     let most_splits = if shape.experts.is_some() { 1 } else { shape.chunks().min(4) };
-    let widths = Instruction::Wgmma.widths(shape.format, caps.architecture).iter();
-    // An expert's short rows leave much of a block's time to starts and ends, which more warps hide.
-    let suits =
-        |tile: &TensorCore| tile.row_warps <= 8 || shape.experts.is_some() && tile.tokens <= 64;
-    let tiles = widths
-        .flat_map(|&tokens| [8, 4, 12].map(|warps| Instruction::Wgmma.tile(tokens, warps)))
-        .filter(suits);
-    let best = tiles
+    let tiles = [Instruction::Wgmma, Instruction::Stream].into_iter().flat_map(|instruction| {
+        instruction.widths(shape.format, caps.architecture).iter().flat_map(move |&tokens| {
+            let warps = (4..=instruction.max_warps(tokens)).step_by(4);
+            warps.map(move |warps| instruction.tile(tokens, warps))
+        })
+    });
+    let choices = tiles
+        .filter_map(|tile| with_stages(tile, shape, caps))
         .flat_map(|tile| (1..=most_splits).map(move |splits| TensorCore { splits, ..tile }))
-        .min_by_key(|choice| nanoseconds(choice, shape, caps))?;
-    with_stages(best, shape, caps).map(Choice::TensorCore)
+        .filter(|it| it.instruction == Instruction::Wgmma || it.has_equal_splits(shape));
+    choices.min_by_key(|choice| nanoseconds(choice, shape, caps)).map(Choice::TensorCore)
 }
 
-pub(crate) fn with_stages(best: TensorCore, shape: &Shape, caps: &Caps) -> Option<TensorCore> {
+/// With room for as many blocks as an SM has the registers for, up to two.
+pub(crate) fn with_stages(tile: TensorCore, shape: &Shape, caps: &Caps) -> Option<TensorCore> {
     // A wide tile's chunk takes so long that one stage of weights hides their latency, and what
     // remains of shared memory is better spent on activations.
-    let weight_stages = if best.tokens >= 128 || best.row_warps > 8 { 1 } else { 2 };
-    let resident = if best.tokens <= 128 { (8 / best.row_warps).max(1) } else { 1 };
-    let best = TensorCore { weight_stages, ..best };
-    (1..=resident).rev().find_map(|blocks| best.fill_shared_memory(shape, caps, blocks))
+    let is_wide = tile.tokens >= 128 || tile.row_warps > 8;
+    let (stages, resident): (&[u32], _) = match tile.instruction {
+        Instruction::Stream => (&[2, 1], tile.instruction.max_warps(tile.tokens) / tile.row_warps),
+        _ => (
+            if is_wide { &[1] } else { &[2] },
+            if tile.tokens > 128 { 1 } else { 8 / tile.row_warps },
+        ),
+    };
+    (1..=resident.clamp(1, 2)).rev().find_map(|blocks| {
+        let tiles = stages.iter().map(|&weight_stages| TensorCore { weight_stages, ..tile });
+        tiles.into_iter().find_map(|tile| tile.fill_shared_memory(shape, caps, blocks))
+    })
 }
 
-/// A model of a matmul's time, less what is the same for every choice.
+/// A matmul's time, less what is the same for every choice.
 pub(crate) fn nanoseconds(choice: &TensorCore, shape: &Shape, caps: &Caps) -> u64 {
-    let [tokens, row_warps, splits] =
-        [choice.tokens, choice.row_warps, choice.splits].map(u64::from);
-    let tiles = likely_token_tiles(shape, choice.tokens) * u64::from(choice.row_tiles(shape, caps));
-    let items = tiles.saturating_mul(splits).min(u32::MAX.into());
-
-    // An item's loop and epilogue when the SM runs four warps, and when it runs eight. A chunk
-    // of F32 takes as long as one of F16.
-    let depth = u64::from(shape.chunks().div_ceil(choice.splits) * shape.chunk_elements().max(128));
-    let alone = depth * (500 + 5 * tokens) / 256 + 600 + 5 * tokens;
-    let full = depth * (800 + 8 * tokens) / 256 + 600 + 10 * tokens;
-    let in_turn = items.div_ceil(caps.sms.into());
-    let multiplying = match row_warps {
-        8 => in_turn * full,
-        12 => in_turn * full * 4 / 3,
-        // Two blocks share an SM, but fetch the activations twice.
-        _ if tokens <= 128 => in_turn / 2 * (full + full / 16) + in_turn % 2 * alone,
-        _ => in_turn * alone,
+    let (tiles, tokens) = expected_tiles(shape, choice.tokens);
+    let (costs, tokens) = match choice.instruction {
+        // It multiplies by as many quarters of a tile as have tokens.
+        Instruction::Stream => {
+            (STREAM, (tokens + f64::from(choice.tokens / 8)).min(choice.tokens.into()))
+        }
+        _ => (WGMMA, choice.tokens.into()),
     };
+    let split_chunks = shape.chunks().div_ceil(choice.splits).max(1);
+    let splits = f64::from(shape.chunks().div_ceil(split_chunks));
+    // A chunk of F32 takes as long as one of F16.
+    let chunks = f64::from(split_chunks) * f64::from(shape.chunk_elements().max(128)) / 256.0;
 
-    // Partial sums are written and read again, at 3000 bytes a nanosecond, by one more launch.
-    let sum_bytes = items * row_warps * 16 * tokens * 4;
-    multiplying + if splits > 1 { 2500 + 2 * sum_bytes / 3000 } else { 0 }
+    // The busiest SM's items, and how many of them follow one another.
+    let items = tiles * f64::from(choice.row_tiles(shape, caps)) * splits;
+    let items = (items / f64::from(caps.sms)).ceil();
+    let turns = (items / f64::from(choice.resident(shape, caps).max(1))).ceil();
+    let warpgroups = items * f64::from(choice.row_warps / 4);
+
+    let copying = match choice.row_warps {
+        _ if shape.mappable_weights => 0.0,
+        16 => costs.copying + CROWDED_COPYING,
+        _ => costs.copying,
+    };
+    let difficulty = difficulty(shape.format);
+    let chunk = turns * costs.latency[difficulty]
+        + warpgroups * (costs.decoding[difficulty] + copying + MULTIPLYING * tokens)
+        + items * FETCHING * tokens;
+    let computing = chunks * chunk + turns * costs.item + warpgroups * STORING * tokens;
+
+    let rows = 2.0 * f64::from(shape.pairs);
+    let matrices = tiles.min(shape.experts.unwrap_or(shape.planes).into());
+    let reading = matrices * rows * shape.format.row_bytes(shape.depth.into()) as f64 / BANDWIDTH;
+    let sum_bytes = 4.0 * rows * f64::from(shape.tokens) * f64::from(shape.planes) * splits;
+    let summing = if splits > 1.0 { SUMMING.0 + sum_bytes / SUMMING.1 } else { 0.0 };
+    // The greater of the two, and a little more where they are close.
+    ((computing.powi(4) + reading.powi(4)).sqrt().sqrt() + summing) as u64
+}
+
+/// How many tiles of tokens there will be, and the tokens in each. An expert's count scatters as
+/// Poisson's does, whose tails are close to logistic.
+fn expected_tiles(shape: &Shape, width: u32) -> (f64, f64) {
+    let Some(experts) = shape.experts.map(f64::from) else {
+        let tiles = f64::from(shape.tokens.div_ceil(width));
+        return (tiles * f64::from(shape.planes), f64::from(shape.tokens) / tiles);
+    };
+    let (mean, width) = (f64::from(shape.planes) / experts, f64::from(width));
+    let exceeds = |count: f64| 1.0 / (1.0 + (1.7 * (count + 0.5 - mean) / mean.sqrt()).exp());
+    let tiles = if mean > 2.0 * width {
+        mean / width + 0.5
+    } else {
+        1.0 - (-mean).exp() + exceeds(width) + exceeds(2.0 * width)
+    };
+    (experts * tiles, mean / tiles)
+}
+
+/// Whether a format's weights are only masked, or are shifted about, or come from a codebook.
+fn difficulty(format: Format) -> usize {
+    use Format::{IQ1_M, IQ1_S, IQ2_S, IQ2_XS, IQ2_XXS, IQ3_S, IQ3_XXS, Q4_K};
+    match format {
+        IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S => 2,
+        _ => usize::from(format.is_quantized() && format != Q4_K),
+    }
 }

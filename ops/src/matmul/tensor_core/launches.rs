@@ -94,6 +94,9 @@ impl TensorCore {
         let (scratch, pass_tiles) = choice.lay_out(shape, token_tiles, scratch_limit)?;
         let items = count(u64::from(pass_tiles) * u64::from(row_tiles) * u64::from(choice.splits))?;
         let resident_blocks = caps.sms * self.resident(shape, caps);
+        // Blocks that start early would pair up on the first SMs to be free, and leave others idle.
+        let needs_own_sm = self.instruction.is_wgmma() && caps.uses_pdl() && items <= caps.sms;
+        let claimed = if needs_own_sm { caps.shared_share(2) + 1024 } else { 0 };
 
         // How many routed tiles there are is known only on the device, so they form no bands.
         let band_tiles = match shape.experts {
@@ -135,7 +138,7 @@ impl TensorCore {
                     _ => u32::MAX,
                 },
                 threads: self.warps() * caps.warp_size,
-                shared_bytes: self.shared_bytes(shape, caps),
+                shared_bytes: self.shared_bytes(shape, caps).max(claimed),
             },
         })
     }

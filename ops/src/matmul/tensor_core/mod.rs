@@ -102,6 +102,11 @@ impl TensorCore {
             .unwrap_or(0)
     }
 
+    /// Whether all items are equally long, as `matmul_stream` needs.
+    pub(crate) fn has_equal_splits(&self, shape: &Shape) -> bool {
+        shape.chunks().is_multiple_of(self.splits)
+    }
+
     pub(crate) fn row_tiles(&self, shape: &Shape, caps: &Caps) -> u32 {
         shape.pairs.div_ceil(self.instruction.warp_pairs(self.tokens, caps) * self.row_warps)
     }
@@ -172,11 +177,8 @@ impl TensorCore {
         let has_one_strip = self.instruction.strips(self.tokens, caps.architecture) == 1;
         let fits_instruction = match self.instruction {
             Instruction::Wgmma => self.row_warps.is_multiple_of(4) && self.parts == 1,
-            // Its items are all equally long.
             Instruction::Stream => {
-                self.row_warps.is_multiple_of(4)
-                    && self.parts == 1
-                    && shape.chunks().is_multiple_of(self.splits)
+                self.row_warps.is_multiple_of(4) && self.parts == 1 && self.has_equal_splits(shape)
             }
             Instruction::Mma => self.parts == 1 || has_chunk_stages && has_one_strip,
             _ => self.parts == 1,
