@@ -43,7 +43,10 @@ impl Layer {
         let (mut gpu, [depth, tokens, planes]) = (Gpu::new(), size);
         let (input, mut values) = floats(&mut gpu, rng, [depth, tokens, planes, 1]);
         let norm = has_norm.then(|| {
-            let (tensor, weights) = floats(&mut gpu, rng, [depth, 1, 1, 1]);
+            // Normal weights give tails so long that rounding to 8 bits alone nears the tolerance.
+            let gain = |_| rng.choice([-1.0, 1.0]).unwrap() * (0.5 + rng.f32());
+            let weights = Vec::from_iter((0..depth).map(gain));
+            let tensor = gpu.tensor(Format::F32, [depth, 1, 1, 1], &weights);
             for token in values.chunks_mut(depth as usize) {
                 let size = rng.choice([1e-3, 1.0, 1e12]).unwrap();
                 token.iter_mut().for_each(|value| *value *= size);
@@ -197,7 +200,7 @@ fn every_shared_conversion_is_right() {
 
 fn a_batch_of_mixed_formats_runs_side_by_side_on_hopper() {
     let formats = [Format::Q4_K, Format::IQ3_S, Format::Q6_K];
-    let mut layer = Layer::of_depth(&mut Rng::with_seed(5), &formats, [512, 100, 1], false);
+    let mut layer = Layer::of_depth(&mut Rng::with_seed(5), &formats, [512, 100, 1], true);
     let Sharing::Conversion(methods) = layer.check("").0.sharing else { panic!("no tiles") };
     let overlaps = Vec::from_iter(methods.iter().map(|method| method.overlap));
     if layer.gpu.caps.architecture.has(Feature::Wgmma) {

@@ -18,7 +18,12 @@ struct FewDot4Tile {
     template <typename Format>
     DEVICE TwoSpans<Format> load(u32 chunk) const {
         const u32 span = 4 * chunk + opaque(lane_index()) % 4, depth = block.matmul.depth;
-        return {{{rows[0], span, depth}, {rows[1], span, depth}}};
+        const CentredSpan<Format> first(rows[0], span, depth);
+        if constexpr (Format::has_signs && Format::block_elements == CHUNK_WEIGHTS) {
+            // Both rows' lookups in a codebook at once would take too many registers.
+            keep_order();
+        }
+        return {{first, {rows[1], span, depth}}};
     }
 
     template <typename Format>
