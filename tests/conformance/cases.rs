@@ -23,7 +23,7 @@ const PLANS: [(&str, &[&str]); 16] = [
             "experts: joined 6 ops: experts_up<IQ4_XS>",
             "experts: joined 4 ops: experts_up<Q6_K>",
             "experts: joined 4 ops: experts_up<MXFP4>",
-            "experts: joined 8 ops: experts_up<Q5_0>",
+            "experts: joined 6 ops: experts_up<Q5_0>",
             "experts: joined 4 ops: experts_up<Q8_0>",
             "experts: joined 4 ops: experts_up<Q4_0>",
         ],
