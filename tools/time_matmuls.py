@@ -193,7 +193,9 @@ def main() -> None:
             for device in devices:
                 device.prepare(product, tokens)
             ours, other = medians(devices)
-            print(f"{product.case(tokens)}\t{ours:.1f}\t{other:.1f}\t{other / ours:.2f}", flush=True)
+            print(
+                f"{product.case(tokens)}\t{ours:.1f}\t{other:.1f}\t{other / ours:.2f}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ pub fn fastest(
 }
 
 /// The compiled kernel that a choice runs. Its other parameters only change the launch.
-fn instance(choice: Choice) -> (String, Option<u32>) {
+pub(super) fn instance(choice: Choice) -> (String, Option<u32>) {
     let width = choice.parameters().into_iter().find(|(name, _)| *name == "tokens");
     (choice.name(), width.map(|(_, tokens)| tokens))
 }

@@ -151,7 +151,12 @@ fn only_right_results_can_win() {
     let mut broken = Model::new(1, "", &|_, _| None);
     let error = broken.tune("65-128", false).unwrap_err();
     assert_eq!(error.to_string(), "no kernel gave right results");
-    assert!(broken.trials.len() < 20, "each crash costs a restart: {}", broken.trials.len());
+    let instances = Vec::from_iter(broken.trials.iter().map(|trial| match trial.1 {
+        Contender::Ours(choice) => search::instance(choice),
+        other => panic!("{other} was timed"),
+    }));
+    let trials = |instance| instances.iter().filter(|&it| it == instance).count();
+    assert!(instances.iter().all(|it| trials(it) <= 2), "each crash costs a restart");
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn one_token_takes_one_launch_and_a_batch_one_conversion() {
         ["convert_normed", "matmul_wgmma", "matmul_wgmma", "matmul_wgmma"]
     );
     assert_eq!(kernels("", 2, MIX), ["matmul_skinny"]);
-    assert_eq!(kernels("", 1, [Format::Q2_K; 3]), ["norm_plain", "matvec", "matvec", "matvec"]);
+    assert_eq!(kernels("", 1, [Format::Q2_K, Format::IQ3_S, Format::Q4_K]), ["matvec_grouped"]);
 }
 
 #[test]
