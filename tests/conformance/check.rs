@@ -105,12 +105,12 @@ fn bars() -> Result<()> {
     let mut report = stored_report(&tool)?;
     let failed = report["families"][0]["failures"][0]["kernels"].take().to_string();
     // The kernel works again, so only the report can keep it out.
-    succeed(&mut tool.tune("--case mul_mat:q4_K:512x128:40")?)?;
-    let explained = succeed(&mut tool.command("explain --case mul_mat:q4_K:512x128:40")?)?.stdout;
+    succeed(&mut tool.tune("--case mul_mat:q4_K:512x512:64")?)?;
+    let explained = succeed(&mut tool.command("explain --case mul_mat:q4_K:512x512:64")?)?.stdout;
     let barred = failed.split('"').find(|kernel| kernel.starts_with("matmul_wgmma<Q4_K"));
     ensure!(barred.is_some_and(|kernel| !explained.contains(kernel)), "{failed}\n{explained}");
     let untuned =
-        succeed(&mut Tool::new(Card::main())?.command("explain --case mul_mat:q4_K:512x128:40")?)?;
+        succeed(&mut Tool::new(Card::main())?.command("explain --case mul_mat:q4_K:512x512:64")?)?;
     ensure!(barred.is_some_and(|kernel| untuned.stdout.contains(kernel)), "{failed}\n{untuned}");
     Ok(())
 }
