@@ -77,8 +77,8 @@ fn compile(
     card: Option<Architecture>,
     module: &Module,
 ) -> Result<Built> {
-    let (name, gencode) =
-        (format!("{}.{architecture}.cu", module.name), gencode(architecture, card));
+    let code = architecture.spec().code_of.unwrap_or(architecture);
+    let (name, gencode) = (format!("{}.{code}.cu", module.name), gencode(code, card));
     let flags = [flags, &[&gencode]].concat();
     let compiled = compiler.compile(&name, &module.source, &flags, "fatbin")?;
     let remarks = &compiled.remarks;

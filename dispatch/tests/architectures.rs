@@ -7,10 +7,22 @@ use ggml_rs_ops::matmul::{candidates, plan};
 
 /// Whether two rows differ only in what says nothing of the hardware's abilities.
 fn is_same_family(a: Architecture, b: Architecture) -> bool {
-    let &Spec { architecture, support, is_integrated, ships_ptx, typical_sms, .. } = a.spec();
-    a.vendor() == b.vendor()
-        && *a.spec()
-            == Spec { architecture, support, is_integrated, ships_ptx, typical_sms, ..*b.spec() }
+    let &Spec { architecture, support, is_integrated, ships_ptx, code_of, typical_sms, .. } =
+        a.spec();
+    let own =
+        Spec { architecture, support, is_integrated, ships_ptx, code_of, typical_sms, ..*b.spec() };
+    a.vendor() == b.vendor() && *a.spec() == own
+}
+
+#[test]
+fn cards_that_share_code_have_the_same_kernels() {
+    let sharers =
+        Vec::from_iter(Architecture::all().filter_map(|it| Some((it, it.spec().code_of?))));
+    assert!(!sharers.is_empty());
+    for (later, earlier) in sharers {
+        assert_eq!(catalogue(later), catalogue(earlier));
+        assert_eq!(later.spec().ships_ptx, earlier.spec().ships_ptx);
+    }
 }
 
 /// The cards that no release has code for are named nowhere but in their rows.

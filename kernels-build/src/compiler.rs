@@ -85,10 +85,10 @@ impl Compiler {
         let log = cached.with_extension("log");
 
         let input = self.out.join(name);
-        fs::write(&input, source)?;
         // Other builds may share the cache: one compiles while the others wait.
         let turn = fs::File::create(cached.with_extension("lock"))?;
         turn.lock()?;
+        fs::write(&input, source)?;
         if !cached.exists() {
             // A build may be killed, so files appear whole, and the log first.
             let work = tempfile::tempdir_in(&self.cache)?;

@@ -17,6 +17,9 @@ pub struct Spec {
     pub is_integrated: bool,
     /// Whether its kernels are also embedded as PTX, which the driver compiles for any later card.
     pub ships_ptx: bool,
+    /// An earlier architecture whose machine code its cards run, and which has the same kernels. A
+    /// release then holds them once.
+    pub code_of: Option<Architecture>,
     /// The SMs of a well-known card of it, or of its family. AMD's are compute units, and on RDNA
     /// pairs of them, as the runtime counts. Intel's are Xe cores.
     pub typical_sms: u32,

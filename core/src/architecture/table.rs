@@ -17,7 +17,7 @@ pub(super) const TABLE: &[Spec] = &[
     AMPERE.row(Cuda(86), Released).sms(82).ptx(),                 // RTX 3090
     AMPERE_100.row(Cuda(87), OnRequest).sms(16).integrated(),     // Jetson AGX Orin
     AMPERE.row(Cuda(88), OnRequest),
-    AMPERE.row(Cuda(89), Tested).sms(128).ptx(),                  // RTX 4090
+    AMPERE.row(Cuda(89), Tested).sms(128).ptx().code_of(Cuda(86)), // RTX 4090
     HOPPER.row(Cuda(90), Default).sms(132).measured(),            // H100 SXM
     BLACKWELL_100.row(Cuda(100), Released).sms(148),              // B200
     BLACKWELL_100.row(Cuda(103), OnRequest).sms(148),             // B300
@@ -57,6 +57,7 @@ pub(super) const BASELINE: Spec = Spec {
     is_measured: false,
     is_integrated: false,
     ships_ptx: false,
+    code_of: None,
     typical_sms: 32,
     warp_size: 32,
     max_threads: 1024,
@@ -137,6 +138,10 @@ impl Spec {
 
     const fn ptx(self) -> Self {
         Self { ships_ptx: true, ..self }
+    }
+
+    const fn code_of(self, earlier: Architecture) -> Self {
+        Self { code_of: Some(earlier), ..self }
     }
 
     const fn measured(self) -> Self {
