@@ -10,6 +10,7 @@
 // Blocks stay resident and take tiles in turn. The next tile's loads start before the epilogue.
 #pragma once
 
+#include "matmul/acquire.h"
 #include "matmul/row_copies.h"
 #include "matmul/tensor_core/wgmma_args.h"
 #include "matmul/weight_ring.h"
@@ -172,7 +173,9 @@ DEVICE void matmul_wgmma(const Mapped<WgmmaArgs>& launch) {
                           item.chunks * chunk_stages);
     };
 
-    if (!args.matmul.constant_weights && overlap != Overlap::Follower) {
+    if (overlap == Overlap::Follower) {
+        acquire_results();
+    } else if (!args.matmul.constant_weights) {
         pdl_wait();
     }
     const u32 items = live_tiles(args) * args.row_tiles * args.splits;
