@@ -151,6 +151,8 @@ fn only_right_results_can_win() {
     let mut broken = Model::new(1, "", &|_, _| None);
     let error = broken.tune("65-128", false).unwrap_err();
     assert_eq!(error.to_string(), "no kernel gave right results");
+    // The last trial is the duel, which the default always has.
+    broken.trials.pop();
     let instances = Vec::from_iter(broken.trials.iter().map(|trial| match trial.1 {
         Contender::Ours(choice) => search::instance(choice),
         other => panic!("{other} was timed"),
