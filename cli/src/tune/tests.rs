@@ -1,5 +1,6 @@
 //! The tuner on made-up cards, which have the real candidates but a formula for a clock.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use fastrand::Rng;
@@ -151,14 +152,13 @@ fn only_right_results_can_win() {
     let mut broken = Model::new(1, "", &|_, _| None);
     let error = broken.tune("65-128", false).unwrap_err();
     assert_eq!(error.to_string(), "no kernel gave right results");
-    // The last trial is the duel, which the default always has.
-    broken.trials.pop();
-    let instances = Vec::from_iter(broken.trials.iter().map(|trial| match trial.1 {
+    let instances = BTreeSet::from_iter(broken.trials.iter().map(|trial| match trial.1 {
         Contender::Ours(choice) => search::instance(choice),
         other => panic!("{other} was timed"),
     }));
-    let trials = |instance| instances.iter().filter(|&it| it == instance).count();
-    assert!(instances.iter().all(|it| trials(it) <= 2), "each crash costs a restart");
+    // Two strikes for each, and the default's duels at both ends and three bisections.
+    let most = 2 * instances.len() + 5;
+    assert!(broken.trials.len() <= most, "each crash costs a restart: {}", broken.trials.len());
 }
 
 #[test]
