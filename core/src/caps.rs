@@ -63,6 +63,11 @@ impl Caps {
         (2..=most).rfind(|&blocks| shared_bytes <= self.shared_share(blocks)).unwrap_or(1)
     }
 
+    /// So much shared memory that a block which asks for it has an SM to itself.
+    pub fn unshared_bytes(&self) -> u32 {
+        self.shared_share(2) + 1024
+    }
+
     /// The warps that an SM has room for, if each lane takes so many registers.
     pub const fn resident_warps(&self, lane_registers: u32) -> u32 {
         self.architecture.spec().sm_registers * 1024 / (lane_registers * self.warp_size)

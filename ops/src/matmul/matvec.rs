@@ -133,7 +133,7 @@ impl MatVec {
         let blocks = count(groups * u64::from(blocks_per_group))?;
         let needs_processor =
             blocks <= caps.sms && caps.uses_pdl() && block_bytes >= LONG_BLOCK_BYTES;
-        let claimed = if needs_processor { caps.shared_share(2) + 1024 } else { 0 };
+        let claimed = if needs_processor { caps.unshared_bytes() } else { 0 };
         Ok(MatVecPlan {
             kernel: routed_kernel(shape.format, caps.architecture)
                 .filter(|it| shape.experts.is_some() && self.tokens == 1 && !caps.spills(it))

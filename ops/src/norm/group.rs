@@ -38,15 +38,7 @@ impl Op for GroupNorm {
                 rows.strides[3] = tensor.strides[3];
                 rows
             });
-            Box::new(Norm {
-                kind: NormKind::Layer,
-                epsilon,
-                input,
-                weight: None,
-                addend: None,
-                factor: None,
-                output,
-            })
+            Box::new(Norm::bare(NormKind::Layer, epsilon, input, output))
         };
         let run = channels.div_ceil(groups);
         let whole = channels - channels % run;

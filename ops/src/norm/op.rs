@@ -24,6 +24,13 @@ pub struct Norm {
     pub output: Tensor,
 }
 
+impl Norm {
+    /// With nothing applied after it.
+    pub fn bare(kind: NormKind, epsilon: f32, input: Tensor, output: Tensor) -> Self {
+        Self { kind, epsilon, input, weight: None, addend: None, factor: None, output }
+    }
+}
+
 /// How a [`Norm`] treats a row `x`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NormKind {
@@ -75,16 +82,7 @@ pub struct SumRows {
 pub(super) fn read(fields: &Fields<'_>) -> Result<Box<dyn Op>, Refusal> {
     let (input, output) = (|| fields.operand(0), || fields.output());
     let norm = |kind| -> Result<Box<dyn Op>, Refusal> {
-        let (epsilon, input, output) = (fields.float(0), input()?, output()?);
-        Ok(Box::new(Norm {
-            kind,
-            epsilon,
-            input,
-            weight: None,
-            addend: None,
-            factor: None,
-            output,
-        }))
+        Ok(Box::new(Norm::bare(kind, fields.float(0), input()?, output()?)))
     };
     Ok(match fields.node().op() {
         "NORM" => norm(NormKind::Layer)?,

@@ -1,8 +1,8 @@
 // The two launches of one token's experts.
 #pragma once
 
-#include "common/activation.h"
 #include "fused/experts/slots.h"
+#include "matmul/epilogue.h"
 
 // All slots have the same input, so their units are dealt to all the launch's warps.
 template <typename Format>
@@ -25,8 +25,8 @@ DEVICE void experts_up(const ExpertsUpArgs& args) {
         if (args.is_gated) {
             global<float>(matmul.output)[index] = gated(args.glu, sums.at[0], sums.at[1]);
         } else {
-            const auto squared = [](float x) { return x < 0 ? 0 : x * x; };
-            global<Pair>(matmul.output)[index] = {squared(sums.at[0]), squared(sums.at[1])};
+            global<Pair>(matmul.output)[index] = {squared_relu(sums.at[0]),
+                                                  squared_relu(sums.at[1])};
         }
     });
 }

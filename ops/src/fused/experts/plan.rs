@@ -1,6 +1,8 @@
 //! How the slots' rows are dealt to warps.
 
-use ggml_rs_core::{Architecture, Caps, Feature, Format, Geometry, Kernel, Refusal, Tensor};
+use ggml_rs_core::{
+    Architecture, Caps, Feature, Format, Geometry, Kernel, QUANTIZED, Refusal, Tensor,
+};
 use ggml_rs_kernels_common::Command;
 
 use crate::common::Activation;
@@ -14,12 +16,6 @@ use crate::fused::experts::{Experts, Network};
 use crate::routing::args::RouteArgs;
 use crate::routing::pick_args;
 use crate::{Plan, matmul};
-
-/// The common formats, and what llama-quantize puts for Q4_K where rows are no multiple of 256.
-const FORMATS: [Format; 8] = {
-    use Format::{IQ4_XS, MXFP4, Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0};
-    [Q4_0, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, IQ4_XS, MXFP4]
-};
 
 /// An SM has the registers for a block of each launch.
 const MOST_WARPS: u32 = 12;
@@ -46,8 +42,12 @@ fn is_built(architecture: Architecture) -> bool {
     architecture.has(Feature::Pdl) && architecture.spec().is_measured
 }
 
+fn has_kernels(format: Format) -> bool {
+    format.is_quantized() && matmul::is_common(format)
+}
+
 pub(super) fn kernels(architecture: Architecture) -> Vec<Kernel> {
-    let formats = FORMATS.into_iter().filter(|_| is_built(architecture));
+    let formats = QUANTIZED.iter().copied().filter(|&it| has_kernels(it) && is_built(architecture));
     formats.flat_map(|format| [Pass::Up, Pass::Down].map(|pass| kernel(pass, format))).collect()
 }
 
@@ -114,7 +114,7 @@ fn check_network(Network { gate, up, down, biases }: &Network, planes: u64) -> R
         && gate.is_none_or(|(gate, _)| Tensor { address: up.address, ..gate } == *up);
     require(fits, "operands whose shapes disagree")?;
     for weights in [*up, *down].into_iter().chain(gate.map(|gate| gate.0)) {
-        require(FORMATS.contains(&weights.format), "a rare format")?;
+        require(has_kernels(weights.format), "a rare format")?;
         require_aligned(&weights)?;
         let is_near = weights.strides[1].max(weights.shape[0]) < 1 << 20;
         let is_regular = weights.rows_aligned_to(weights.format.alignment());

@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use ggml_rs_core::{Caps, Geometry, Kernel, Refusal};
+use ggml_rs_core::{Caps, Evidence, Geometry, Kernel, Refusal};
 
 use super::few::{self, FewLaunch};
 use super::matvec::{self, GroupedMatVecPlan};
@@ -16,7 +16,7 @@ use crate::common::checks::require;
 use crate::common::items::float_width;
 use crate::fused::grouped_matmul::GroupedMatmul;
 use crate::matmul::tensor_core::{TensorCorePlan, normed};
-use crate::matmul::{MatmulPlan, Method};
+use crate::matmul::{Choice, MatmulPlan, Method};
 
 /// How [`GroupedMatmul`] will be computed.
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +94,25 @@ pub(super) fn gather<Launch>(
         }
     }
     Ok(groups.into_iter().map(|(_, launch)| launch).collect())
+}
+
+/// The parameters that a launch of `members` must keep: a rule's, or those of its only matmul.
+/// Otherwise it takes the default for all its rows, since none of them was timed with so few SMs.
+/// `of_kernel` gives a choice's parameters, if it is of the launch's kernel.
+pub(super) fn fixed_choice<'a, Parameters: Copy + PartialEq>(
+    members: impl ExactSizeIterator<Item = &'a MatmulPlan>,
+    of_kernel: impl Fn(Choice) -> Option<Parameters>,
+) -> Result<Option<Parameters>, Refusal> {
+    let (is_alone, mut fixed) = (members.len() == 1, None);
+    for plan in members {
+        let choice =
+            of_kernel(plan.choice).ok_or(Refusal::Unsupported("matmuls of different kinds"))?;
+        if plan.evidence == Evidence::Forced || is_alone {
+            let agrees = fixed.replace(choice).is_none_or(|earlier| earlier == choice);
+            require(agrees, "forced parameters that differ")?;
+        }
+    }
+    Ok(fixed)
 }
 
 /// A matmul converts the activations unless the one before has left them as it needs them.

@@ -1,8 +1,9 @@
 //! One launch for the matmuls of a few tokens, and for the norm that makes their input.
 
-use ggml_rs_core::{Caps, Evidence, Refusal};
+use ggml_rs_core::{Caps, Refusal};
 
-use crate::matmul::skinny::{Member, Skinny, SkinnyPlan};
+use super::plan::{fixed_choice, gather};
+use crate::matmul::skinny::{Member, SkinnyPlan};
 use crate::matmul::{Choice, Matmul, MatmulPlan, default_skinny};
 
 /// A launch, and the indices of its matmuls.
@@ -14,34 +15,18 @@ pub(super) fn plan(
     plans: &[MatmulPlan],
     caps: &Caps,
 ) -> Result<Vec<SkinnyLaunch>, Refusal> {
-    super::plan::gather(matmuls.len(), |indices| {
+    gather(matmuls.len(), |indices| {
         let members: Vec<Member<'_>> =
             indices.iter().map(|&index| (&matmuls[index], &plans[index].shape)).collect();
-        let choice = choose(indices.iter().map(|&index| &plans[index]), &members, caps)?;
+        let fixed =
+            fixed_choice(indices.iter().map(|&index| &plans[index]), |choice| match choice {
+                Choice::Skinny(choice) => Some(choice),
+                _ => None,
+            })?;
+        let shapes = Vec::from_iter(members.iter().map(|member| *member.1));
+        let choice = fixed
+            .or_else(|| default_skinny(&shapes, caps))
+            .ok_or(Refusal::Unsupported("matmuls that no kernel joins"))?;
         Ok((indices.to_vec(), choice.plan(&members, caps)?))
     })
-}
-
-/// A rule's parameters stand. Otherwise a launch of several takes the default for all its rows,
-/// since none of them was timed with so few SMs.
-fn choose<'a>(
-    plans: impl Iterator<Item = &'a MatmulPlan>,
-    members: &[Member<'_>],
-    caps: &Caps,
-) -> Result<Skinny, Refusal> {
-    let mut fixed = None;
-    for plan in plans {
-        let Choice::Skinny(choice) = plan.choice else {
-            return Err(Refusal::Unsupported("matmuls of different kinds"));
-        };
-        if (plan.evidence == Evidence::Forced || members.len() == 1)
-            && fixed.replace(choice).is_some_and(|earlier| earlier != choice)
-        {
-            return Err(Refusal::Unsupported("forced parameters that differ"));
-        }
-    }
-    let shapes = Vec::from_iter(members.iter().map(|member| *member.1));
-    fixed
-        .or_else(|| default_skinny(&shapes, caps))
-        .ok_or(Refusal::Unsupported("matmuls that no kernel joins"))
 }

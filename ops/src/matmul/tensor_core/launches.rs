@@ -96,7 +96,7 @@ impl TensorCore {
         let resident_blocks = caps.sms * self.resident(shape, caps);
         // Blocks that start early would pair up on the first SMs to be free, and leave others idle.
         let needs_own_sm = self.instruction.is_wgmma() && caps.uses_pdl() && items <= caps.sms;
-        let claimed = if needs_own_sm { caps.shared_share(2) + 1024 } else { 0 };
+        let claimed = if needs_own_sm { caps.unshared_bytes() } else { 0 };
 
         // How many routed tiles there are is known only on the device, so they form no bands.
         let band_tiles = match shape.experts {
