@@ -1,11 +1,13 @@
 """Times every matmul of some models on two devices, and prints a line for each number of tokens.
 
 The method is that of `ggml-rs bench`, but no result is checked and all cases share their memory,
-so a thousand take seconds. Only the models' headers are read. Needs numpy and gguf.
+so a thousand take seconds. The plugin delegates nothing. Only the models' headers are read. Needs
+numpy and gguf.
 """
 
 import argparse
 import ctypes
+import os
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -186,16 +188,23 @@ def main() -> None:
     parser.add_argument("--devices", nargs=2, default=["RS-CUDA0", "CUDA0"])
     parser.add_argument("--tokens", type=int, nargs="+", default=[1 << n for n in range(13)])
     args = parser.parse_args()
+    matmuls = sorted({it for model in args.models for it in products(model)})
+    cases = [
+        (product, tokens)
+        for product, is_last in matmuls
+        for tokens in args.tokens
+        if tokens <= MOST_LOGITS or not is_last
+    ]
+    if not cases:
+        raise SystemExit("these models have no matmul to time")
+    os.environ["GGML_RS_DELEGATE"] = "never"
     ggml = load_ggml(args.host)
     devices = [Device(ggml, name) for name in args.devices]
-    for product, is_last in sorted({it for model in args.models for it in products(model)}):
-        for tokens in (it for it in args.tokens if it <= MOST_LOGITS or not is_last):
-            for device in devices:
-                device.prepare(product, tokens)
-            ours, other = medians(devices)
-            print(
-                f"{product.case(tokens)}\t{ours:.1f}\t{other:.1f}\t{other / ours:.2f}", flush=True
-            )
+    for product, tokens in cases:
+        for device in devices:
+            device.prepare(product, tokens)
+        ours, other = medians(devices)
+        print(f"{product.case(tokens)}\t{ours:.1f}\t{other:.1f}\t{other / ours:.2f}", flush=True)
 
 
 if __name__ == "__main__":
