@@ -122,7 +122,7 @@ fn every_kind_of_matmul_obeys_a_rule_at_every_size() {
 fn a_parameter_alone_changes_only_the_kernels_that_have_it() {
     let key = key("swiglu", Format::Q4_K);
     let (policy, defaults) = (forcing(Caps::H100, "warps=1"), Policy::new(Caps::H100));
-    assert_eq!(choice(&policy, key.at(1)), choice(&defaults, key.at(1)).replace("=12", "=1"));
+    assert_eq!(choice(&policy, key.at(1)), choice(&defaults, key.at(1)).replace("=8", "=1"));
     assert_eq!(decide(&policy, key.at(512)), decide(&defaults, key.at(512)));
 }
 

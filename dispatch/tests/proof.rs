@@ -139,7 +139,7 @@ fn every_plan_for_matmuls_of_one_input_fits() {
             for tokens in [1, 32, 20_000] {
                 let matmuls = [format, Format::Q6_K, format].map(|it| matmuls(it, matrix, tokens));
                 let matmuls = matmuls.map(|[dense, _]| dense).into();
-                let op = GroupedMatmul { norm: Some(norm), matmuls };
+                let op = GroupedMatmul { norm: Some(norm), ..GroupedMatmul::of(matmuls) };
                 joined += op.plan(&card.caps).iter().inspect(|plan| card.check(plan)).count();
             }
         }

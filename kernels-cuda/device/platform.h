@@ -124,6 +124,13 @@ DEVICE u32 atomic_add(u32* target, u32 value) {
 
 // ---- Copies from global to shared memory that run in the background ----
 
+// Otherwise a copy passes through registers, and ends before it returns.
+#if __CUDA_ARCH__ >= 800
+constexpr bool COPIES_IN_BACKGROUND = true;
+#else
+constexpr bool COPIES_IN_BACKGROUND = false;
+#endif
+
 // Copies `bytes` (0 to 16) and fills the rest of the 16 with zeros. Both ends are 16-byte aligned.
 DEVICE void copy_async(u8* destination, u64 source, u32 bytes) {
 #if __CUDA_ARCH__ >= 800
@@ -242,6 +249,24 @@ DEVICE u32 select_bytes(u32 low, u32 high, u32 selector) {
 DEVICE u32 select_or_zero(u32 low, u32 high, u32 selector) {
     // Such a nibble spreads the chosen byte's top bit.
     return select_bytes(low, high, selector);
+}
+
+// As select_bytes, but each byte of the result is eight copies of the chosen byte's top bit.
+DEVICE u32 select_signs(u32 low, u32 high, u32 selector) {
+    return select_bytes(low, high, selector | 0x8888);
+}
+
+// An entry of a table is at `table_start` plus its offset in bytes. The table is aligned to its
+// size, so that this sum is the low word of the address, and cannot carry into the high one.
+DEVICE u32 table_start(const void* table) {
+    return __cvta_generic_to_global(table);
+}
+template <typename T>
+DEVICE u32 table_entry(const T* table, u32 place) {
+    u64 address;
+    const u32 high = __cvta_generic_to_global(table) >> 32;
+    asm("mov.b64 %0, {%1, %2};" : "=l"(address) : "r"(place), "r"(high));
+    return __ldg(static_cast<const T*>(__cvta_global_to_generic(address)));
 }
 
 // An address modulo 4. The generic address of shared memory would take a slow special register.

@@ -4,6 +4,8 @@
 #include "platform.h"
 
 #if defined(HAS_MIXED_SIGN_DOT)
+constexpr bool MIXES_SIGNS_IN_DOT = true;
+
 DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
     return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
 }
@@ -11,6 +13,8 @@ DEVICE i32 dot4_unsigned(u32 a, u32 b, i32 sum) {
     return __builtin_amdgcn_sudot4(false, a, true, b, sum, false);
 }
 #else
+constexpr bool MIXES_SIGNS_IN_DOT = false;
+
 DEVICE i32 dot4(u32 a, u32 b, i32 sum) {
     return __builtin_amdgcn_sdot4(a, b, sum, false);
 }

@@ -6,6 +6,8 @@
 
 #include "platform.h"
 
+constexpr bool MIXES_SIGNS_IN_DOT = true;
+
 template <typename Byte>
 DEVICE i32 dot_bytes(u32 a, u32 b, i32 sum) {
     const auto x = __builtin_bit_cast(Packed<Byte, 4>, a);

@@ -69,7 +69,7 @@ fn generates(llama: Llama, card: Card) -> Result<()> {
     let least = if llama == Llama::Pinned { 4 * LAYERS } else { 2 * LAYERS };
     ensure!(joins >= least, "only {joins} ops on heads were joined");
     // A token's norm, queries, keys and values are one launch, if the queries' ROPE could wait.
-    let grouped = printed.stderr.matches("joined 4 ops: matvec_grouped").count() as u64;
+    let grouped = printed.stderr.matches("joined 4 ops: matvec_stationary").count() as u64;
     ensure!(llama != Llama::Pinned || grouped >= LAYERS, "only {grouped} layers were joined");
     // The ROPE of the keys goes with the write to the cache.
     for (op, least) in [("SWIGLU", layer_runs), ("RMS_NORM", 2 * layer_runs), ("ROPE", layer_runs)]

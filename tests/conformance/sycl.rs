@@ -65,7 +65,7 @@ fn variant(symbol: &str) -> String {
 fn is_expected(kernel: &Kernel) -> bool {
     let families = ["top_k", "glu", "mat", "quantize", "sort_routes", "sum_splits"];
     families.iter().any(|name| kernel.function.starts_with(name))
-        && !["matmul_matrix", "matvec_grouped", "quantize_normed"].contains(&kernel.function)
+        && !["matmul_matrix", "matvec_stationary", "quantize_normed"].contains(&kernel.function)
 }
 
 fn every_variant(architecture: Architecture) -> Result<()> {

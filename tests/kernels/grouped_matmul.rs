@@ -15,7 +15,7 @@ use crate::gpu::Gpu;
 use crate::matmul_cases::{Case, floats, grouped_case};
 
 pub fn is_grouped(kernel: &Kernel) -> bool {
-    kernel.function == "matvec_grouped" || is_tiled(kernel)
+    kernel.function == "matvec_stationary" || is_tiled(kernel)
 }
 
 fn is_tiled(kernel: &Kernel) -> bool {
@@ -31,7 +31,8 @@ pub struct Layer {
 
 impl Layer {
     fn new(rng: &mut Rng, formats: &[Format], [tokens, planes]: [u64; 2], has_norm: bool) -> Self {
-        let unit = formats.iter().map(|format| format.block_elements()).max().unwrap().max(32);
+        let least = if tokens == 1 { 64 } else { 32 };
+        let unit = formats.iter().map(|format| format.block_elements()).fold(least, u64::max);
         // Long enough, for one token, that a small block takes several rounds over it.
         let depth = unit * rng.u64(2..=if tokens == 1 { 4500 } else { 1100 } / unit);
         Self::of_depth(rng, formats, [depth, tokens, planes], has_norm)
@@ -60,7 +61,7 @@ impl Layer {
             InputNorm { weight: Weight { tensor, is_constant: rng.bool() }, epsilon: EPSILON }
         });
         let mut case = |&format: &Format| {
-            let rows = rng.u64(1..=70);
+            let rows = rng.u64(1..=70).next_multiple_of(if tokens == 1 { 2 } else { 1 });
             grouped_case(&mut gpu, rng, format, (input, values.clone()), rows)
         };
         let cases = formats.iter().map(&mut case).collect();
@@ -70,7 +71,7 @@ impl Layer {
     /// Runs and checks it under `rules`. Gives the plan and the bits of all results.
     pub fn check(&mut self, rules: &str) -> (GroupedPlan, Vec<u32>) {
         let matmuls = self.cases.iter().map(|case| case.op.clone()).collect();
-        let op = GroupedMatmul { norm: self.norm, matmuls };
+        let op = GroupedMatmul { norm: self.norm, ..GroupedMatmul::of(matmuls) };
         let policy = Policy {
             rules: rules.parse::<Rules>().unwrap().strict(),
             ..Policy::new(self.gpu.caps.clone())
@@ -99,13 +100,16 @@ fn kernels(plan: &GroupedPlan) -> Vec<Kernel> {
 /// Gives the kernel, which must be the only launch. The size of its blocks must not change a bit.
 pub fn check_one_token(rng: &mut Rng, [first, second]: [Format; 2]) -> Kernel {
     let mut pair = Layer::new(rng, &[second, first], [1, 1], false);
-    // One format's default ring may be too large for the other in Turing's shared memory.
-    let [kernel] = kernels(&pair.check("warps=4 stages=1 resident=1").0).try_into().unwrap();
+    let [kernel] = kernels(&pair.check("").0).try_into().unwrap();
     let mut layer = Layer::new(rng, &[first, second, first], [1, 1], true);
+    let windows = layer.cases[0].op.input.shape[0].div_ceil(1024) as u32;
+    let crew_warps = (16 * windows).div_ceil(layer.gpu.caps.warp_size);
     let [small, large] =
-        [1, 4].map(|warps| layer.check(&format!("warps={warps} stages=1 resident=1")));
+        [(crew_warps, rng.u32(2..=4)), (2 * crew_warps + 1, 1)].map(|(warps, stages)| {
+            layer.check(&format!("stationary warps={warps} stages={stages} resident=1"))
+        });
     assert_eq!(kernels(&small.0), std::slice::from_ref(&kernel));
-    assert_eq!(small.0.launches()[0].1.threads, layer.gpu.caps.warp_size);
+    assert_eq!(small.0.launches()[0].1.threads, crew_warps * layer.gpu.caps.warp_size);
     assert!(small.1 == large.1, "{kernel}");
     kernel
 }

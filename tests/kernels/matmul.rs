@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use ggml_rs_client::random::WEIGHT_RMS;
-use ggml_rs_core::{Caps, FLOATS, Format, QUANTIZED};
+use ggml_rs_core::{Caps, FLOATS, Feature, Format, QUANTIZED};
 use ggml_rs_ops::catalogue;
 use ggml_rs_ops::matmul::skinny::{self, Skinny};
+use ggml_rs_ops::matmul::thin::Thin;
 use ggml_rs_ops::matmul::{Choice, Matmul, MatmulPlan, candidates, plan_choice};
 
 use crate::gpu::Gpu;
 use crate::grouped_matmul::is_grouped;
-use crate::matmul_cases::{Case, case_with_weights_of, plain_case, random_case};
+use crate::matmul_cases::{
+    Case, case_with_weights_of, floats, grouped_case, plain_case, random_case,
+};
 
 /// Runs a plan over a poisoned output.
 fn compute(gpu: &mut Gpu, op: &Matmul, plan: &MatmulPlan) -> Vec<f32> {
@@ -119,6 +122,40 @@ fn a_batch_keeps_weights_at_both_ends_of_the_range_of_fp16() {
     }
 }
 
+fn streamed_rows_that_are_not_aligned_come_in_classes() {
+    let (mut rng, mut reached) = (Rng::with_seed(4), BTreeSet::new());
+    let rows =
+        [(Format::MXFP4, 320), (Format::Q5_0, 448), (Format::Q8_0, 384), (Format::Q6_K, 256)];
+    for (format, depth) in rows.repeat(8) {
+        let mut gpu = Gpu::new();
+        let input = floats(&mut gpu, &mut rng, [depth, 5, 1, 1]);
+        let case = grouped_case(&mut gpu, &mut rng, format, input, 128);
+        let mut plans = candidates(&case.op, &gpu.caps);
+        plans.retain(|plan| plan.choice.name() == "stream" && !plan.shape.mappable_weights);
+        if let Some(plan) = rng.choice(&plans) {
+            check(&mut gpu, &case, plan);
+            reached.extend(plan.shape.row_classes);
+        }
+    }
+    let has_kernel = Gpu::new().caps.architecture.has(Feature::Wgmma);
+    assert_eq!(Vec::from_iter(reached), if has_kernel { &[1, 2, 4, 8][..] } else { &[] });
+}
+
+fn thin_tiles_are_right_with_any_parts_and_splits() {
+    let (mut rng, mut checked) = (Rng::with_seed(3), 0);
+    for (tokens, row_warps) in [(32, 1), (32, 3), (64, 1), (96, 2)].repeat(3) {
+        let mut gpu = Gpu::new();
+        let batch = rng.u64(2..=150);
+        let case = plain_case(&mut gpu, &mut rng, (Format::F32, WEIGHT_RMS), batch);
+        let choice = Thin { tokens, row_warps, parts: rng.u32(1..=2), splits: rng.u32(1..=3) };
+        if let Ok(plan) = plan_choice(&case.op, &gpu.caps, Choice::Thin(choice)) {
+            check(&mut gpu, &case, &plan);
+            checked += 1;
+        }
+    }
+    assert_eq!(checked >= 4, Gpu::new().caps.architecture.has(Feature::AsyncCopy), "{checked}");
+}
+
 fn tile_shapes_of_one_instruction_give_the_same_bits() {
     let (mut gpu, mut rng) = (Gpu::new(), Rng::with_seed(1));
     let case = random_case(&mut gpu, &mut rng, Format::Q4_K, 70, false);
@@ -144,5 +181,7 @@ crate::on_cards!(
     every_kernel_of_the_formats_with_short_blocks_is_right,
     every_kernel_of_the_formats_with_long_blocks_is_right,
     a_batch_keeps_weights_at_both_ends_of_the_range_of_fp16,
+    streamed_rows_that_are_not_aligned_come_in_classes,
+    thin_tiles_are_right_with_any_parts_and_splits,
     tile_shapes_of_one_instruction_give_the_same_bits,
 );

@@ -41,8 +41,6 @@ struct Builder<'a> {
     routes: Option<Vec<i32>>,
     /// Whether rows of weights start at multiples of 16 bytes, with NaNs between them.
     is_padded: bool,
-    /// Whether to leave out scales, biases beside a gate or an addend, and gates that were computed apart.
-    is_bare: bool,
 }
 
 pub fn floats(gpu: &mut Gpu, rng: &mut Rng, shape: [u64; 4]) -> (Tensor, Vec<f32>) {
@@ -53,18 +51,16 @@ pub fn floats(gpu: &mut Gpu, rng: &mut Rng, shape: [u64; 4]) -> (Tensor, Vec<f32
 
 impl Builder<'_> {
     /// Random weights, perhaps with a scale and a bias, and their matmul with the input.
-    fn lane(&mut self, is_gate: bool) -> (Tensor, Affine, Vec<Expected>) {
+    fn lane(&mut self) -> (Tensor, Affine, Vec<Expected>) {
         let [depth, rows, matrices, _] = self.weights_shape.map(|size| size as usize);
         let (count, seed) = (depth * rows * matrices, self.rng.u64(..));
         let bytes = random::weights_of_size(&HOST, self.format, count, seed, self.weight_rms);
         let weights = HOST.to_float(self.format, &bytes);
         let owners = if self.routes.is_some() { matrices as u64 } else { 1 };
-        let mut optional = |rows, is_allowed| {
-            (self.rng.u8(..3) == 0 && is_allowed)
-                .then(|| floats(self.gpu, self.rng, [rows, 1, owners, 1]))
+        let mut optional = |rows| {
+            (self.rng.u8(..3) == 0).then(|| floats(self.gpu, self.rng, [rows, 1, owners, 1]))
         };
-        let (scale, bias) =
-            (optional(1, !self.is_bare), optional(rows as u64, !self.is_bare || !is_gate));
+        let (scale, bias) = (optional(1), optional(rows as u64));
 
         let lines = (self.output_shape[1] * self.output_shape[2]) as usize;
         let input_lines = self.input.1.len() / depth;
@@ -105,10 +101,10 @@ impl Builder<'_> {
     fn gate(&mut self) -> Option<(GateSource, Vec<Expected>)> {
         match self.rng.u8(..4) {
             0 => {
-                let (weights, affine, expected) = self.lane(true);
+                let (weights, affine, expected) = self.lane();
                 Some((GateSource::Matmul(weights, affine), expected))
             }
-            1 if !self.is_bare => {
+            1 => {
                 let (tensor, values) = floats(self.gpu, self.rng, self.output_shape);
                 let exact = |&value: &f32| Expected { value: value.into(), norm: 0.0 };
                 Some((GateSource::Values(tensor), values.iter().map(exact).collect()))
@@ -118,16 +114,15 @@ impl Builder<'_> {
     }
 
     fn build(mut self) -> Case {
-        let (weights, affine, mut expected) = self.lane(false);
+        let (weights, affine, mut expected) = self.lane();
         let output = self.gpu.empty(Format::F32, self.output_shape);
         let mut op = Matmul { affine, ..Matmul::new(weights, self.input.0, output) };
-        let may_have_more = !self.is_bare || affine.bias.is_none();
         op.constant_weights = self.rng.bool();
         if let Some(routes) = &self.routes {
             let shape = [self.output_shape[1], self.output_shape[2], 1, 1];
             op.routes = Some(self.gpu.tensor(Format::I32, shape, routes));
         }
-        if let Some((source, gates)) = self.gate().filter(|_| may_have_more) {
+        if let Some((source, gates)) = self.gate() {
             op.gate = Some(Gate { source, activation: Activation::SwiGlu });
             for (up, gate) in expected.iter_mut().zip(gates) {
                 let swish = gate.value / (1.0 + (-gate.value).exp());
@@ -135,12 +130,12 @@ impl Builder<'_> {
                 *up = Expected { value: swish * up.value, norm };
             }
         }
-        if op.routes.is_none() && op.gate_values().is_none() && self.rng.bool() && may_have_more {
+        if op.routes.is_none() && op.gate_values().is_none() && self.rng.bool() {
             let (addend, values) = floats(self.gpu, self.rng, self.output_shape);
             op.addend = Some(addend);
             expected.iter_mut().zip(values).for_each(|(sum, added)| sum.value += f64::from(added));
         }
-        if op.gate.is_none() && op.addend.is_none() && self.rng.u8(..3) == 0 && may_have_more {
+        if op.gate.is_none() && op.addend.is_none() && self.rng.u8(..3) == 0 {
             op.squares_relu = true;
             for Expected { value, norm } in &mut expected {
                 (*value, *norm) = (value.max(0.0).powi(2), *norm * (2.0 * value.abs() + *norm));
@@ -212,19 +207,8 @@ fn case(
     input.1.iter_mut().for_each(|value| *value *= random::WEIGHT_RMS / weight_rms);
     gpu.write(input.0.address, &input.1);
     let weights_shape = [depth, rows, matrices, 1];
-    Builder {
-        gpu,
-        rng,
-        format,
-        weight_rms,
-        input,
-        weights_shape,
-        output_shape,
-        routes,
-        is_padded,
-        is_bare: false,
-    }
-    .build()
+    Builder { gpu, rng, format, weight_rms, input, weights_shape, output_shape, routes, is_padded }
+        .build()
 }
 
 /// A matmul of one matrix with `input`, whose values are to count as the given ones.
@@ -237,7 +221,7 @@ pub fn grouped_case(
 ) -> Case {
     let [depth, tokens, planes, _] = input.0.shape;
     let (weights_shape, output_shape) = ([depth, rows, 1, 1], [rows, tokens, planes, 1]);
-    let (is_padded, is_bare) = (rng.bool(), tokens == 1);
+    let is_padded = rng.bool();
     Builder {
         gpu,
         rng,
@@ -248,7 +232,6 @@ pub fn grouped_case(
         output_shape,
         routes: None,
         is_padded,
-        is_bare,
     }
     .build()
 }
@@ -258,10 +241,10 @@ impl Case {
     pub fn verify(&self, results: &[f32], plan: &MatmulPlan) {
         // About eight standard deviations of what rounding the operands does to one sum.
         let tolerance = match plan.choice {
-            Choice::MatVec(_) | Choice::Few(_) => 0.05,
+            Choice::MatVec(_) | Choice::Stationary(_) | Choice::Few(_) => 0.05,
             Choice::TensorCore(tile) if tile.instruction.takes_bytes() => 0.05,
             Choice::TensorCore(_) if plan.shape.format == Format::BF16 => 0.015,
-            Choice::TensorCore(_) | Choice::Skinny(_) => 0.005,
+            Choice::TensorCore(_) | Choice::Skinny(_) | Choice::Thin(_) => 0.005,
             Choice::FloatMatVec(_) | Choice::Tiled => 1e-5,
         };
         for (index, (&result, expected)) in results.iter().zip(&self.expected).enumerate() {

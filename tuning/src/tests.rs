@@ -238,7 +238,7 @@ fn only_a_shape_that_was_timed_is_called_measured() {
         Outcome::Planned { source, reason, .. } => format!("{source}; {reason}"),
         Outcome::Refused { reason } => panic!("{reason}"),
     });
-    let shipped = [Text(case("mul_mat:q4_K:4096x1024:1"))];
+    let shipped = [Text(case("mul_mat:q4_K:14336x4096:128"))];
     let shipped = Report::new(&shipped, &found.policy("", &Caps::H100), &found, &|_| None);
     let Outcome::Planned { reason, .. } = &shipped.cases[0].outcome else { panic!() };
     assert_eq!(reason, "measured faster than stock");
@@ -279,11 +279,14 @@ fn the_gaps_of_a_record_are_the_tokens_with_no_entry() {
 
 #[test]
 fn an_explanation_names_the_kernel_that_spilled() {
-    let caps = Caps { spilling: &["rs_matvec_Q4_K_1"], ..Caps::H100 };
+    let caps = Caps { spilling: &["rs_matvec_stationary_Q4_K"], ..Caps::H100 };
     let cases = [Text(case("mul_mat:q4_K:4096x1024:1"))];
     let report = Report::new(&cases, &Policy::new(caps), &find(Location::Off), &|_| None);
     let Outcome::Planned { launches, passed_over, .. } = &report.cases[0].outcome else { panic!() };
-    assert_eq!(passed_over.iter().map(|k| &k.name).collect::<Vec<_>>(), ["matvec<Q4_K, 1>"]);
+    assert_eq!(
+        passed_over.iter().map(|k| &k.name).collect::<Vec<_>>(),
+        ["matvec_stationary<Q4_K>"]
+    );
     assert!(launches.iter().all(|kernel| kernel.name != passed_over[0].name));
 }
 

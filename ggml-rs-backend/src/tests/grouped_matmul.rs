@@ -29,13 +29,13 @@ const MIX: [Format; 3] = [Format::Q4_K, Format::Q6_K, Format::Q4_K];
 
 #[test]
 fn one_token_takes_one_launch_and_a_batch_one_conversion() {
-    assert_eq!(kernels("", 1, MIX), ["matvec_grouped"]);
+    assert_eq!(kernels("", 1, MIX), ["matvec_stationary"]);
     assert_eq!(
         kernels("", 2048, MIX),
         ["convert_normed", "matmul_wgmma", "matmul_wgmma", "matmul_wgmma"]
     );
     assert_eq!(kernels("", 2, MIX), ["matmul_skinny"]);
-    assert_eq!(kernels("", 1, [Format::Q2_K, Format::IQ3_S, Format::Q4_K]), ["matvec_grouped"]);
+    assert_eq!(kernels("", 1, [Format::Q2_K, Format::IQ3_S, Format::Q4_K]), ["matvec_stationary"]);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn forced_kernels_and_parameters_hold() {
         kernels("tiled", 1, MIX),
         ["norm_plain", "matmul_tiled", "matmul_tiled", "matmul_tiled"]
     );
-    assert_eq!(kernels("q4_K: warps=4; q6_K: warps=8", 1, MIX), ["matvec_grouped"; 2]);
+    assert_eq!(kernels("q4_K: warps=4; q6_K: warps=8", 1, MIX), ["matvec_stationary"; 2]);
     let widths = kernels("q4_K: wgmma tokens=128; q6_K: wgmma tokens=64", 2048, MIX);
     assert_eq!(widths, ["convert_normed", "matmul_wgmma"].repeat(3));
 }

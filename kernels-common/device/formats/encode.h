@@ -17,12 +17,15 @@ using BlockQuants = u32[ENCODED_VALUES];
 
 // The first value of the greatest magnitude, with its sign.
 DEVICE float peak_of(const BlockValues& values) {
-    float peak = 0.0f;
+    const auto first_greatest = [](float a, float b) { return fabsf(b) > fabsf(a) ? b : a; };
+    // Four short chains take less time than one.
+    float peaks[4] = {};
 #pragma unroll
     for (int i = 0; i < ENCODED_VALUES; ++i) {
-        peak = fabsf(values[i]) > fabsf(peak) ? values[i] : peak;
+        float& peak = peaks[i / (ENCODED_VALUES / 4)];
+        peak = first_greatest(peak, values[i]);
     }
-    return peak;
+    return first_greatest(first_greatest(peaks[0], peaks[1]), first_greatest(peaks[2], peaks[3]));
 }
 
 DEVICE float reciprocal_or_zero(float value) {

@@ -40,7 +40,7 @@ struct IQ2_XXS : Blocks<256, 66> {
         Span span;
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-            decode_iq2_entry(IQ2_XXS_GRID[index_of(words.at[i / 4 * 2], i % 4)],
+            decode_iq2_entry(look_up(IQ2_XXS_GRID, words.at[i / 4 * 2], 4 << 8 * (i % 4)),
                              even_signs(words.at[i / 4 * 2 + 1] >> 7 * (i % 4)),
                              span.quants + 2 * i);
         }
@@ -83,9 +83,10 @@ struct IQ2_S : Blocks<256, 82> {
         Span span;
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-            const u32 entry = byte_of(lows.at[i / 4], i % 4) | (tops >> 2 * i & 3) << 8;
-            decode_iq2_entry(IQ2_S_GRID[entry], index_of(signs.at[i / 4], i % 4),
-                             span.quants + 2 * i);
+            // Each two bits of a byte go to the top of a byte of their own.
+            const u32 spread = (index_of(tops, i / 4) * 0x1001 & 0x000f000f) * 0x1040 & 0xc0c0c0c0;
+            decode_iq2_entry(look_up_long<2>(IQ2_S_GRID, lows.at[i / 4], spread, i % 4),
+                             index_of(signs.at[i / 4], i % 4), span.quants + 2 * i);
         }
         decode_iq2_scales(block, block + 74 + 2 * quarter, span);
         return span;

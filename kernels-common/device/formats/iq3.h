@@ -17,16 +17,16 @@ struct IQ3_XXS : Blocks<256, 98> {
     static DEVICE Span decode(const u8* row, u32 index) {
         constexpr ByteTable levels = {{4, 12, 20, 28, 36, 44, 52, 62}};
         const u8* block = row + index / 4 * block_bytes;
-        const auto entries = load_words<4, alignment>(block + 2 + 16 * (index % 4));
-        const auto extras = load_words<2, alignment>(block + 66 + 8 * (index % 4));
+        const auto entries = load_words<4, alignment>(block + 2, 0, 4 * (index % 4));
+        const auto extras = load_words<2, alignment>(block + 2, 0, 16 + 2 * (index % 4));
         Span span;
 #pragma unroll
-        for (int i = 0; i < 8; ++i) {
-            const auto entry = [&](int at) -> u32 {
-                return IQ3_XXS_GRID[index_of(entries.at[at / 4], at % 4)];
-            };
-            signed_levels(levels, entry(2 * i), entry(2 * i + 1),
-                          even_signs(extras.at[i / 4] >> 7 * (i % 4)), span.quants + 2 * i);
+        for (int i = 0; i < 16; ++i) {
+            const u32 entry = look_up(IQ3_XXS_GRID, entries.at[i / 4], 2 << 8 * (i % 4));
+            const u32 plus = select_bytes(in_register(levels.low), levels.high, entry);
+            const u32 mask = sign_masks(four_even_signs(extras.at[i / 8])).at[i % 8];
+            // No level is zero, so every byte borrows.
+            span.quants[i] = (plus & ~mask) | ((0x01010100 - plus) & mask);
         }
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
@@ -43,21 +43,18 @@ struct IQ3_S : Blocks<256, 110> {
         constexpr ByteTable levels = {{1, 3, 5, 7, 9, 11, 13, 15}};
         const u8* block = row + index / 4 * block_bytes;
         const u32 quarter = index % 4;
-        const auto lows = load_words<4, alignment>(block + 2 + 16 * quarter);
+        const auto lows = load_words<4, alignment>(block + 2, 0, 4 * quarter);
         const u32 tops = load_u16(block + 66 + 2 * quarter);
-        const auto signs = load_words<2, alignment>(block + 74 + 8 * quarter);
+        const auto signs = load_words<2, alignment>(block + 2, 0, 18 + 2 * quarter);
         const i32 scales = block[106 + quarter];
         Span span;
 #pragma unroll
-        for (int i = 0; i < 8; ++i) {
-            // Each index's ninth bit goes to the byte beside it, four indices at a time.
-            const auto entry = [&](int at) -> u32 {
-                const u32 ninths = spread_bits(tops >> at / 4 * 4);
-                const u32 two = select_bytes(lows.at[at / 4], ninths, at % 4 < 2 ? 0x5140 : 0x7362);
-                return IQ3_S_GRID[select_bytes(two, 0, at % 2 == 0 ? 0x4410 : 0x4432)];
-            };
-            signed_levels(levels, entry(2 * i), entry(2 * i + 1), index_of(signs.at[i / 4], i % 4),
-                          span.quants + 2 * i);
+        for (int i = 0; i < 16; ++i) {
+            const u32 ninths = (tops >> i / 4 * 4 & 0xf) * 0x10204080 & 0x80808080;
+            const u32 entry = look_up_long<1>(IQ3_S_GRID, lows.at[i / 4], ninths, i % 4);
+            const u32 plus = select_bytes(in_register(levels.low), levels.high, entry);
+            // Negating an odd number flips all its bits but the lowest.
+            span.quants[i] = plus ^ (sign_masks(signs.at[i / 8]).at[i % 8] & 0xfefefefe);
         }
         span.set_half(0, {load_half(block), 2 * (scales & 0xf) + 1});
         span.set_half(1, {load_half(block), 2 * (scales >> 4) + 1});

@@ -5,6 +5,7 @@
 
 struct Q4_1 : HalfSpanBlocks<Q4_1, 20> {
     static constexpr bool has_minimum = true;
+    static constexpr int nibble_distance = 4;
 
     static DEVICE void decode_block(const u8* block, int half, Span& span) {
         const u32 header = load_words<1, alignment>(block).at[0];

@@ -15,22 +15,22 @@
 // Sets a span's scales and minimums from the 16 bytes that start a Q4_K or Q5_K block.
 DEVICE void decode_k_header(const u8* block, u32 quarter, Span& span) {
     const auto header = load_words<4, 16>(block);
-    const auto six_bits = [&](u32 own, u32 shared) {
-        const u32 four =
-            quarter < 2 ? own & 0x3f3f3f3f : (shared & LOW_NIBBLES) | (own >> 2 & 0x30303030);
-        return four >> 16 * (quarter % 2);
-    };
-    const u32 scales = six_bits(header.at[1], header.at[3]);
-    const u32 minimums = six_bits(header.at[2], header.at[3] >> 4);
+    // The bytes of the span's two scales, and then of its two minimums.
+    const u32 selector = 0x5410 + 0x2222 * (quarter % 2);
+    const u32 own = select_bytes(header.at[1], header.at[2], selector);
+    const u32 lows = select_bytes(header.at[3], header.at[3] >> 4, selector);
+    const u32 four =
+        quarter < 2 ? own & 0x3f3f3f3f : (lows & LOW_NIBBLES) | (own >> 2 & 0x30303030);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-        span.set_half(half, {half_to_float(header.at[0]), i32(byte_of(scales, half))},
-                      {half_to_float(header.at[0] >> 16), i32(byte_of(minimums, half))});
+        span.set_half(half, {half_to_float(header.at[0]), i32(index_of(four, half))},
+                      {half_to_float(header.at[0] >> 16), i32(index_of(four, 2 + half))});
     }
 }
 
 struct Q4_K : Blocks<256, 144> {
     static constexpr bool has_minimum = true;
+    static constexpr int nibble_distance = 8;
 
     static DEVICE Span decode(const u8* row, u32 index) {
         const u8* block = row + index / 4 * block_bytes;

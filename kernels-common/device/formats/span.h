@@ -120,6 +120,9 @@ struct Blocks {
     // Whether the two groups of each 32 weights differ in scale or minimum.
     static constexpr bool scales_by_group = false;
     static constexpr bool is_interleaved = false;
+    // If not 0, the quants are bare nibbles, and each high one lies so many words after its low
+    // one.
+    static constexpr int nibble_distance = 0;
     // A scale's unit is an FP16 number divided by this, or if it is 0, any F32 number.
     static constexpr int unit_divisor = 1;
 };

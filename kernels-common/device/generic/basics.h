@@ -31,6 +31,19 @@ DEVICE u32 misalignment(const u8* pointer) {
     return reinterpret_cast<uintptr_t>(pointer) % 4;
 }
 
+DEVICE u32 select_bytes(u32 low, u32 high, u32 selector);
+DEVICE u32 select_signs(u32 low, u32 high, u32 selector) {
+    return (select_bytes(low, high, selector) >> 7 & 0x01010101) * 0xff;
+}
+
+DEVICE u32 table_start(const void*) {
+    return 0;
+}
+template <typename T>
+DEVICE u32 table_entry(const T* table, u32 place) {
+    return *reinterpret_cast<const T*>(reinterpret_cast<const u8*>(table) + place);
+}
+
 DEVICE u32 in_register(u32 constant) {
     return constant;
 }

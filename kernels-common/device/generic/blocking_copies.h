@@ -2,6 +2,8 @@
 // background. These pass through registers, and end before they return.
 #pragma once
 
+constexpr bool COPIES_IN_BACKGROUND = false;
+
 DEVICE void copy_async(u8* destination, u64 source, u32 bytes) {
     Vector<u32, 4> piece = {};
     if (bytes > 0) {

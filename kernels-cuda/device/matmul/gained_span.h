@@ -8,16 +8,6 @@
 #include "formats/all.h"
 #include "matmul/skinny/ptx.h"
 
-// In these formats each high nibble is the quant so many words after its low one.
-template <typename Format>
-constexpr int NIBBLE_DISTANCE = 0;
-template <>
-inline constexpr int NIBBLE_DISTANCE<Q4_K> = 8;
-template <>
-inline constexpr int NIBBLE_DISTANCE<Q4_0> = 4;
-template <>
-inline constexpr int NIBBLE_DISTANCE<Q4_1> = 4;
-
 DEVICE u32 multiply_halves(u32 a, u32 b) {
     // Adding -0 changes no product, so the compiler drops it.
     return multiply_add_halves(a, b, 0x80008000);
@@ -82,7 +72,7 @@ struct GainedSpan {
 
   private:
     static constexpr bool has_one_unit = Format::block_elements == 4 * SPAN_WEIGHTS;
-    static constexpr int nibbles = NIBBLE_DISTANCE<Format>;
+    static constexpr int nibbles = Format::nibble_distance;
 
     Span span;
     // Groups i and i + 2 share word i.

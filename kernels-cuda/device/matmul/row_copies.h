@@ -25,13 +25,12 @@ struct Mapped {
 struct RowCopies {
     static constexpr u32 most_stages = 4;
 
-    const TensorMap (&sides)[2];
     u64* const barriers;
     // A bit for each stage.
     u32 parities = 0;
 
-    DEVICE RowCopies(const TensorMap (&sides)[2], u8* barrier_memory, u32 warp)
-        : sides(sides), barriers(reinterpret_cast<u64*>(barrier_memory) + most_stages * warp) {}
+    DEVICE RowCopies(u8* barrier_memory, u32 warp)
+        : barriers(reinterpret_cast<u64*>(barrier_memory) + most_stages * warp) {}
 
     // A barrier of the warp must follow.
     DEVICE void prepare() const {
@@ -41,15 +40,19 @@ struct RowCopies {
         }
     }
 
-    // Every lane has finished with the stage, and passes the same values.
+    // Every lane has finished with the stage, and passes the same values. Each side's rows start so
+    // many `leads` bytes into those of its map.
     template <typename Format>
-    DEVICE void request(u32 stage, u8* slots, u32 slot_bytes, u32 matrix, u32 pair,
-                        u32 chunk) const {
+    DEVICE void request(const TensorMap (&sides)[2], u32 stage, u8* slots, u32 slot_bytes,
+                        u32 matrix, u32 pair, u32 chunk, Vector<u32, 2> leads = {}) const {
         if (is_elected()) {
-            // Maps count in units of two bytes, and a copy starts at a multiple of 16.
-            const u32 start = chunk * Chunk<Format>::bytes / 16 * 8;
-            tile_copy(slots, sides[0], start, pair, matrix, barriers + stage);
-            tile_copy(slots + 8 * slot_bytes, sides[1], start, pair, matrix, barriers + stage);
+#pragma unroll
+            for (int side = 0; side < 2; ++side) {
+                // Maps count in units of two bytes, and a copy starts at a multiple of 16.
+                const u32 start = (leads.at[side] + chunk * Chunk<Format>::bytes) / 16 * 8;
+                tile_copy(slots + side * 8 * slot_bytes, sides[side], start, pair, matrix,
+                          barriers + stage);
+            }
             barrier_expect(barriers + stage, 16 * slot_bytes);
         }
     }

@@ -10,10 +10,10 @@
 // Blocks stay resident and take tiles in turn. The next tile's loads start before the epilogue.
 #pragma once
 
-#include "matmul/acquire.h"
 #include "matmul/row_copies.h"
 #include "matmul/tensor_core/wgmma_args.h"
 #include "matmul/weight_ring.h"
+#include <fence.h>
 #include <sm90.h>
 
 // The block's ring of activations. Each stage has a barrier for being full and one for being free.
@@ -107,13 +107,14 @@ struct HopperWeights : WeightRing<Format> {
 
     const u32 warp = shuffle(warp_index(), 0);
     u8* const warp_slots;
+    const TensorMap (&sides)[2];
     RowCopies copies;
     u32 matrix;
     u32 first_pair;
 
     DEVICE HopperWeights(const Mapped<WgmmaArgs>& launch, u8* memory, u8* barriers)
         : Ring(launch.arguments.tiles, memory), warp_slots(memory + warp * Ring::warp_bytes(args)),
-          copies(launch.sides, barriers, warp) {
+          sides(launch.sides), copies(barriers, warp) {
         copies.prepare();
     }
 
@@ -135,7 +136,7 @@ struct HopperWeights : WeightRing<Format> {
         }
         warp_barrier();
         if (chunk < this->end_chunk) {
-            copies.template request<Format>(this->stage,
+            copies.template request<Format>(sides, this->stage,
                                             warp_slots + this->stage * 16 * args.slot_bytes,
                                             args.slot_bytes, matrix, first_pair, chunk);
         }
@@ -174,7 +175,7 @@ DEVICE void matmul_wgmma(const Mapped<WgmmaArgs>& launch) {
     };
 
     if (overlap == Overlap::Follower) {
-        acquire_results();
+        fence_card();
     } else if (!args.matmul.constant_weights) {
         pdl_wait();
     }

@@ -63,13 +63,18 @@ DEVICE float add_span_product(const Span& weights, const ActivationSpan& activat
 #pragma unroll
         for (int first = 2 * half; first < 2 * half + 2; first += run) {
             const i32 sum = activations.sum[first] + (run == 2 ? activations.sum[first + 1] : 0);
-            i32 dot = -Format::zero_point * sum;
+            // High nibbles are multiplied where they lie, which spares each word a shift.
+            i32 dots[2] = {-Format::zero_point * sum, 0};
 #pragma unroll
             for (int i = 4 * first; i < 4 * (first + run); ++i) {
                 const u32 four = activations.quants[i / 4].at[i % 4];
-                dot = Format::has_signs ? dot4(weights.quants[i], four, dot)
-                                        : dot4_unsigned(weights.quants[i], four, dot);
+                const int is_high = MIXES_SIGNS_IN_DOT && (i & Format::nibble_distance) != 0;
+                const u32 quants = weights.quants[i] << 4 * is_high;
+                i32& own = dots[is_high];
+                own =
+                    Format::has_signs ? dot4(quants, four, own) : dot4_unsigned(quants, four, own);
             }
+            const i32 dot = dots[0] + (dots[1] >> 4);
             scaled = fmaf(weights.scales[first].value(), dot, scaled);
             if constexpr (Format::has_minimum) {
                 scaled = fmaf(-weights.minimums[first].value(), sum, scaled);

@@ -5,8 +5,9 @@ use ggml_rs_core::{Caps, Feature};
 use super::few::{self, Few};
 use super::matvec::{self, FloatMatVec, MatVec};
 use super::skinny::{self, Skinny};
+use super::stationary::{self, Stationary};
 use super::tensor_core::{Instruction, TensorCore};
-use super::{Choice, MatmulPlan, Shape, default_few, plan_choice};
+use super::{Choice, MatmulPlan, Shape, default_few, defaults, plan_choice};
 use crate::matmul::Matmul;
 
 /// Plans of `op` with every kernel that suits its size, over a grid of their parameters.
@@ -17,8 +18,10 @@ pub fn candidates(op: &Matmul, caps: &Caps) -> Vec<MatmulPlan> {
         choices.extend(matrix_vector(&shape, caps).map(Choice::MatVec));
         choices.extend(float_matrix_vector(&shape).map(Choice::FloatMatVec));
     }
+    choices.extend(one_token(&shape, caps).map(Choice::Stationary));
     choices.extend(few_tokens(&shape, caps).map(Choice::Skinny));
     choices.extend(few_tokens_direct(&shape, caps).map(Choice::Few));
+    choices.extend(defaults::thin::choices(&shape, caps).map(Choice::Thin));
     for &instruction in Instruction::ALL {
         choices.extend(tensor_core(instruction, &shape, caps).map(Choice::TensorCore));
     }
@@ -62,6 +65,19 @@ fn matrix_vector(shape: &Shape, caps: &Caps) -> impl Iterator<Item = MatVec> {
         .filter(|choice| {
             choice.shared_bytes(shape, caps) <= caps.shared_share(choice.resident).into()
         })
+}
+
+/// Blocks whose warps all have work.
+fn one_token(shape: &Shape, caps: &Caps) -> impl Iterator<Item = Stationary> {
+    let crew = stationary::windows(shape.depth).max(1) * stationary::TEAM;
+    let is_full = |warps: &u32| warps * caps.warp_size % crew < caps.warp_size;
+    let warps = Vec::from_iter((1..=16).filter(|warps| shape.tokens == 1 && is_full(warps)));
+    let lists: [&[u32]; 3] = if caps.architecture.has(Feature::AsyncCopy) {
+        [&warps[warps.partition_point(|&it| it < 6)..], &[2, 3, 4], &[1, 2]]
+    } else {
+        [&warps, &[1], &[1, 2, 4, 8, 16]]
+    };
+    grid(lists).map(|[warps, stages, resident]| Stationary { warps, stages, resident })
 }
 
 fn few_tokens(shape: &Shape, caps: &Caps) -> impl Iterator<Item = Skinny> {

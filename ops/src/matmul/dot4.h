@@ -16,6 +16,8 @@ struct Signed : Format {
     static constexpr u32 flip = Format::zero_point == 128 ? 0x80808080 : 0;
     static constexpr int zero_point = Format::zero_point % 128;
     static constexpr bool has_signs = true;
+    // A nibble at the top of a signed byte would be negative.
+    static constexpr int nibble_distance = 0;
 };
 
 template <typename Format>

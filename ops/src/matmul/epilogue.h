@@ -18,6 +18,8 @@ struct Affine {
     Pair scale = {1.0f, 1.0f};
     Pair bias = {};
 
+    Affine() = default;
+
     DEVICE Affine(const MatmulArgs& matmul, const Plane& plane, u32 pair) {
         if (!matmul.has_affine || plane.expert == NO_EXPERT) {
             return;
@@ -69,28 +71,43 @@ struct Destination {
     }
 };
 
+// All that the epilogue of one token of one pair reads.
+struct PairTerms {
+    Affine affine;
+    Pair extra = {};
+
+    PairTerms() = default;
+
+    DEVICE PairTerms(const MatmulArgs& matmul, const Plane& plane, u32 pair, u32 token)
+        : affine(matmul, plane, pair) {
+        if (matmul.extra.address != 0) {
+            const Destination destination(matmul, plane, pair, token);
+            extra = {destination.load_extra(matmul, 0), destination.load_extra(matmul, 1)};
+        }
+    }
+
+    DEVICE Pair apply(const MatmulArgs& matmul, Pair sums) const {
+        sums = {affine.apply(sums.at[0], 0), affine.apply(sums.at[1], 1)};
+        if (matmul.squares_relu) {
+            sums = {squared_relu(sums.at[0]), squared_relu(sums.at[1])};
+        }
+        if (matmul.gate != 0) {
+            sums.at[0] = gated(matmul.glu, sums.at[0], sums.at[1]);
+        }
+        if (matmul.extra_is_gate) {
+            return {gated(matmul.glu, extra.at[0], sums.at[0]),
+                    gated(matmul.glu, extra.at[1], sums.at[1])};
+        }
+        return sums + extra;
+    }
+};
+
 // Finishes one token of one pair, unless either is past the end.
 DEVICE void store_pair(const MatmulArgs& matmul, const Plane& plane, u32 pair, u32 token,
                        Pair sums) {
-    if (pair >= matmul.pairs || token >= matmul.tokens) {
-        return;
+    if (pair < matmul.pairs && token < matmul.tokens) {
+        const PairTerms terms(matmul, plane, pair, token);
+        Destination(matmul, plane, pair, token)
+            .store(terms.apply(matmul, plane.expert == NO_EXPERT ? Pair{} : sums));
     }
-    const Destination destination(matmul, plane, pair, token);
-    const Affine affine(matmul, plane, pair);
-    sums = plane.expert == NO_EXPERT
-               ? Pair{}
-               : Pair{affine.apply(sums.at[0], 0), affine.apply(sums.at[1], 1)};
-    if (matmul.squares_relu) {
-        sums = {squared_relu(sums.at[0]), squared_relu(sums.at[1])};
-    }
-    if (matmul.gate != 0) {
-        sums.at[0] = gated(matmul.glu, sums.at[0], sums.at[1]);
-    }
-    if (matmul.extra.address != 0) {
-        const Pair extra = {destination.load_extra(matmul, 0), destination.load_extra(matmul, 1)};
-        sums = matmul.extra_is_gate ? Pair{gated(matmul.glu, extra.at[0], sums.at[0]),
-                                           gated(matmul.glu, extra.at[1], sums.at[1])}
-                                    : sums + extra;
-    }
-    destination.store(sums);
 }

@@ -2,11 +2,11 @@
 
 use ggml_rs_core::{Format, Tensor};
 use ggml_rs_kernels_common::args::View;
-use ggml_rs_kernels_common::{Command, RowMap, Transfer};
+use ggml_rs_kernels_common::{Command, Transfer};
 
-use super::tensor_core::wgmma_args::WgmmaArgs;
+use super::tensor_core::wgmma_args::{StreamArgs, WgmmaArgs};
 use super::tensor_core::{Instruction, TensorCorePlan};
-use super::{Method, Shape, few, skinny};
+use super::{Method, Shape, few, row_maps, skinny, stationary};
 use crate::common::Activation;
 use crate::fused::grouped_matmul::args::{InputNormArgs, NormedTilesArgs};
 use crate::matmul::args::{MatVecArgs, MatmulArgs, TensorCoreArgs, TiledArgs};
@@ -34,11 +34,17 @@ pub(crate) fn lower(op: &Matmul, plan: &MatmulPlan, scratch: u64, commands: &mut
             };
             commands.push(Command::launch(&plan.kernel, plan.geometry, &args));
         }
+        Method::Stationary(plan) => {
+            commands.push(stationary::command(&[&Matmul { input, ..op.clone() }], plan, None));
+        }
         Method::Skinny(method) => {
             let op = Matmul { input, ..op.clone() };
             commands.push(skinny::command(&[&op], method, None, (scratch, plan.stash_bytes)));
         }
         Method::Few(plan) => commands.push(few::command(&[matmul], plan, None)),
+        Method::Thin(method) => {
+            commands.push(method.command(matmul, shape, (scratch, plan.stash_bytes)));
+        }
         Method::Tiled(plan) => {
             let args = TiledArgs { matmul, row_tiles: plan.row_tiles, slot_bytes: plan.slot_bytes };
             commands.push(Command::launch(&plan.kernel, plan.geometry, &args));
@@ -58,7 +64,6 @@ pub(crate) fn tensor_core(
     scratch: u64,
     commands: &mut Vec<Command>,
 ) {
-    let maps = if plan.choice.instruction.is_wgmma() { row_maps(op, shape) } else { Vec::new() };
     for pass in plan.passes() {
         let args = TensorCoreArgs {
             matmul,
@@ -92,33 +97,28 @@ pub(crate) fn tensor_core(
             }
             None => Command::launch(kernel, pass.convert, &args),
         }));
-        let (kernel, maps) = (&plan.multiply, maps.clone());
-        commands.push(if plan.choice.instruction == Instruction::Wgmma {
-            let args = WgmmaArgs { tiles: args, overlap: plan.overlap };
-            Command::launch_with_maps(kernel, pass.multiply, &args, maps)
-        } else {
-            Command::launch_with_maps(kernel, pass.multiply, &args, maps)
+        let (kernel, geometry) = (&plan.multiply, pass.multiply);
+        commands.push(match plan.choice.instruction {
+            Instruction::Wgmma => {
+                let args = WgmmaArgs { tiles: args, overlap: plan.overlap };
+                Command::launch_with_maps(kernel, geometry, &args, row_maps::plain(op, shape))
+            }
+            Instruction::Stream => {
+                let (maps, leads) = row_maps::by_class(op, shape);
+                let args = StreamArgs {
+                    tiles: args,
+                    has_maps: shape.row_classes.is_some().into(),
+                    class_shift: shape.row_classes.map_or(0, u32::ilog2),
+                    leads,
+                };
+                Command::launch_with_maps(kernel, geometry, &args, maps)
+            }
+            _ => Command::launch(kernel, geometry, &args),
         });
         if let Some(kernel) = &plan.sum_splits {
             commands.push(Command::launch(kernel, pass.sum_splits, &args));
         }
     }
-}
-
-/// The rows of each side of the pairs; see `matmul.h`.
-pub(super) fn row_maps(op: &Matmul, shape: &Shape) -> Vec<Option<RowMap>> {
-    let Tensor { format, address, shape: [depth, rows, matrices, _], strides } = op.weights;
-    let (sides, pair_stride) = match op.gate_matmul() {
-        Some((gate, _)) => ([gate.address, address], strides[1]),
-        None => ([address, address + strides[1]], 2 * strides[1]),
-    };
-    let map = |address| RowMap {
-        address,
-        shape: [format.row_bytes(depth), shape.pairs.into(), matrices],
-        strides: [pair_stride, if matrices == 1 { rows * strides[1] } else { strides[2] }],
-        part_bytes: shape.row_slot_bytes(),
-    };
-    sides.map(|address| shape.mappable_weights.then(|| map(address))).into()
 }
 
 /// The plan has checked that every size fits in 31 bits.

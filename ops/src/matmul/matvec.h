@@ -49,30 +49,21 @@ struct MatVecStep {
     u64 rows[2];
 };
 
-// The activations of `multiply_rows`, as they lie in memory.
+// Fills the spans of each token in turn, for the whole block.
 template <int Tokens>
-struct PlainInput {
-    const MatmulArgs& matmul;
-    const MatVecGroup<Tokens>& group;
-
-    // Fills the spans of each token in turn, for the whole block.
-    DEVICE void quantize(ActivationSpan* activations) const {
-        const u32 spans = divide_up<u32>(matmul.depth, SPAN_WEIGHTS);
+DEVICE void quantize_group(const MatmulArgs& matmul, const MatVecGroup<Tokens>& group,
+                           ActivationSpan* activations) {
+    const u32 spans = divide_up<u32>(matmul.depth, SPAN_WEIGHTS);
 #pragma unroll 1
-        for (u32 token = 0; token < Tokens; ++token) {
-            quantize_token(matmul, group.token_row(matmul, token), activations + token * spans);
-        }
-        block_barrier();
+    for (u32 token = 0; token < Tokens; ++token) {
+        quantize_token(matmul, group.token_row(matmul, token), activations + token * spans);
     }
+    block_barrier();
+}
 
-    // Turns sums over those spans into sums over the activations.
-    DEVICE Pair finish(Pair sums) const {
-        return sums;
-    }
-};
-
-template <typename Format, int Tokens, typename Input>
-DEVICE void multiply_rows(const MatVecArgs& args, const MatVecGroup<Tokens>& group, Input& input) {
+// Unless it `Quantizes`, the activations are in place already.
+template <typename Format, bool Quantizes, int Tokens>
+DEVICE void multiply_rows(const MatVecArgs& args, const MatVecGroup<Tokens>& group) {
     const MatmulArgs& matmul = args.matmul;
     const u32 team = 1u << args.team_shift;
     const u32 teams = WARP_SIZE >> args.team_shift;
@@ -118,7 +109,9 @@ DEVICE void multiply_rows(const MatVecArgs& args, const MatVecGroup<Tokens>& gro
     }
 
     pdl_wait();
-    input.quantize(activations);
+    if constexpr (Quantizes) {
+        quantize_group(matmul, group, activations);
+    }
 
     u32 stage = 0;
     for (u32 pair = first_pair; pair < matmul.pairs; pair += pair_stride) {
@@ -148,10 +141,6 @@ DEVICE void multiply_rows(const MatVecArgs& args, const MatVecGroup<Tokens>& gro
             stage = next_in_ring(stage, args.stages);
         }
         sum_over_lanes(sums, team);
-#pragma unroll
-        for (Pair& token : sums) {
-            token = input.finish(token);
-        }
         group.store(matmul, pair + team_index, member, sums);
     }
 }
@@ -161,7 +150,5 @@ DEVICE void matvec(const MatVecArgs& args) {
     if (!args.matmul.constant_weights) {
         pdl_wait();
     }
-    const MatVecGroup<Tokens> group(args);
-    const PlainInput<Tokens> input = {args.matmul, group};
-    multiply_rows<Format>(args, group, input);
+    multiply_rows<Format, true>(args, MatVecGroup<Tokens>(args));
 }

@@ -4,6 +4,7 @@ use ggml_rs_core::{
     Architecture, Caps, FLOATS, Feature, Format, Geometry, Kernel, QUANTIZED, Refusal,
 };
 
+use super::stationary::SPAN_BYTES;
 use super::{Shape, count, few, is_common};
 use crate::common::Precision;
 use crate::common::checks::require;
@@ -21,9 +22,6 @@ pub const FLOAT_THREADS: u32 = 256;
 /// and none on others. For blocks that read this much, that costs more than the early start gains: a
 /// third of the time of an 8B model's gate and up. So they claim over half of the shared memory.
 const LONG_BLOCK_BYTES: u64 = 384 << 10;
-
-/// The size of `ActivationSpan` in `activation_span.h`, which holds 64 activations.
-const SPAN_BYTES: u64 = 80;
 
 /// Parameters of `matvec`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,7 +98,7 @@ impl MatVec {
     pub(crate) fn shared_bytes(&self, shape: &Shape, caps: &Caps) -> u64 {
         let rings = self.warps * self.stages * 2 * caps.warp_size / 4 * shape.slot_bytes();
         let spans = u64::from(self.tokens) * u64::from(shape.depth.div_ceil(64));
-        u64::from(rings) + spans * SPAN_BYTES
+        u64::from(rings) + spans * u64::from(SPAN_BYTES)
     }
 
     pub(crate) fn plan(

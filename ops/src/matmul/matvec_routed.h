@@ -7,15 +7,6 @@
 
 #include "matmul/matvec.h"
 
-// The activations of `multiply_rows`, when they are in place already.
-struct QuantizedInput {
-    DEVICE void quantize(ActivationSpan*) const {}
-
-    DEVICE Pair finish(Pair sums) const {
-        return sums;
-    }
-};
-
 template <typename Format>
 DEVICE void matvec_routed(const MatVecArgs& args) {
     const MatmulArgs& matmul = args.matmul;
@@ -29,12 +20,11 @@ DEVICE void matvec_routed(const MatVecArgs& args) {
     const u32 route = *global<const u32>(group.plane.row(matmul.routes, 0));
     u8* const spans =
         shared_memory() + warp_count() * args.stages * WARP_SIZE / 2 * args.slot_bytes;
-    PlainInput<1>{matmul, group}.quantize(reinterpret_cast<ActivationSpan*>(spans));
+    quantize_group(matmul, group, reinterpret_cast<ActivationSpan*>(spans));
 
     // Nothing has had to wait for the route until here.
     const u32 expert = settled(route);
     group.plane.expert = expert < matmul.experts ? expert : NO_EXPERT;
     group.weights_offset = group.plane.weights_offset(matmul);
-    const QuantizedInput input;
-    multiply_rows<Format>(args, group, input);
+    multiply_rows<Format, false>(args, group);
 }

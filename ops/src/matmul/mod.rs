@@ -2,10 +2,12 @@
 //!
 //! | Kernel | Takes | Activations become | Method |
 //! |---|---|---|---|
+//! | `matvec_stationary` | Quantized weights and one token. By default on Ampere and later, and wherever a norm or other matmuls share the launch | 8 bits, with a scale per 32 | Integer dot products. Each lane keeps its activations in registers while the rows stream past, and it is one launch |
 //! | `matvec` | Quantized weights and up to 4 tokens, or a few routed tokens | 8 bits, with a scale per 32 | Integer dot products. Each block quantizes the activations itself, so it is one launch. `matvec_routed` is its form for experts |
 //! | `matmul_skinny` | Quantized weights and 2 to 32 tokens, on Ampere and later; up to 16 in the rare formats, or off Hopper | FP16, with a scale per 1024 | `mma.sync`. Blocks split k, convert their slice themselves, and the last of them adds up the sums, so it is one launch |
 //! | `matmul_few` | Quantized weights and 2 to 16 tokens, or a few for each expert, on RDNA | 8 bits, with a scale per 32 | Integer dot products, or integer WMMA on RDNA 4. A block's warps split k and it quantizes the activations itself, so it is one launch |
 //! | `matvec_float` | Floating-point weights and one token | F32 | |
+//! | `matmul_thin` | Up to 512 rows of F32 weights, as routers have, and a batch, on Ampere and later | TF32 | Both operands go straight from memory to `mma.sync`, and the last block of a tile adds up its splits, so it is one launch |
 //! | `matmul_wgmma` | More than 8 tokens, on Hopper | FP16, with a scale per token; with BF16 or F32 weights, BF16 or TF32 | TMA fetches weights, which are dequantized in registers and feed `wgmma` |
 //! | `matmul_stream` | Quantized experts with up to about 100 tokens each, on Hopper | FP16, with a scale per token | The same, but the loads run on from one tile into the next, and a tile's padding is not multiplied |
 //! | `matmul_mma` | Other matmuls of up to 8 tokens on Hopper, and on other NVIDIA cards the batches that `matmul_imma` leaves | The same | The same, with `cp.async` and `mma.sync` |
@@ -25,7 +27,7 @@
 //!
 //! On Hopper a kernel starts while its predecessor ends, and fetches a model's weights during that
 //! time. TMA needs an even number of rows that start at multiples of 16 bytes, as most
-//! models' do. Other weights come by `cp.async`, up to 15% more slowly.
+//! models' do; `matmul_stream` takes nearly any. Other weights come by `cp.async`, up to 15% more slowly.
 
 pub mod args;
 mod candidates;
@@ -37,14 +39,19 @@ mod launch;
 pub mod matvec;
 mod op;
 mod outer;
+pub mod part;
+pub mod part_args;
 mod pattern;
 mod plan;
+mod row_maps;
 mod shape;
 pub mod skinny;
+pub mod stationary;
 pub mod tensor_core;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
+pub mod thin;
 pub mod tiled;
 
 use ggml_rs_core::{Caps, Reason, Refusal};
@@ -55,6 +62,7 @@ use crate::{Family, Op, Plan};
 pub use self::candidates::candidates;
 pub(crate) use self::defaults::few::choose as default_few;
 pub(crate) use self::defaults::skinny::choose as default_skinny;
+pub(crate) use self::defaults::stationary::choose as default_stationary;
 pub(crate) use self::defaults::wgmma as default_wgmma;
 pub(crate) use self::fusion::last_fused;
 pub(crate) use self::launch::{matmul_args, tensor_core as lower_tensor_core};

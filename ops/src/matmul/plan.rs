@@ -12,7 +12,9 @@ use ggml_rs_core::{
 use super::few::{self, Few, FewPlan};
 use super::matvec::{self, FloatMatVec, MatVec, MatVecPlan};
 use super::skinny::{self, Skinny, SkinnyPlan};
+use super::stationary::{self, Stationary, StationaryPlan};
 use super::tensor_core::{self, TensorCore, TensorCorePlan};
+use super::thin::{self, Thin, ThinPlan};
 use super::tiled::{self, TiledPlan};
 use super::{Shape, defaults};
 use crate::common::checks::require;
@@ -31,12 +33,16 @@ pub(crate) fn is_common(format: Format) -> bool {
 pub enum Choice {
     /// Quantized weights and a few tokens.
     MatVec(MatVec),
+    /// Quantized weights and one token.
+    Stationary(Stationary),
     /// Floating-point weights and a few tokens.
     FloatMatVec(FloatMatVec),
     /// Quantized weights and a few tokens, on tensor cores.
     Skinny(Skinny),
     /// The same on RDNA.
     Few(Few),
+    /// Few rows of F32 weights, and many tokens.
+    Thin(Thin),
     /// Many tokens on tensor cores.
     TensorCore(TensorCore),
     /// Anything, slowly.
@@ -48,8 +54,10 @@ pub enum Choice {
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub enum Method {
     MatVec(MatVecPlan),
+    Stationary(StationaryPlan),
     Skinny(SkinnyPlan),
     Few(FewPlan),
+    Thin(ThinPlan),
     TensorCore(TensorCorePlan),
     Tiled(TiledPlan),
 }
@@ -78,7 +86,10 @@ impl MatmulPlan {
         match &self.method {
             Method::TensorCore(plan) => self.stash_bytes + plan.scratch.total,
             Method::Skinny(plan) => self.stash_bytes + plan.layout.scratch_bytes(),
-            Method::MatVec(_) | Method::Few(_) | Method::Tiled(_) => self.stash_bytes,
+            Method::Thin(plan) => self.stash_bytes + plan.scratch_bytes,
+            Method::MatVec(_) | Method::Stationary(_) | Method::Few(_) | Method::Tiled(_) => {
+                self.stash_bytes
+            }
         }
     }
 
@@ -91,8 +102,10 @@ impl MatmulPlan {
     pub(crate) fn launches(&self) -> Vec<(&Kernel, Geometry)> {
         match &self.method {
             Method::MatVec(plan) => vec![(&plan.kernel, plan.geometry)],
+            Method::Stationary(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::Skinny(plan) => vec![(&plan.kernel, plan.layout.geometry)],
             Method::Few(plan) => vec![(&plan.kernel, plan.geometry)],
+            Method::Thin(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::Tiled(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::TensorCore(plan) => plan.launches(),
         }
@@ -148,12 +161,18 @@ pub(crate) fn plan_shape(
     let method_within = |scratch| match choice {
         Choice::MatVec(choice) => choice.plan(op, &shape, caps).map(Method::MatVec),
         Choice::FloatMatVec(choice) => choice.plan(&shape, caps).map(Method::MatVec),
+        Choice::Stationary(choice) => choice.plan(&[(op, &shape)], caps).map(Method::Stationary),
         Choice::Skinny(choice) => {
             let plan = choice.plan(&[(op, &shape)], caps)?;
             require(plan.layout.scratch_bytes() <= scratch, "sums that do not fit in scratch")?;
             Ok(Method::Skinny(plan))
         }
         Choice::Few(choice) => choice.plan(&[shape], false, caps).map(Method::Few),
+        Choice::Thin(choice) => {
+            let plan = choice.plan(op, &shape, caps)?;
+            require(plan.scratch_bytes <= scratch, "sums that do not fit in scratch")?;
+            Ok(Method::Thin(plan))
+        }
         Choice::TensorCore(choice) => {
             choice.plan(op, &shape, caps, scratch).map(Method::TensorCore)
         }
@@ -177,8 +196,11 @@ pub(crate) fn plan_shape(
 /// Every kernel that a plan for `architecture` can name.
 pub fn kernels(architecture: Architecture) -> Vec<Kernel> {
     let tiles = tensor_core::kernels(architecture);
-    let few = [skinny::kernels(architecture), few::kernels(architecture)].concat();
-    [matvec::kernels(architecture), few, tiles, tiled::kernels()].concat()
+    let few = [skinny::kernels, few::kernels, thin::kernels]
+        .map(|kernels| kernels(architecture))
+        .concat();
+    [matvec::kernels(architecture), stationary::kernels(architecture), few, tiles, tiled::kernels()]
+        .concat()
 }
 
 /// A grid's size, or any other count that kernels hold in 31 bits.

@@ -2,7 +2,7 @@
 
 use ggml_rs_core::{FLOATS, Format, QUANTIZED, Refusal, Tensor};
 
-use super::count;
+use super::{count, row_maps};
 use crate::common::Precision;
 use crate::common::checks::require;
 use crate::matmul::Matmul;
@@ -22,11 +22,15 @@ pub struct Shape {
     pub planes: u32,
     /// The matrices that routes choose from, if there are routes.
     pub experts: Option<u32>,
+    /// Whether the last pair has both its rows.
+    pub has_whole_pairs: bool,
     /// Whether all weights are in packed rows aligned to 16 bytes.
     pub wide_weights: bool,
     /// Whether they are also in whole pairs of rows and plainly stacked, as Hopper's TMA
     /// needs.
     pub mappable_weights: bool,
+    /// The classes of pairs by which TMA can fetch them, even if they are not aligned.
+    pub row_classes: Option<u32>,
     /// Whether the weights are quantized, and no hint forbids rounding the activations to 8 bits.
     pub allows_bytes: bool,
 }
@@ -69,8 +73,10 @@ impl Shape {
         // Kernels hold offsets within a row in 31 bits, whatever its format.
         count(4 * depth)?;
         let is_routed = op.routes.is_some();
+        let has_whole_pairs = gate.is_some() || rows.is_multiple_of(2);
         let wide_weights = weights.has_packed_rows()
             && [weights].into_iter().chain(gate).all(|tensor| tensor.rows_aligned_to(16));
+        let row_classes = row_maps::classes(op).filter(|_| has_whole_pairs);
         Ok(Self {
             format,
             depth: count(depth)?,
@@ -78,10 +84,10 @@ impl Shape {
             tokens: if is_routed { 1 } else { count(input.shape[1])? },
             planes: count(if is_routed { output.rows() } else { output.planes() })?,
             experts: is_routed.then(|| count(weights.shape[2])).transpose()?,
+            has_whole_pairs,
             wide_weights,
-            mappable_weights: wide_weights
-                && (gate.is_some() || rows.is_multiple_of(2))
-                && is_stacked(weights),
+            mappable_weights: wide_weights && row_classes == Some(1),
+            row_classes,
             allows_bytes: format.is_quantized() && op.precision == Precision::Any,
         })
     }
@@ -122,18 +128,6 @@ impl Shape {
     pub fn row_slot_bytes(&self) -> u32 {
         self.slot_bytes() | if self.format.is_float() { 0 } else { 16 }
     }
-}
-
-/// Whether rows and then matrices follow one another, less than 2^39 bytes apart.
-fn is_stacked(weights: &Tensor) -> bool {
-    let ([depth, rows, matrices, samples], [_, row, matrix, _]) = (weights.shape, weights.strides);
-    let row_bytes = weights.format.row_bytes(depth);
-    row_bytes.is_multiple_of(2)
-        && row.is_multiple_of(16)
-        && row >= row_bytes
-        && row.saturating_mul(rows) < 1 << 39
-        && (matrices == 1 || (row * rows..1 << 39).contains(&matrix))
-        && samples == 1
 }
 
 fn planes_match(Matmul { weights, input, output, routes, .. }: &Matmul) -> bool {

@@ -81,7 +81,7 @@ fn hints_limit_how_far_activations_are_converted() {
             .unwrap()
             .choice
     };
-    assert!(matches!(choice(Format::Q4_K, 1, Precision::Any), Choice::MatVec(_)));
+    assert!(matches!(choice(Format::Q4_K, 1, Precision::Any), Choice::Stationary(_)));
     assert!(matches!(choice(Format::Q4_K, 1, Precision::F16), Choice::TensorCore(_)));
     assert!(matches!(choice(Format::BF16, 512, Precision::BF16), Choice::TensorCore(_)));
     assert_eq!(choice(Format::F16, 512, Precision::BF16), Choice::Tiled);

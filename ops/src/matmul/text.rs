@@ -12,7 +12,9 @@ use super::Choice;
 use super::few::Few;
 use super::matvec::{FloatMatVec, MatVec};
 use super::skinny::Skinny;
+use super::stationary::Stationary;
 use super::tensor_core::{Instruction, TensorCore};
+use super::thin::Thin;
 
 /// The parameters that may be left out. A new one belongs here, with the value that keeps its kernel
 /// as it was, so that stored profiles stay valid.
@@ -32,7 +34,9 @@ impl Choice {
         let tile = |instruction: Instruction| Self::TensorCore(instruction.tile(0, 0));
         [Self::MatVec(MatVec::default()), Self::FloatMatVec(FloatMatVec::default())]
             .into_iter()
+            .chain([Self::Stationary(Stationary::default())])
             .chain([Self::Skinny(Skinny::default()), Self::Few(Few::default())])
+            .chain([Self::Thin(Thin::default())])
             .chain(Instruction::ALL.iter().copied().map(tile))
             .chain([Self::Tiled])
     }
@@ -42,8 +46,10 @@ impl Choice {
         match self {
             Self::MatVec(_) => "matvec".into(),
             Self::FloatMatVec(_) => "matvec_float".into(),
+            Self::Stationary(_) => "stationary".into(),
             Self::Skinny(_) => "skinny".into(),
             Self::Few(_) => "few".into(),
+            Self::Thin(_) => "thin".into(),
             Self::TensorCore(tile) => format!("{:?}", tile.instruction).to_lowercase(),
             Self::Tiled => "tiled".into(),
         }
@@ -53,8 +59,10 @@ impl Choice {
         match self {
             Self::MatVec(it) => fields!(it, MatVec { tokens, warps, team, stages, resident }),
             Self::FloatMatVec(it) => fields!(it, FloatMatVec { tokens, team }),
+            Self::Stationary(it) => fields!(it, Stationary { warps, stages, resident }),
             Self::Skinny(it) => fields!(it, Skinny { tokens, warps, splits, stages, resident }),
             Self::Few(it) => fields!(it, Few { tokens, row_warps, parts }),
+            Self::Thin(it) => fields!(it, Thin { tokens, row_warps, parts, splits }),
             Self::TensorCore(it) => fields!(it, TensorCore {
                 tokens, row_warps, parts, splits, weight_stages, activation_stages; instruction
             }),

@@ -60,6 +60,8 @@ DEVICE u32 atomic_add(u32* target, u32 value) {
 
 // ---- Copies from global to shared memory that run in the background ----
 
+constexpr bool COPIES_IN_BACKGROUND = true;
+
 void copy_async(u8* destination, u64 source, u32 bytes);
 template <bool ThroughCache = false>
 DEVICE void copy_async_if(bool is_wanted, u8* destination, u64 source) {

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "common/items.h"
-#include "matmul/operands.h"
+#include "matmul/part.h"
 #include "matmul/skinny/args.h"
 
 constexpr u32 SKINNY_PARTS = sizeof(SkinnyArgs::parts) / sizeof(SkinnyPartArgs);
@@ -28,7 +28,7 @@ struct SkinnyBlock {
     // In the launch.
     const u32 group = quotient(block_index(), args.splits);
     const u32 split = block_index() - group * args.splits.length;
-    const u32 part_index = find_part();
+    const u32 part_index = find_part(args.first_groups, group);
     const SkinnyPartArgs& part = args.parts[part_index];
     // In its matmul.
     const u32 own_group = group - args.first_groups[part_index];
@@ -53,28 +53,7 @@ struct SkinnyBlock {
         return 8 * (tile * part.groups + own_group);
     }
 
-    // What a part leaves out is constant here, which removes the code for planes and routes.
     DEVICE MatmulArgs matmul() const {
-        MatmulArgs matmul = {};
-        matmul.weights = {part.weights, {0, part.row_stride}};
-        matmul.gate = part.gate;
-        matmul.rows = part.rows;
-        matmul.has_affine = part.has_affine;
-#pragma unroll
-        for (int side = 0; side < 2; ++side) {
-            matmul.scales[side] = {part.scales[side], {part.scale_strides[side]}};
-            matmul.biases[side] = {part.biases[side], {part.bias_strides[side]}};
-        }
-        return matmul;
-    }
-
-  private:
-    DEVICE u32 find_part() const {
-        u32 index = 0;
-#pragma unroll
-        for (u32 i = 1; i < SKINNY_PARTS; ++i) {
-            index += group >= args.first_groups[i];
-        }
-        return index;
+        return as_matmul(part.matmul);
     }
 };

@@ -86,7 +86,6 @@ struct WarpSums {
 template <int Tokens, bool HasTma, bool ShortSums, typename... Formats>
 DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     const SkinnyArgs& args = launch.arguments;
-    pdl_launch_dependents();
     if (!args.constant_weights) {
         pdl_wait();
     }
@@ -112,6 +111,8 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
         block_barrier();
         sums.template multiply<ShortSums, Format>(block, ring, record);
     });
+    // Only now, so that the next kernel's loads fill the time in which this one adds up.
+    pdl_launch_dependents();
     record.store_squares();
     sums.store_shared_tiles(block, record);
     record.finish();

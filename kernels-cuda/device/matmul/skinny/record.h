@@ -8,6 +8,7 @@
 
 #include "common/rms.h"
 #include "matmul/epilogue.h"
+#include "matmul/last_block.h"
 #include "matmul/skinny/tile.h"
 
 // One token of two neighbouring pairs: four results, or two with a gate.
@@ -21,7 +22,7 @@ struct Quad {
 
     // `index` counts through a record. Past its end there are no results.
     DEVICE Quad(const SkinnyBlock& block, u32 index) : index(index) {
-        const SkinnyPartArgs& part = block.part;
+        const PartArgs& part = block.part.matmul;
         const u32 tile = quotient(index / 4, block.args.tokens);
         token = index / 4 - tile * block.args.tokens.length;
         pair = block.first_pair(tile) + index % 4 * 2;
@@ -42,7 +43,7 @@ struct Quad {
     // In the order of matmul/epilogue.h.
     DEVICE void store(const SkinnyBlock& block) {
         const SkinnyArgs& args = block.args;
-        const SkinnyPartArgs& part = block.part;
+        const PartArgs& part = block.part.matmul;
         float* const values = sums.at;
         if (args.norm_weights != 0) {
             const float factor = rms_scale(squares, args.share, args.epsilon);
@@ -138,16 +139,11 @@ struct Record {
 
     // The first barrier frees the rings too.
     DEVICE bool is_last() const {
-        block_barrier();
         if (args.splits.length == 1) {
+            block_barrier();
             return true;
         }
-        bool* const outcome = reinterpret_cast<bool*>(shared_memory());
-        if (thread_index() == 0) {
-            *outcome = arrives_last(global<u32>(args.counters) + block.group, args.splits.length);
-        }
-        block_barrier();
-        return *outcome;
+        return is_last_block(global<u32>(args.counters) + block.group, args.splits.length);
     }
 
     // Up to four splits. All loads come first, so that they are in flight together.

@@ -12,13 +12,14 @@ struct SkinnyRing {
     const u32 stages = block.part.stages;
     const bool is_mapped = HasTma && block.part.has_maps;
     const u32 last_chunk = (block.args.depth - 1) / CHUNK_WEIGHTS;
+    const TensorMap (&sides)[2];
     RowCopies copies;
     Unit next;
     u32 stage = 0;
 
     DEVICE SkinnyRing(const SkinnyBlock& block, const TensorMap (&sides)[2], Unit first)
-        : block(block), copies(sides, shared_memory() + block.args.barriers_offset, block.warp),
-          next(first) {
+        : block(block), sides(sides),
+          copies(shared_memory() + block.args.barriers_offset, block.warp), next(first) {
         if constexpr (HasTma) {
             copies.prepare();
         }
@@ -46,7 +47,7 @@ struct SkinnyRing {
                 Chunk<Format>::stage(own + lane_index() / 4 * slot_bytes, 8 * slot_bytes, rows,
                                      block.args.depth, row_chunk(next.chunk), 4, lane_index() % 4);
             } else if constexpr (HasTma) {
-                copies.template request<Format>(stage, own, slot_bytes, 0,
+                copies.template request<Format>(sides, stage, own, slot_bytes, 0,
                                                 block.first_pair(next.tile), row_chunk(next.chunk));
             }
             const bool ends_tile = next.chunk + 1 == block.chunks;

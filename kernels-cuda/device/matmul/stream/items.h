@@ -11,7 +11,8 @@ struct alignas(16) ListedItem {
     WorkItem item;
     TokenTile tile;
     u32 matrix;
-    u32 first_pair;
+    // Of 8 pairs, which is a warp's share.
+    u32 first_strip;
     u64 weights_offset;
     // The address of its first chunk's activations.
     u64 activations;
@@ -33,7 +34,7 @@ DEVICE const ListedItem* list_items(const TensorCoreArgs& args, u8* memory, u32 
         own = {item,
                tile,
                tile.plane.matrix(args.matmul),
-               item.row_tile * args.row_warps * 8,
+               item.row_tile * args.row_warps,
                tile.plane.weights_offset(args.matmul),
                args.converted + chunk * chunk_bytes};
     } else {

@@ -103,8 +103,8 @@ struct StreamedSums {
 };
 
 template <typename Format, int Tokens>
-DEVICE void matmul_stream(const Mapped<TensorCoreArgs>& launch) {
-    const TensorCoreArgs& args = launch.arguments;
+DEVICE void matmul_stream(const StreamLaunch& launch) {
+    const TensorCoreArgs& args = launch.arguments.tiles;
     using Weights = StreamedWeights<Format>;
     using Activations = StreamedActivations<Tokens>;
 

@@ -3,6 +3,18 @@
 
 #include "matmul/row_copies.h"
 #include "matmul/stream/items.h"
+#include "matmul/tensor_core/wgmma_args.h"
+
+// TMA takes rows that are a multiple of 16 bytes apart. Where neighbouring pairs are not, every
+// second, fourth or eighth is, and so pairs fall into that many classes, each with its own maps. A
+// warp's eight pairs are of one class:
+//
+//     pair   0 1 2 3 ... 14 15 | 16 17 ...        with two classes
+//     warp   0 1 0 1 ...  0  1 |  2  3 ...
+struct StreamLaunch {
+    TensorMap classes[8][2];
+    StreamArgs arguments;
+};
 
 // A warp's weights. A stage has 8 slots for side 0 of its pairs, then 8 for side 1.
 template <typename Format>
@@ -10,7 +22,8 @@ struct StreamedWeights {
     static constexpr u32 slot_bytes = ROW_SLOT_BYTES<Format>;
     static constexpr u32 stage_bytes = 16 * slot_bytes;
 
-    const TensorCoreArgs& args;
+    const StreamLaunch& launch;
+    const TensorCoreArgs& args = launch.arguments.tiles;
     const ListedItem* const items;
     // Passing through a shuffle shows the compiler that the whole warp has one value.
     const u32 warp = shuffle(warp_index(), 0);
@@ -21,16 +34,24 @@ struct StreamedWeights {
     u32 done = 0;
     u32 stage = 0;
 
-    DEVICE StreamedWeights(const Mapped<TensorCoreArgs>& launch, const ListedItem* items,
-                           u8* memory, u8* barriers)
-        : args(launch.arguments), items(items),
-          slots(memory + warp * args.weight_stages * stage_bytes),
-          copies(launch.sides, barriers, warp) {
+    DEVICE StreamedWeights(const StreamLaunch& launch, const ListedItem* items, u8* memory,
+                           u8* barriers)
+        : launch(launch), items(items), slots(memory + warp * args.weight_stages * stage_bytes),
+          copies(barriers, warp) {
         copies.prepare();
     }
 
     DEVICE u32 own_pair(const ListedItem& listed) const {
-        return listed.first_pair + 8 * warp + lane_index() / 4;
+        const u32 shift = launch.arguments.class_shift;
+        return ((first_in_class(listed) + lane_index() / 4) << shift) + own_class(listed);
+    }
+
+    DEVICE u32 own_class(const ListedItem& listed) const {
+        return (listed.first_strip + warp) & ((1 << launch.arguments.class_shift) - 1);
+    }
+
+    DEVICE u32 first_in_class(const ListedItem& listed) const {
+        return 8 * ((listed.first_strip + warp) >> launch.arguments.class_shift);
     }
 
     DEVICE u64 row(const ListedItem& listed, u32 side) const {
@@ -44,9 +65,16 @@ struct StreamedWeights {
         if (listed.tile.lines > 0) {
             const u32 chunk = listed.item.first_chunk + done;
             u8* const own = slots + stage * stage_bytes;
-            if (args.matmul.has_maps) {
-                copies.template request<Format>(stage, own, slot_bytes, listed.matrix,
-                                                listed.first_pair + 8 * warp, chunk);
+            if (launch.arguments.has_maps) {
+                const u32 index = own_class(listed);
+                const auto lead = [&](int side) {
+                    return Chunk<Format>::is_aligned
+                               ? 0
+                               : launch.arguments.leads[side] >> 4 * index & 15;
+                };
+                copies.template request<Format>(launch.classes[index], stage, own, slot_bytes,
+                                                listed.matrix, first_in_class(listed), chunk,
+                                                {lead(0), lead(1)});
             } else {
                 const u64 rows[2] = {row(listed, 0), row(listed, 1)};
                 Chunk<Format>::stage(own + lane_index() / 4 * slot_bytes, 8 * slot_bytes, rows,
@@ -55,7 +83,7 @@ struct StreamedWeights {
             done = next_in_ring(done, args.split_chunks);
             item += done == 0;
         }
-        if (!args.matmul.has_maps) {
+        if (!launch.arguments.has_maps) {
             commit_copies();
         }
         stage = next_in_ring(stage, args.weight_stages);
@@ -63,7 +91,7 @@ struct StreamedWeights {
 
     // Waits for the current stage, and gives the slot of side 0 of this lane's pair.
     DEVICE const u8* await() {
-        args.matmul.has_maps ? copies.await(stage) : await_stage(args.weight_stages);
+        launch.arguments.has_maps ? copies.await(stage) : await_stage(args.weight_stages);
         return slots + stage * stage_bytes + lane_index() / 4 * slot_bytes;
     }
 };

@@ -34,24 +34,20 @@ pub struct SlotMatmulArgs {
     pub input: u64,
     /// F32.
     pub output: u64,
-    /// The length of a row.
-    pub depth: u32,
-    /// The groups of 16 activations in a row that is padded to whole spans.
-    pub row_groups: Extent,
+    /// The spans in a row.
+    pub spans: u32,
+    /// The windows in a row.
+    pub windows: Extent,
     /// Routed and shared.
     pub slots: u32,
     /// Of rows, in a slot.
     pub pairs: u32,
-    /// The units into which each slot is cut, for the launch or for one block.
-    pub runs: Extent,
-    /// The logarithm of the lanes that share a pair.
-    pub team_shift: u32,
-    /// The depth of each warp's ring.
+    /// In a block.
+    pub crews: Extent,
+    /// The depth of each team's ring.
     pub stages: u32,
-    /// Shared memory for one chunk of one row.
-    pub slot_bytes: u32,
-    /// Where the activations start in shared memory.
-    pub spans_offset: u32,
+    /// Where the windows' sums start in shared memory.
+    pub sums_offset: u32,
     /// The same for the rings.
     pub rings_offset: u32,
 }
@@ -65,7 +61,9 @@ pub struct ExpertsUpArgs {
     /// What a pair's sums go through, if they are a gate and its up.
     pub glu: GluArgs,
     /// Otherwise each goes through RELU and is squared.
-    pub is_gated: u64,
+    pub is_gated: u32,
+    /// The crews of the launch that share a slot.
+    pub slot_crews: Extent,
 }
 
 /// Arguments of `experts_down`. An absent operand has the address 0.
@@ -80,4 +78,8 @@ pub struct ExpertsDownArgs {
     pub shared_result: u64,
     /// The shared expert's result is multiplied by the sigmoid of the product of these two rows.
     pub gate: [u64; 2],
+    /// The windows in the rows of all slots.
+    pub crew_teams: Extent,
+    /// The pairs of a block.
+    pub block_pairs: u32,
 }

@@ -44,7 +44,7 @@ pub(crate) fn all() -> Vec<Case> {
         is_biased: false,
         end: End::Nothing,
     };
-    let narrow = Layer { width: 352, hidden: 96, ..wide };
+    let narrow = Layer { width: 320, hidden: 192, ..wide };
     let layers = [
         wide,
         Layer { formats: [Q5_K, Q4_K], width: 512, end: End::Shared(1), ..wide },
@@ -52,8 +52,9 @@ pub(crate) fn all() -> Vec<Case> {
         Layer { formats: [Q6_K, IQ4_XS], end: End::Gated([Q8_0, Q8_0]), ..wide },
         Layer { formats: [MXFP4, MXFP4], is_biased: true, ..narrow },
         Layer { formats: [Q5_0, Q8_0], is_gated: false, end: End::Shared(2), ..narrow },
-        Layer { formats: [Q8_0, Q4_0], width: 96, hidden: 32, experts: 160, used: 14, ..wide },
-        Layer { formats: [Q4_0, Q5_0], width: 1120, hidden: 32, ..wide },
+        Layer { formats: [Q8_0, Q4_0], width: 128, hidden: 64, experts: 160, used: 14, ..wide },
+        Layer { formats: [Q4_0, Q5_0], width: 1088, hidden: 64, ..wide },
+        Layer { formats: [Q8_0, MXFP4], width: 64, hidden: 1088, is_biased: true, ..wide },
         Layer { formats: [Q8_0, Q8_0], end: End::Observed, ..narrow },
     ];
     let case = |layer: Layer| {

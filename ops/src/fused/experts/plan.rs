@@ -1,4 +1,4 @@
-//! How the slots' rows are dealt to warps.
+//! How the slots' rows are dealt to crews.
 
 use ggml_rs_core::{
     Architecture, Caps, Feature, Format, Geometry, Kernel, QUANTIZED, Refusal, Tensor,
@@ -13,22 +13,20 @@ use crate::fused::experts::args::{
     ExpertsDownArgs, ExpertsUpArgs, SlotMatmulArgs, SlotWeightsArgs,
 };
 use crate::fused::experts::{Experts, Network};
+use crate::matmul::stationary::{MAX_THREADS, SPAN_BYTES, TEAM, slot_bytes, windows};
 use crate::routing::args::RouteArgs;
 use crate::routing::pick_args;
 use crate::{Plan, matmul};
 
-/// An SM has the registers for a block of each launch.
-const MOST_WARPS: u32 = 12;
+/// More are no faster on an H100, and would keep the other launch from starting beside this one.
+const USUAL_TEAMS: u32 = 24;
 /// Fewer would be slow to convert the activations.
-const LEAST_WARPS: u32 = 8;
+const LEAST_TEAMS: u32 = 16;
+/// Deeper rings are slower on an H100.
+const STAGES: u32 = 2;
 
 /// `SlotTable` in `slots.h`.
-const TABLE_BYTES: u32 = 32 * 32 + 4 * 32 * 9;
-/// `DownTerms` in `experts.h`: the gate's parts, and the rows of terms that are no slot's.
-const GATE_BYTES: u32 = 128;
-const TERM_ROWS: u32 = 2;
-/// `ActivationSpan`, which holds 64 activations in four groups.
-const SPAN_BYTES: u32 = 80;
+const TABLE_BYTES: u32 = 32 * 32 + 4 * 32 + 4 * 32 * 9;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
@@ -53,8 +51,7 @@ pub(super) fn kernels(architecture: Architecture) -> Vec<Kernel> {
 
 fn kernel(pass: Pass, format: Format) -> Kernel {
     let function = if pass == Pass::Up { "experts_up" } else { "experts_down" };
-    let kernel = Kernel::new("fused/experts/experts.h", function, 32 * MOST_WARPS);
-    Kernel { resident_blocks: 2, ..kernel }.with(format.decoder())
+    Kernel::new("fused/experts/experts.h", function, MAX_THREADS).with(format.decoder())
 }
 
 pub(super) fn plan(op: &Experts, caps: &Caps) -> Result<Plan, Refusal> {
@@ -65,20 +62,26 @@ pub(super) fn plan(op: &Experts, caps: &Caps) -> Result<Plan, Refusal> {
     require(op.ruled.iter().all(is_default), "a matmul whose kernel is forced")?;
     let route = pick_args(&op.route, caps).ok_or(Refusal::Unsupported("a routing that sorts"))?;
     let slots = check(op, &route)?;
-    require(slots <= caps.warp_size, "too many experts for a token")?;
-    let [up, down] = [Pass::Up, Pass::Down].map(|pass| launch(op, pass, route, slots, caps));
-    let ((up_kernel, up_geometry, up), (down_kernel, down_geometry, down)) = (up?, down?);
+    require(slots <= TEAM, "too many experts for a token")?;
+    let (up_deal, slot_crews) = Deal::up(&op.routed, slots, caps)?;
+    let down_deal = Deal::down(&op.routed, slots, caps)?;
+    let (up_kernel, up_geometry, up) = launch(op, Pass::Up, route, slots, &up_deal, caps)?;
+    let (down_kernel, down_geometry, down) =
+        launch(op, Pass::Down, route, slots, &down_deal, caps)?;
 
     let up = ExpertsUpArgs {
         matmul: SlotMatmulArgs { input: op.input.address, ..up },
         glu: op.routed.gate.map_or(Activation::SwiGlu, |gate| gate.1).into(),
         is_gated: op.routed.gate.is_some().into(),
+        slot_crews: Extent::new(slot_crews.into()),
     };
     let down = ExpertsDownArgs {
         matmul: SlotMatmulArgs { output: op.output.address, ..down },
         addend: address(op.addend),
         shared_result: address(op.shared_result()),
         gate: [address(op.shared_gate), op.input.address],
+        crew_teams: Extent::new(down_deal.crew_teams.into()),
+        block_pairs: down_deal.block_pairs,
     };
     let launches = vec![(up_kernel.clone(), up_geometry), (down_kernel.clone(), down_geometry)];
     let lower = move |hidden, commands: &mut Vec<Command>| {
@@ -113,6 +116,7 @@ fn check_network(Network { gate, up, down, biases }: &Network, planes: u64) -> R
     let fits = [up.shape, down.shape] == [[width, hidden, planes, 1], [hidden, width, planes, 1]]
         && gate.is_none_or(|(gate, _)| Tensor { address: up.address, ..gate } == *up);
     require(fits, "operands whose shapes disagree")?;
+    require(width.is_multiple_of(64) && hidden.is_multiple_of(64), "rows that end in half a span")?;
     for weights in [*up, *down].into_iter().chain(gate.map(|gate| gate.0)) {
         require(has_kernels(weights.format), "a rare format")?;
         require_aligned(&weights)?;
@@ -143,6 +147,7 @@ fn launch(
     pass: Pass,
     route: RouteArgs,
     slots: u32,
+    deal: &Deal,
     caps: &Caps,
 ) -> Result<(Kernel, Geometry, SlotMatmulArgs), Refusal> {
     let matrices = |network: &Network| match pass {
@@ -162,24 +167,12 @@ fn launch(
         ..paired(gate, whole, 1)
     });
 
-    let pairs = if gate.is_some() { rows } else { rows / 2 } as u32;
-    let spans = depth.div_ceil(64) as u32;
-    let deal = Deal::best(pass, slots, pairs, spans, caps);
-    let slot_bytes = (format.row_bytes(256) + 16 - format.alignment()).next_multiple_of(16) as u32;
-    let (own_bytes, input_rows) = match pass {
-        Pass::Up => (0, 1),
-        Pass::Down => {
-            let block_rows = 2 * deal.runs * caps.warp_size / deal.team;
-            (GATE_BYTES + 4 * (TERM_ROWS + slots) * block_rows, slots)
-        }
-    };
-    let spans_offset = (TABLE_BYTES + own_bytes).next_multiple_of(16);
-    let rings_offset = (spans_offset + input_rows * spans * SPAN_BYTES).next_multiple_of(128);
-    let stage_bytes = deal.warps * 2 * caps.warp_size / 4 * slot_bytes;
-    // With half of an SM's shared memory, each launch can start beside the one before.
-    let fitting = caps.shared_share(2).saturating_sub(rings_offset) / stage_bytes;
-    let stages = fitting.clamp(2, 4).min(deal.steps);
-    let (kernel, shared_bytes) = (kernel(pass, format), rings_offset + stages * stage_bytes);
+    let spans = depth as u32 / 64;
+    let input_rows = if pass == Pass::Up { 1 } else { slots };
+    let sums_offset = TABLE_BYTES + input_rows * spans * SPAN_BYTES;
+    let rings_offset = (sums_offset + 8 * deal.block_pairs * deal.crew_teams).next_multiple_of(128);
+    let shared_bytes = rings_offset + deal.teams * STAGES * 2 * slot_bytes(format);
+    let kernel = kernel(pass, format);
     require(shared_bytes <= caps.shared_bytes, "rows too long for shared memory")?;
     require(!caps.spills(&kernel), "a kernel that spills")?;
 
@@ -190,55 +183,61 @@ fn launch(
         shared: shared.unwrap_or_default(),
         input: 0,
         output: 0,
-        depth: depth as u32,
-        row_groups: Extent::new(4 * u64::from(spans)),
+        spans,
+        windows: Extent::new(windows(depth as u32).into()),
         slots,
-        pairs,
-        runs: Extent::new(deal.runs.into()),
-        team_shift: deal.team.ilog2(),
-        stages,
-        slot_bytes,
-        spans_offset,
+        pairs: if gate.is_some() { rows } else { rows / 2 } as u32,
+        crews: Extent::new((deal.teams / deal.crew_teams).into()),
+        stages: STAGES,
+        sums_offset,
         rings_offset,
     };
-    let threads = deal.warps * caps.warp_size;
+    let threads = deal.teams * TEAM;
     Ok((kernel, Geometry { blocks: deal.blocks, threads, shared_bytes }, arguments))
 }
 
-/// How a launch's units are dealt out.
+/// How a launch's pairs are dealt out.
 struct Deal {
-    /// The lanes that share a pair of rows.
-    team: u32,
-    /// As in [`SlotMatmulArgs`].
-    runs: u32,
     blocks: u32,
-    warps: u32,
-    /// The stages that the busiest warp goes through.
-    steps: u32,
+    /// In a block.
+    teams: u32,
+    /// In a crew.
+    crew_teams: u32,
+    /// The most whose sums a block holds.
+    block_pairs: u32,
 }
 
 impl Deal {
-    /// The one whose busiest SM ends first. Wide teams read longer runs of memory, and win ties.
-    fn best(pass: Pass, slots: u32, pairs: u32, spans: u32, caps: &Caps) -> Self {
-        let with_team = |team: u32| {
-            let all_runs = pairs.div_ceil(caps.warp_size / team);
-            let (runs, blocks, units) = match pass {
-                Pass::Up => {
-                    let blocks = caps.sms.min(slots * all_runs);
-                    (all_runs, blocks, (slots * all_runs).div_ceil(blocks))
-                }
-                Pass::Down => {
-                    let runs = all_runs.div_ceil(caps.sms);
-                    (runs, all_runs.div_ceil(runs), slots * runs)
-                }
-            };
-            let rounds = units.div_ceil(MOST_WARPS);
-            let warps = units.div_ceil(rounds).max(LEAST_WARPS);
-            let steps = rounds * spans.div_ceil(team);
-            // A unit's start and end take about half as long as a step.
-            (2 * steps + rounds, Self { team, runs, blocks, warps, steps })
-        };
-        let deals = [32, 16, 8, 4].map(with_team);
-        deals.into_iter().min_by_key(|(cost, _)| *cost).expect("there are teams").1
+    /// Gives the crews of each slot too.
+    fn up(network: &Network, slots: u32, caps: &Caps) -> Result<(Self, u32), Refusal> {
+        let [depth, rows, ..] = network.up.shape.map(|length| length as u32);
+        let pairs = if network.gate.is_some() { rows } else { rows / 2 };
+        let crew_teams = windows(depth);
+        let teams = teams(crew_teams, 0, caps)?;
+        let crews = teams / crew_teams;
+        // A thread finishes one pair.
+        let least_blocks = (slots * pairs.div_ceil(teams * TEAM / crews)).div_ceil(crews);
+        let blocks = least_blocks.next_multiple_of(caps.sms).min((slots * pairs).div_ceil(crews));
+        let slot_crews = (blocks * crews / slots).min(pairs);
+        counted(2 * network.up.strides[1] * u64::from(slot_crews))?;
+        let block_pairs = crews * pairs.div_ceil(slot_crews);
+        Ok((Self { blocks, teams, crew_teams, block_pairs }, slot_crews))
     }
+
+    fn down(network: &Network, slots: u32, caps: &Caps) -> Result<Self, Refusal> {
+        let [depth, rows, ..] = network.down.shape.map(|length| length as u32);
+        let (pairs, crew_teams) = (rows / 2, slots * windows(depth));
+        // A team finishes one pair.
+        let waves = pairs.div_ceil(MAX_THREADS / TEAM * caps.sms);
+        let block_pairs = pairs.div_ceil(waves * caps.sms);
+        let teams = teams(crew_teams, block_pairs, caps)?;
+        Ok(Self { blocks: pairs.div_ceil(block_pairs), teams, crew_teams, block_pairs })
+    }
+}
+
+/// Those of a block: whole crews, or `least` if that is more, in whole warps.
+fn teams(crew_teams: u32, least: u32, caps: &Caps) -> Result<u32, Refusal> {
+    require(crew_teams <= MAX_THREADS / TEAM, "rows too long for a block")?;
+    let crews = (USUAL_TEAMS / crew_teams).max(1);
+    Ok((crews * crew_teams).max(least).max(LEAST_TEAMS).next_multiple_of(caps.warp_size / TEAM))
 }

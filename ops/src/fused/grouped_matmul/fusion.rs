@@ -9,6 +9,7 @@
 
 use ggml_rs_ffi::Graph;
 
+use super::heads;
 use crate::fused::grouped_matmul::{GroupedMatmul, InputNorm};
 use crate::fusion::hazard::are_independent;
 use crate::fusion::{Joined, Work};
@@ -19,10 +20,16 @@ use crate::norm::{Norm, NormKind};
 const MOST_MATMULS: usize = 8;
 
 pub(super) fn join(graph: &Graph<'_>, run: &[Work]) -> Option<Joined> {
+    if let Some(group) = run[0].op.downcast() {
+        return heads::join_after(group, run);
+    }
+    if let Some(transform) = run[0].op.downcast() {
+        return heads::join_before(graph, transform, run);
+    }
     let Some(norm) = run[0].op.downcast::<Norm>() else {
         let matmuls = Some(neighbours(run)).filter(|matmuls| matmuls.len() > 1)?;
         let taken = (0..matmuls.len()).collect();
-        let op = Box::new(GroupedMatmul { norm: None, matmuls });
+        let op = Box::new(GroupedMatmul::of(matmuls));
         return Some(Joined { taken, leading: 0, readers: None, op });
     };
     let Norm {
@@ -52,8 +59,8 @@ pub(super) fn join(graph: &Graph<'_>, run: &[Work]) -> Option<Joined> {
     // A gate that is an op of its own shares its members with an op that is not taken.
     let linears: usize = matmuls.iter().map(|op| 1 + usize::from(op.gate_matmul().is_some())).sum();
     let readers = Some(Some(readers).filter(|readers| readers.len() == linears)?);
-    let taken = (0..=matmuls.len()).collect();
-    let op = Box::new(GroupedMatmul { norm: Some(InputNorm { weight, epsilon }), matmuls });
+    let (taken, norm) = ((0..=matmuls.len()).collect(), Some(InputNorm { weight, epsilon }));
+    let op = Box::new(GroupedMatmul { norm, ..GroupedMatmul::of(matmuls) });
     Some(Joined { taken, leading: 1, readers, op })
 }
 

@@ -1,24 +1,23 @@
 //! Matmuls that share their input, and the norm that makes it.
 //!
-//! Each matmul keeps the parameters that it would have alone, from a profile or rule too. In a
-//! grouped launch the largest sets `warps` and `resident`, and one that is forced to other values
-//! runs apart. From sm_80 on, one token's launch has any formats. Elsewhere it has one common format,
-//! any two of Q4_K to Q6_K, or IQ4_XS with Q5_K. That of a few tokens has any of the common formats,
-//! or any of the rare ones.
+//! A launch of several matmuls takes the default parameters for all their rows, and one that is forced
+//! to other values than the rest runs apart. From sm_80 on, one token's launch has any formats.
+//! Elsewhere it has one common format, any two of Q4_K to Q6_K, or IQ4_XS with Q5_K. That of a few
+//! tokens has any of the common formats, or any of the rare ones.
 
 pub mod args;
 pub(crate) mod cases;
 mod few;
 mod fusion;
+mod heads;
 mod launch;
 mod op;
 mod plan;
 mod side_by_side;
 mod skinny;
+mod stationary;
 #[cfg(test)]
 mod tests;
-
-pub mod matvec;
 
 use ggml_rs_core::{Caps, Refusal};
 
@@ -30,7 +29,7 @@ pub use self::op::*;
 pub use self::plan::*;
 
 pub(crate) const FAMILY: Family =
-    Family { kernels: matvec::kernels, join: fusion::join, ..Family::named("grouped_matmul") };
+    Family { join: fusion::join, keep: heads::keep, ..Family::named("grouped_matmul") };
 
 impl Op for GroupedMatmul {
     fn plan(&self, caps: &Caps) -> Result<Plan, Refusal> {
@@ -39,8 +38,18 @@ impl Op for GroupedMatmul {
 
     fn footprint(&self) -> Option<Footprint> {
         let weight = self.norm.map(|norm| norm.weight.tensor);
-        let start = Footprint::default().reading(Reading::Throughout, weight);
-        self.matmuls.iter().try_fold(start, |all, op| Some(all.and(op.footprint()?)))
+        let mut all = Footprint::default().reading(Reading::Throughout, weight);
+        for op in &self.matmuls {
+            all = all.and(op.footprint()?);
+        }
+        // Heads in the place of their matmul's results are those results.
+        for part in &self.heads {
+            all = all.reading(Reading::Throughout, part.operands().skip(1).copied());
+            if part.output != part.input {
+                all = all.writing(part.output);
+            }
+        }
+        Some(all)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a group of matmuls computes.
 
 use crate::common::Weight;
+use crate::fused::heads::HeadsPart;
 use crate::matmul::Matmul;
 
 /// Matmuls of one input, none of which reads or writes the output of another.
@@ -8,8 +9,19 @@ use crate::matmul::Matmul;
 pub struct GroupedMatmul {
     /// Applied to each row of the input first. Its result is not written.
     pub norm: Option<InputNorm>,
+    /// Or else the size of the runs of one token that go through a Hadamard transform.
+    pub hadamard: Option<u64>,
     /// The matmuls. No output overlaps the input or the norm's weights.
     pub matmuls: Vec<Matmul>,
+    /// Applied to the results of one token, each to all of one matmul's; see `heads.rs`.
+    pub heads: Vec<HeadsPart>,
+}
+
+impl GroupedMatmul {
+    /// With nothing before or after them.
+    pub fn of(matmuls: Vec<Matmul>) -> Self {
+        Self { norm: None, hadamard: None, matmuls, heads: Vec::new() }
+    }
 }
 
 /// `x / sqrt(mean(x^2) + epsilon) * weight`

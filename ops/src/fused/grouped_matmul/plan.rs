@@ -9,9 +9,9 @@ use std::fmt;
 use ggml_rs_core::{Caps, Evidence, Geometry, Kernel, Refusal};
 
 use super::few::{self, FewLaunch};
-use super::matvec::{self, GroupedMatVecPlan};
 use super::side_by_side;
 use super::skinny::{self, SkinnyLaunch};
+use super::stationary::{self, StationaryLaunch};
 use crate::common::checks::require;
 use crate::common::items::float_width;
 use crate::fused::grouped_matmul::GroupedMatmul;
@@ -31,7 +31,7 @@ pub struct GroupedPlan {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Sharing {
     /// These launches replace theirs.
-    Launches(Vec<GroupedMatVecPlan>),
+    Stationary(Vec<StationaryLaunch>),
     /// So do these.
     Skinny(Vec<SkinnyLaunch>),
     /// And these.
@@ -69,11 +69,13 @@ pub fn plan(
         Method::TensorCore(_) => Sharing::Conversion(share_conversion(op, &matmuls, caps)?),
         Method::Skinny(_) => Sharing::Skinny(skinny::plan(&op.matmuls, &matmuls, caps)?),
         Method::Few(_) => Sharing::Few(few::plan(&matmuls, op.norm.is_some(), caps)?),
-        _ => Sharing::Launches(matvec::plan(&op.matmuls, &matmuls, caps)?),
+        _ => Sharing::Stationary(stationary::plan(&op.matmuls, &matmuls, caps)?),
     };
     let apart: usize = matmuls.iter().map(|plan| plan.kernels().len()).sum();
     let plan = GroupedPlan { matmuls, sharing };
-    require(op.norm.is_some() || plan.launches().len() < apart, "nothing to share")?;
+    let has_heads = op.hadamard.is_some() || !op.heads.is_empty();
+    require(!has_heads || matches!(plan.sharing, Sharing::Stationary(_)), "several tokens")?;
+    require(has_heads || op.norm.is_some() || plan.launches().len() < apart, "nothing to share")?;
     Ok(plan)
 }
 
@@ -157,8 +159,8 @@ impl GroupedPlan {
     /// Its kernels in order, each with its largest launch.
     pub fn launches(&self) -> Vec<(Kernel, Geometry)> {
         match &self.sharing {
-            Sharing::Launches(plans) => {
-                plans.iter().map(|plan| (plan.kernel.clone(), plan.geometry)).collect()
+            Sharing::Stationary(launches) => {
+                launches.iter().map(|(_, plan)| (plan.kernel.clone(), plan.geometry)).collect()
             }
             Sharing::Skinny(launches) => launches
                 .iter()

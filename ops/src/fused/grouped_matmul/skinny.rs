@@ -3,7 +3,8 @@
 use ggml_rs_core::{Caps, Refusal};
 
 use super::plan::{fixed_choice, gather};
-use crate::matmul::skinny::{Member, SkinnyPlan};
+use crate::matmul::part::Member;
+use crate::matmul::skinny::SkinnyPlan;
 use crate::matmul::{Choice, Matmul, MatmulPlan, default_skinny};
 
 /// A launch, and the indices of its matmuls.

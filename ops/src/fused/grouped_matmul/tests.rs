@@ -1,20 +1,18 @@
 use ggml_rs_core::{Caps, Evidence, Format};
 
-use super::{matvec, side_by_side};
+use super::{side_by_side, stationary};
 use crate::matmul::tests::dense;
-use crate::matmul::{MatmulPlan, plan};
+use crate::matmul::{Choice, MatmulPlan, plan, plan_choice};
 
 #[test]
-fn sharing_a_launch_shortens_only_the_default_rings() {
-    let stages = |count, evidence| {
+fn a_profile_that_names_matvec_still_shares_a_launch_but_a_rule_is_obeyed() {
+    let launches = |evidence| {
         let op = dense(Format::Q4_K, 4096, 4096, 1);
-        let alone = MatmulPlan { evidence, ..plan(&op, &Caps::H100).unwrap() };
-        let launches = matvec::plan(&vec![op; count], &vec![alone; count], &Caps::H100).unwrap();
-        launches[0].parts.iter().map(|part| part.launch.stages).collect::<Vec<_>>()
+        let choice: Choice = "matvec tokens=1 warps=8 team=32 stages=4".parse().unwrap();
+        let alone = MatmulPlan { evidence, ..plan_choice(&op, &Caps::H100, choice).unwrap() };
+        stationary::plan(&vec![op; 3], &vec![alone; 3], &Caps::H100).map(|it| it.len()).ok()
     };
-    assert_eq!(stages(1, Evidence::Measured), [4]);
-    assert_eq!(stages(3, Evidence::Measured), [2; 3]);
-    assert_eq!(stages(3, Evidence::Tuned), [4; 3]);
+    assert_eq!([Evidence::Tuned, Evidence::Forced].map(launches), [Some(1), None]);
 }
 
 #[test]

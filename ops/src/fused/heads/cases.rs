@@ -54,7 +54,7 @@ fn store(scene: &mut Scene<'_>, format: Format, heads: Value) {
     scene.expect(cache, if format == F16 { HALF } else { BYTE });
 }
 
-fn hadamard(scene: &mut Scene<'_>, heads: Value, size: u64) -> Value {
+pub(crate) fn hadamard(scene: &mut Scene<'_>, heads: Value, size: u64) -> Value {
     let entry =
         move |i: u64, j: u64| (-1f64).powi((i & j).count_ones() as i32) / (size as f64).sqrt();
     let matrix = scene.given(F32, [size, size, 1, 1], move |[i, j, ..], _| entry(i, j));

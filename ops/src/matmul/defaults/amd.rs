@@ -25,7 +25,7 @@ pub(super) fn evidence(choice: Choice, shape: &Shape, caps: &Caps) -> Evidence {
     let is_reported = match choice {
         Choice::MatVec(choice) => reported_matvec_warps(caps) == Some(choice.warps),
         Choice::TensorCore(tile) => reported_tile_warps(shape, caps) == Some(tile.row_warps),
-        Choice::FloatMatVec(_) | Choice::Skinny(_) | Choice::Few(_) | Choice::Tiled => false,
+        _ => false,
     };
     if is_reported { Evidence::Reported } else { Evidence::Guessed }
 }

@@ -11,7 +11,9 @@ mod intel;
 mod matvec;
 mod nvidia;
 pub(super) mod skinny;
+pub(super) mod stationary;
 mod tensor_core;
+pub(super) mod thin;
 pub(crate) mod wgmma;
 
 use ggml_rs_core::{Architecture, Caps, Evidence, Standing};

@@ -1,9 +1,9 @@
 //! NVIDIA's defaults. Every number here was fitted to timings on an H100. On other cards the same
 //! rules are a guess.
 
-use ggml_rs_core::{Caps, Evidence, Format, Standing};
+use ggml_rs_core::{Caps, Evidence, Feature, Format, Standing};
 
-use super::{direct, matvec, skinny, tensor_core, wgmma};
+use super::{direct, matvec, skinny, stationary, tensor_core, thin, wgmma};
 use crate::matmul::tensor_core::Instruction;
 use crate::matmul::{Choice, Matmul, MatmulPlan, Shape};
 
@@ -13,16 +13,22 @@ type Rule = fn(&Shape, &Caps) -> Option<Choice>;
 pub(super) fn choices<'a>(shape: &'a Shape, caps: &'a Caps) -> impl Iterator<Item = Choice> + 'a {
     use tensor_core::{narrow_mma, wide_mma};
     let rules: &[Rule] = match shape.batch() {
-        1 if suits_matvec(shape) => &[matvec::choose, narrow_mma],
+        1 if suits_matvec(shape) => &[one_token, matvec::choose, narrow_mma],
         _ if suits_matvec(shape) => &[few_tokens, few_routed_tokens, matvec::choose, narrow_mma],
-        ..=8 => &[few_tokens, few_routed_tokens, narrow_mma, matvec::choose],
-        9..=32 => &[few_tokens, narrow_wgmma, narrow_mma, matvec::choose],
+        ..=8 => &[thin::choose, few_tokens, few_routed_tokens, narrow_mma, matvec::choose],
+        9..=32 => &[thin::choose, few_tokens, narrow_wgmma, narrow_mma, matvec::choose],
         // The last resort would spend a whole tile on each routed token.
         _ if shape.experts.is_some() => &[wgmma::choose, wide_mma, narrow_mma, matvec::choose],
-        _ => &[wgmma::choose, wide_mma, narrow_mma],
+        _ => &[thin::choose, wgmma::choose, wide_mma, narrow_mma],
     };
     let first = if caps.has_matrix_unit { Vec::new() } else { without_tensor_cores(shape, caps) };
     first.into_iter().chain(rules.iter().filter_map(|rule| rule(shape, caps)))
+}
+
+/// Unless most of a team's lanes would have no span.
+fn one_token(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let suits = caps.architecture.has(Feature::AsyncCopy) && shape.depth >= 512;
+    suits.then(|| stationary::choose(&[*shape], 0, caps).map(Choice::Stationary)).flatten()
 }
 
 /// Over a matmul as long as that of the logits, wgmma repays the launch that converts for it.
@@ -36,7 +42,7 @@ fn few_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
 /// From about one and a half tokens for each expert. Where weights come by `cp.async`, the smaller
 /// blocks of `mma` are faster while its least tile will do.
 fn few_routed_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    let suits = shape.mappable_weights || tensor_core::wanted_tokens(shape) > 8;
+    let suits = shape.row_classes.is_some() || tensor_core::wanted_tokens(shape) > 8;
     (shape.planes / 3 > shape.experts? / 2 && shape.format.is_quantized() && suits)
         .then(|| wgmma::choose(shape, caps))
         .flatten()
@@ -93,7 +99,7 @@ fn beats_stock(MatmulPlan { shape, choice, .. }: &MatmulPlan) -> bool {
     use Format::{IQ3_S, IQ4_NL, IQ4_XS, Q3_K, Q4_K, Q5_K, Q6_K, Q8_0};
     match (choice, shape.format) {
         (Choice::Tiled, _) => false,
-        (Choice::Skinny(_), _) => true,
+        (Choice::Skinny(_) | Choice::Thin(_), _) => true,
         (Choice::MatVec(_) | Choice::FloatMatVec(_), _) if !suits_matvec(shape) => false,
         _ if shape.experts.is_some() || shape.tokens == 1 => true,
         (_, Q8_0 | Q6_K | IQ4_XS) if shape.tokens > 8 && shape.pairs > 2048 => true,

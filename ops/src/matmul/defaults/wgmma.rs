@@ -98,8 +98,9 @@ pub(crate) fn nanoseconds(choice: &TensorCore, shape: &Shape, caps: &Caps) -> u6
     let turns = (items / f64::from(choice.resident(shape, caps).max(1))).ceil();
     let warpgroups = items * f64::from(choice.row_warps / 4);
 
+    let is_streamed = choice.instruction == Instruction::Stream;
     let copying = match choice.row_warps {
-        _ if shape.mappable_weights => 0.0,
+        _ if shape.mappable_weights || is_streamed && shape.row_classes.is_some() => 0.0,
         16 => costs.copying + CROWDED_COPYING,
         _ => costs.copying,
     };

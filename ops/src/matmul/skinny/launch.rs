@@ -6,11 +6,11 @@ use ggml_rs_kernels_common::Command;
 
 use super::args::{SkinnyArgs, SkinnyPartArgs};
 use super::plan::Part;
-use super::{MOST_PARTS, SkinnyPlan, sibling_index};
+use super::{SkinnyPlan, sibling_index};
 use crate::common::args::Extent;
 use crate::fused::grouped_matmul::InputNorm;
-use crate::matmul::launch::row_maps;
-use crate::matmul::{Matmul, matmul_args};
+use crate::matmul::part::{self, MOST_PARTS};
+use crate::matmul::{Matmul, row_maps};
 
 /// `ops` are those that `plan` was made for. Its records lie `offset` bytes into the scratch memory.
 pub(crate) fn command(
@@ -50,15 +50,13 @@ pub(crate) fn command(
         (args.parts[index], args.first_groups[index]) = (part_args(op, part), group);
         group += part.groups;
         if part.has_maps {
-            maps[2 * index..][..2].copy_from_slice(&row_maps(op, &part.shape));
+            maps[2 * index..][..2].copy_from_slice(&row_maps::plain(op, &part.shape));
         }
     }
     Command::launch_with_maps(kernel, plan.geometry, &args, maps)
 }
 
-/// The plan has checked that the strides fit.
 fn part_args(op: &Matmul, part: &Part) -> SkinnyPartArgs {
-    let matmul = matmul_args(op, &op.input, &part.shape);
     SkinnyPartArgs {
         groups: part.groups,
         tiles: part.tiles() / part.groups,
@@ -66,21 +64,6 @@ fn part_args(op: &Matmul, part: &Part) -> SkinnyPartArgs {
         format_index: sibling_index(part.shape.format),
         stages: part.stages,
         has_maps: part.has_maps.into(),
-        squares_relu: op.squares_relu.into(),
-        rows: matmul.rows,
-        weights: matmul.weights.address,
-        gate: matmul.gate,
-        row_stride: matmul.weights.strides[1] as u32,
-        output: matmul.output.address,
-        extra: matmul.extra.address,
-        output_stride: matmul.output.strides[1] as u32,
-        extra_strides: [0, 1].map(|d| matmul.extra.strides[d] as u32),
-        extra_is_gate: matmul.extra_is_gate.into(),
-        has_affine: matmul.has_affine.into(),
-        glu: matmul.glu,
-        scales: matmul.scales.map(|view| view.address),
-        biases: matmul.biases.map(|view| view.address),
-        scale_strides: matmul.scales.map(|view| view.strides[0] as u32),
-        bias_strides: matmul.biases.map(|view| view.strides[0] as u32),
+        matmul: part::args(op, &part.shape),
     }
 }

@@ -11,11 +11,7 @@ use ggml_rs_core::{Architecture, Feature, Format, Kernel, QUANTIZED};
 use super::is_common;
 
 pub(crate) use self::launch::command;
-pub(crate) use self::plan::Member;
 pub use self::plan::{Layout, SkinnyPlan};
-
-/// The matmuls that one launch can take.
-pub const MOST_PARTS: usize = 4;
 
 /// Parameters of `matmul_skinny`. All but `stages` change the order of summation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 use ggml_rs_core::{COUNTER_BYTES, Caps, Feature, Geometry, Kernel, Refusal};
 
-use super::{MOST_PARTS, Skinny, are_siblings, has_short_sums, kernel, most_warps, widths};
+use super::{Skinny, are_siblings, has_short_sums, kernel, most_warps, widths};
 use crate::common::Precision;
 use crate::common::checks::require;
-use crate::common::items::float_width;
+use crate::matmul::part::{self, MOST_PARTS, Member};
 use crate::matmul::{Matmul, Shape, count};
 
 /// The size of `HalfChunk` in `activations.h`.
@@ -13,9 +13,6 @@ const HALF_CHUNK_BYTES: u32 = 576;
 
 /// One block finishes all the tiles of a group, so a larger matmul takes several waves of groups.
 const MOST_GROUP_TILES: u32 = 32;
-
-/// One of the matmuls of a launch.
-pub(crate) type Member<'a> = (&'a Matmul, &'a Shape);
 
 /// A launch of `matmul_skinny`.
 #[derive(Clone, Debug, PartialEq)]
@@ -158,12 +155,7 @@ impl Skinny {
 fn check_operands(op: &Matmul, caps: &Caps) -> Result<(), Refusal> {
     let kept = if has_short_sums(caps.architecture) { Precision::Any } else { Precision::F16 };
     require(op.precision <= kept, "activations that may not be converted")?;
-    require(float_width(&[&op.input]) > 1, "activations that are not F32 vectors")?;
-    let affines = [&op.affine].into_iter().chain(op.gate_matmul().map(|(_, affine)| affine));
-    let terms = affines.flat_map(|affine| affine.scale.iter().chain(&affine.bias));
-    let tensors =
-        terms.chain(&op.addend).chain(op.gate_values()).chain([&op.weights, &op.input, &op.output]);
-    tensors.flat_map(|tensor| &tensor.strides[..2]).try_for_each(|&stride| count(stride).map(drop))
+    part::check(op)
 }
 
 /// Gives each matmul the fewest groups that let all finish soonest, in whole waves of `wave`.

@@ -1,4 +1,4 @@
-//! Launch arguments of `matmul_wgmma`.
+//! Launch arguments of Hopper's tiles.
 
 use bytemuck::NoUninit;
 
@@ -28,4 +28,18 @@ pub struct WgmmaArgs {
     pub tiles: TensorCoreArgs,
     /// Whom it runs beside.
     pub overlap: Overlap,
+}
+
+/// Arguments of `matmul_stream`.
+#[derive(Clone, Copy, Debug, NoUninit)]
+#[repr(C)]
+pub struct StreamArgs {
+    /// Those of every tensor-core matmul.
+    pub tiles: TensorCoreArgs,
+    /// Not 0 if the launch has maps of its rows.
+    pub has_maps: u32,
+    /// The logarithm of the classes into which the pairs fall; see `stream/rings.h`.
+    pub class_shift: u32,
+    /// For each side, a nibble for each class: how far its rows start into those of its map.
+    pub leads: [u32; 2],
 }

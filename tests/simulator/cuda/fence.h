@@ -1,0 +1,6 @@
+// kernels-cuda/device/fence.h, for the CPU. That file says what each name means.
+#pragma once
+
+#include "platform.h"
+
+DEVICE void fence_card() {}
