@@ -16,6 +16,7 @@ use crate::crosscheck::Crosscheck;
 use crate::error::{self, Error};
 use crate::failures::Failures;
 use crate::graph::partition::Planner;
+use crate::mailbox::{self, Mailbox};
 use crate::profile::{self, Tuning};
 use crate::settings::Settings;
 use crate::stock::{self, Idle, StockDevice};
@@ -33,6 +34,7 @@ pub struct Card {
     pub trial: Trial,
     pub counters: Mutex<Counters>,
     pub failures: Failures,
+    pub mailbox: Mailbox,
     /// The stock backends that freed backends of ours have left.
     pub idle_stock: Mutex<Idle>,
     name: CString,
@@ -65,6 +67,7 @@ impl Card {
             trial: Trial::default(),
             counters: Mutex::default(),
             failures: Failures::default(),
+            mailbox: Mailbox::default(),
             idle_stock: Mutex::default(),
             name: c_string(&format!("{}{index}", vendor.name)),
             index,
@@ -194,6 +197,16 @@ impl Card {
     /// # Safety
     /// As for [`run_now`](Self::run_now).
     pub unsafe fn run_all_now(&self, commands: &[Command]) -> Result<(), Error> {
+        self.mailbox.settle(self, commands.iter().flat_map(mailbox::reach))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.run_unsettled(commands) }
+    }
+
+    /// The same, whatever the mailbox holds.
+    ///
+    /// # Safety
+    /// As for [`run_now`](Self::run_now).
+    pub unsafe fn run_unsettled(&self, commands: &[Command]) -> Result<(), Error> {
         let idle = lock(&self.streams).pop();
         let mut stream = idle.map_or_else(|| self.device.stream(), Ok)?;
         // SAFETY: the caller's promise, which need only last until the wait below returns.

@@ -13,6 +13,7 @@ mod graph;
 mod invocation;
 mod logging;
 mod machine;
+mod mailbox;
 mod peers;
 mod preload;
 mod profile;

@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
         ("asynchronous_transfers_keep_their_order", asynchronous_order),
         ("a_large_upload_arrives_whole_and_in_order", large_upload),
         ("asynchronous_copy_between_backends", copy_between_backends),
+        ("held_inputs_arrive_before_anything_sees_them", held_inputs),
         ("event_orders_two_backends", event_orders_backends),
     ];
     for (name, test) in tests {
@@ -162,6 +163,43 @@ fn copy_between_backends(backend: &Backend, context: &Context) -> Result<()> {
     }
     receiver.synchronize();
     ensure!(read == written);
+    Ok(())
+}
+
+/// Small writes to a compute buffer wait for the next work. There are more here than one launch takes.
+fn held_inputs(backend: &Backend, context: &Context) -> Result<()> {
+    let inputs = [(); 20].map(|()| context.tensor(Format::I32, &[VALUES]));
+    context.allocate(backend.device().buffer_type(), Usage::Compute)?.clear(0xFF);
+    let other = backend.device().backend()?;
+    let write_all =
+        |round: i32| inputs.iter().zip(round..).for_each(|(it, at)| it.set(&pattern(at)));
+
+    write_all(100);
+    let mut read = [pattern(0), pattern(0)];
+    // SAFETY: nothing touches the data before the waits below.
+    unsafe {
+        backend.get_async(inputs[0], &mut read[0]);
+        other.get_async(inputs[3], &mut read[1]);
+    }
+    other.synchronize();
+    backend.synchronize();
+    ensure!(read == [pattern(100), pattern(103)], "a stream overtook them");
+
+    write_all(200);
+    ensure!(inputs.iter().zip(200..).all(|(it, at)| it.get::<i32>() == pattern(at)));
+
+    write_all(300);
+    inputs[1].set_at(16, &[7u8; 19]);
+    write_all(400);
+    inputs[2].memset(0, 0, 4 * VALUES);
+    inputs[1].set_at(16, &[9u8; 19]);
+    inputs[1].copy_to(inputs[0]);
+    let mut expected = pattern(401);
+    bytemuck::cast_slice_mut(&mut expected)[16..35].fill(9u8);
+    ensure!(inputs[0].get::<i32>() == expected && inputs[2].get::<i32>() == [0; VALUES]);
+
+    // The buffer goes with these still held.
+    write_all(500);
     Ok(())
 }
 

@@ -172,10 +172,13 @@ impl<'c> Stage<'c> {
 /// The lost write is an input of the second backend, but the first computes sooner.
 fn every_backend(first: &Backend) -> Result<()> {
     let (second, context) = (first.device().backend()?, Context::new(first.device().host()));
-    let input = context.tensor(Format::F32, &[4]);
+    // Too long to be held back for a later launch.
+    let mut values = vec![1.0f32; 1 << 16];
+    values[2] = 9.0;
+    let input = context.tensor(Format::F32, &[values.len()]);
     let largest = input.top_k(1);
     context.allocate(first.device().buffer_type(), Usage::Compute)?;
-    let (values, graph) = ([1.0f32, 2.0, 9.0, 3.0], context.graph(&[largest]));
+    let graph = context.graph(&[largest]);
     input.set(&values);
     ensure!(first.compute(&context.graph(&[])).is_err() && second.compute(&graph).is_err());
     input.set(&values);

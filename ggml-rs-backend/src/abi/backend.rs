@@ -64,7 +64,7 @@ impl Backend {
                     [Command::Upload(transfer)] if !pinned::holds(transfer.source) => {
                         engine.upload_pageable(transfer)
                     }
-                    _ => Ok(engine.stream().submit(commands)?),
+                    _ => Ok(engine.stream()?.submit(commands)?),
                 }
             }
         };
@@ -194,7 +194,7 @@ unsafe extern "C" fn cpy_tensor_async(
         let (receiver, sender) = (&mut *lock(&receiver.engine), &mut *lock(&sender.engine));
         receiver.follow(sender)?;
         // SAFETY: ggml's contract.
-        unsafe { receiver.stream().submit(copy) }?;
+        unsafe { receiver.stream()?.submit(copy) }?;
         // The sender's next graph may overwrite the source.
         sender.follow(receiver)
     };
@@ -205,8 +205,7 @@ unsafe extern "C" fn cpy_tensor_async(
 
 unsafe extern "C" fn synchronize(backend: *mut raw::Backend) {
     // SAFETY: ggml's contract.
-    unsafe { Backend::of(backend) }
-        .with("waiting for work", |engine| Ok(engine.stream().wait()?));
+    unsafe { Backend::of(backend) }.with("waiting for work", Engine::wait);
 }
 
 unsafe extern "C" fn graph_compute(
@@ -263,13 +262,13 @@ unsafe extern "C" fn reset(backend: *mut raw::Backend) {
 unsafe extern "C" fn event_record(backend: *mut raw::Backend, event: *mut raw::Event) {
     // SAFETY: ggml's contract, by which a backend gets the events of its own kind.
     let (backend, event) = unsafe { (Backend::of(backend), event::of(event)) };
-    backend.with("recording an event", |engine| Ok(engine.stream().signal(event)?));
+    backend.with("recording an event", |engine| Ok(engine.stream()?.signal(event)?));
 }
 
 unsafe extern "C" fn event_wait(backend: *mut raw::Backend, event: *mut raw::Event) {
     // SAFETY: as for `event_record`.
     let (backend, event) = unsafe { (Backend::of(backend), event::of(event)) };
-    backend.with("following an event", |engine| Ok(engine.stream().follow(event)?));
+    backend.with("following an event", |engine| Ok(engine.stream()?.follow(event)?));
 }
 
 unsafe extern "C" fn graph_optimize(

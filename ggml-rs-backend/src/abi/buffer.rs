@@ -123,8 +123,9 @@ unsafe extern "C" fn free_buffer(buffer: *mut raw::Buffer) {
     let start = context.memory.address();
     card.failures.mend(iter::once(start..start + context.bytes as u64));
     card.attempt_or_defer("freeing a buffer", || {
+        let settled = card.mailbox.settle(card, iter::once(start..start + context.bytes as u64));
         drop(context);
-        Ok(())
+        settled
     });
     // SAFETY: ggml's contract.
     unsafe { card.host.finish_freeing(buffer) };
@@ -213,7 +214,12 @@ unsafe extern "C" fn set_tensor_2d(
     // SAFETY: ggml's contract.
     unsafe {
         let context = Context::of(buffer);
-        context.run(runs.upload(context.gpu.node(tensor), data));
+        let (tensor, card) = (context.gpu.node(tensor), &context.gpu.card);
+        let is_input = tensor.usage() == Some(raw::USAGE_COMPUTE);
+        runs.upload(tensor, data).run(card, |commands| match *commands {
+            [Command::Upload(transfer)] if is_input && card.mailbox.hold(card, transfer) => Ok(()),
+            _ => card.run_all_now(commands),
+        });
     }
 }
 

@@ -2,6 +2,7 @@
 //! becomes of their destinations when they fail.
 
 use std::ffi::c_void;
+use std::iter;
 use std::ops::Range;
 
 use ggml_rs_ffi::{Node, raw};
@@ -123,5 +124,9 @@ pub(super) fn between_cards(source: Node<'_>, destination: Node<'_>) -> Option<T
         gpus().iter().find(|gpu| node.buffer_type() == Some(gpu.buffer_type.0)).map(|gpu| &gpu.card)
     };
     let transfer = Transfer::flat(source.address(), destination.address(), source.bytes() as u64);
-    peers::can_copy(card(source)?, card(destination)?).then_some(transfer)
+    let (from, to) = (card(source)?, card(destination)?);
+    // The copy runs on the other card, which knows nothing of this one's mailbox.
+    let read = iter::once(transfer.source..transfer.source + transfer.bytes);
+    from.attempt_or_defer("writing a tensor", || from.mailbox.settle(from, read));
+    peers::can_copy(from, to).then_some(transfer)
 }

@@ -19,6 +19,7 @@ use crate::counters::{self, Counters, Fate};
 use crate::error::{self, Error};
 use crate::failures::Seen;
 use crate::lock;
+use crate::mailbox::Receipt;
 use crate::staging::Staging;
 use crate::stock::Delegate;
 
@@ -35,6 +36,7 @@ pub struct Engine {
     reserved: (u64, u64),
     /// Made for the first upload that suits it. The inner `None` leaves all to the driver.
     staging: Option<Option<Staging>>,
+    receipt: Receipt,
 }
 
 struct Runner {
@@ -80,12 +82,22 @@ impl Engine {
             trial: 0,
             reserved: (0, 0),
             staging: None,
+            receipt: Receipt::default(),
         })
     }
 
-    /// Our stream. Between calls it is behind all of stock's work, so it stands for both.
-    pub fn stream(&mut self) -> &mut dyn Stream {
-        &mut *self.runner.stream
+    /// Our stream, behind all inputs that have been written. Between calls it is behind all of
+    /// stock's work too, so it stands for both.
+    pub fn stream(&mut self) -> Result<&mut dyn Stream, Error> {
+        self.runner.card.mailbox.deliver(&mut *self.runner.stream, &mut self.receipt)?;
+        Ok(&mut *self.runner.stream)
+    }
+
+    /// Blocks until all queued work is done.
+    pub fn wait(&mut self) -> Result<(), Error> {
+        self.runner.stream.wait()?;
+        self.runner.card.mailbox.acknowledge(&self.receipt);
+        Ok(())
     }
 
     /// Queues an upload from memory that is not known to be pinned.
@@ -93,6 +105,7 @@ impl Engine {
     /// # Safety
     /// As for [`Stream::submit`].
     pub unsafe fn upload_pageable(&mut self, transfer: Transfer) -> Result<(), Error> {
+        self.stream()?;
         let Runner { card, stream, .. } = &mut self.runner;
         let staging = Staging::suits(&transfer)
             .then(|| self.staging.get_or_insert_with(|| Staging::of(card)));
@@ -178,6 +191,7 @@ impl Engine {
         if graph.is_empty() {
             return Ok(());
         }
+        self.stream()?;
         if let Some(rules) = card.trial.news(&mut self.trial) {
             self.steer(|policy| (policy.rules, policy.models) = (rules, [].into()));
         }
@@ -219,7 +233,7 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         // Queued work may use the scratch memory and stock's pool. This fails as the process exits.
-        let _ = self.runner.stream.wait();
+        let _ = self.wait();
     }
 }
 

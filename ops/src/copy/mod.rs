@@ -8,6 +8,8 @@ mod insert;
 mod launch;
 mod op;
 mod plan;
+pub mod scatter;
+pub mod scatter_args;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +25,7 @@ pub use self::plan::CACHE_BLOCK_FORMATS;
 
 pub(crate) const FAMILY: Family = Family {
     read: op::read,
-    kernels: |_| plan::kernels().chain(assemble::kernels()).collect(),
+    kernels: |it| plan::kernels().chain(assemble::kernels()).chain(scatter::kernels(it)).collect(),
     fuse: |graph, first| Vec::from_iter(fusion::move_rows(graph, first)),
     keep: fusion::keep,
     join: fusion::join,
