@@ -97,6 +97,13 @@ fn stock_keeps_what_was_not_measured() {
 }
 
 #[test]
+fn stock_keeps_a_router_only_in_long_batches() {
+    let standing =
+        |tokens| plan(&dense(Format::F32, 2048, 128, tokens), &Caps::H100).unwrap().standing;
+    assert_eq!([512, 4096].map(standing), [Standing::Preferred, Standing::Fallback]);
+}
+
+#[test]
 fn an_input_under_the_output_is_copied_unless_it_is_read_first() {
     let stash = |tokens| {
         let op = Matmul { overwrites_input: true, ..dense(Format::Q8_0, 4096, 4096, tokens) };

@@ -99,7 +99,10 @@ fn beats_stock(MatmulPlan { shape, choice, .. }: &MatmulPlan) -> bool {
     use Format::{IQ3_S, IQ4_NL, IQ4_XS, Q3_K, Q4_K, Q5_K, Q6_K, Q8_0};
     match (choice, shape.format) {
         (Choice::Tiled, _) => false,
-        (Choice::Skinny(_) | Choice::Thin(_), _) => true,
+        // Some lose alone, but in a model they take in the norm and share launches.
+        (Choice::Skinny(_), _) => true,
+        // Up to here it loses by under 4 us, and spares two changes of streams.
+        (Choice::Thin(_), _) => shape.tokens <= 512,
         (Choice::MatVec(_) | Choice::FloatMatVec(_), _) if !suits_matvec(shape) => false,
         _ if shape.experts.is_some() || shape.tokens == 1 => true,
         (_, Q8_0 | Q6_K | IQ4_XS) if shape.tokens > 8 && shape.pairs > 2048 => true,
