@@ -2,8 +2,7 @@
 
 use ggml_rs_core::{Caps, Evidence, Refusal};
 
-use super::plan::gather;
-use crate::common::checks::require;
+use super::plan::{fixed_choice, gather};
 use crate::matmul::part::Member;
 use crate::matmul::stationary::StationaryPlan;
 use crate::matmul::{Choice, Matmul, MatmulPlan, default_stationary};
@@ -19,19 +18,21 @@ pub(super) fn plan(
     caps: &Caps,
 ) -> Result<Vec<StationaryLaunch>, Refusal> {
     gather(matmuls.len(), |indices| {
-        let (mut fixed, mut warps) = (None, 1);
-        for plan in indices.iter().map(|&index| &plans[index]) {
-            let is_forced = plan.evidence == Evidence::Forced;
-            match plan.choice {
-                Choice::Stationary(choice) if is_forced || indices.len() == 1 => {
-                    let agrees = fixed.replace(choice).is_none_or(|earlier| earlier == choice);
-                    require(agrees, "forced parameters that differ")?;
-                }
-                Choice::Stationary(choice) => warps = warps.max(choice.warps),
-                Choice::MatVec(choice) if !is_forced => warps = warps.max(choice.warps),
+        let own_plans = indices.iter().map(|&index| &plans[index]);
+        let mut warps = 1;
+        for plan in own_plans.clone() {
+            warps = warps.max(match plan.choice {
+                Choice::Stationary(choice) => choice.warps,
+                Choice::MatVec(choice) if plan.evidence != Evidence::Forced => choice.warps,
                 _ => return Err(Refusal::Unsupported("a kernel that cannot be joined")),
-            }
+            });
         }
+        // One that was left to `matvec` has no parameters to keep.
+        let of_kernel = |choice| match choice {
+            Choice::Stationary(choice) => Some(Some(choice)),
+            _ => Some(None),
+        };
+        let fixed = fixed_choice(own_plans, of_kernel)?.flatten();
         let members: Vec<Member<'_>> =
             indices.iter().map(|&index| (&matmuls[index], &plans[index].shape)).collect();
         let shapes = Vec::from_iter(members.iter().map(|member| *member.1));
