@@ -1,4 +1,4 @@
-// Arrays in a kernel's arguments. kernels-cuda/device/arguments.h says what this name means.
+// Arrays in a kernel's arguments. kernels-common/device/arguments.h says what this name means.
 #pragma once
 
 #include "platform.h"

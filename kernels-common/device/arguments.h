@@ -1,4 +1,4 @@
-// Arrays in a kernel's arguments. Every vendor supplies this same name.
+// Arrays in a kernel's arguments. A vendor's header of this name takes its place.
 #pragma once
 
 #include "platform.h"

@@ -1,9 +1,0 @@
-// Arrays in a kernel's arguments. kernels-cuda/device/arguments.h says what this name means.
-#pragma once
-
-#include "platform.h"
-
-template <typename T, u32 N>
-DEVICE const T& argument_at(const T (&entries)[N], u32 index) {
-    return entries[index];
-}
