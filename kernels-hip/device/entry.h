@@ -57,6 +57,7 @@ DEVICE T* global(u64 address) {
 
 // A stream's kernels never overlap.
 DEVICE void pdl_wait() {}
+DEVICE void pdl_launch_dependents() {}
 
 DEVICE void compute_now(float& value) {
     asm volatile("" : "+v"(value));

@@ -51,6 +51,7 @@ DEVICE T* global(u64 address) {
 // ---- Order between kernels. An in-order queue starts none before the last has ended. ----
 
 DEVICE void pdl_wait() {}
+DEVICE void pdl_launch_dependents() {}
 
 // ---- Order within a kernel. Every lane of a warp takes part in the warp functions. ----
 

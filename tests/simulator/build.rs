@@ -35,6 +35,7 @@ const KERNEL_FLAGS: &[&str] = &["-fsanitize=alignment", "-fsanitize-undefined-tr
 const CUDA_RUNTIME: &[&str] = &[
     "engine/engine.cpp",
     "engine/fiber.cpp",
+    "engine/overlap.cpp",
     "engine/traps.cpp",
     "cuda/barriers.cpp",
     "cuda/copies.cpp",
@@ -104,7 +105,11 @@ fn prelude(architecture: Architecture, text: &str) -> String {
 
 impl<'a> Work<'a> {
     fn add_cuda(&mut self, compiler: &'a Compiler) {
-        let fixtures = vec![fixture("reverse.h", "reverse"), fixture("wgmma_product.h", "product")];
+        let fixtures = [
+            fixture("relay.h", "relay"),
+            fixture("reverse.h", "reverse"),
+            fixture("wgmma_product.h", "product"),
+        ];
         let mut kernels: Vec<_> = rows_of("cuda").flat_map(catalogue).chain(fixtures).collect();
         kernels.retain(|kernel| {
             self.table

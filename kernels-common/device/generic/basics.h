@@ -3,8 +3,6 @@
 // contracts.
 #pragma once
 
-DEVICE void pdl_launch_dependents() {}
-
 template <typename T>
 DEVICE T shuffle_xor(T value, int mask) {
     return shuffle(value, thread_index() ^ mask);

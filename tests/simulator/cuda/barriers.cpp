@@ -23,9 +23,19 @@ struct BulkCopy {
     u32 zeros;
     const u64* barrier;
     u16 phase;
+    // The source as it was, if the copy was issued before pdl_wait().
+    std::vector<u8> early;
 };
 
 std::vector<BulkCopy> in_flight;
+
+void issue(BulkCopy copy) {
+    if (sim::is_early()) {
+        copy.early.assign(global<const u8>(copy.source),
+                          global<const u8>(copy.source) + copy.bytes);
+    }
+    in_flight.push_back(std::move(copy));
+}
 
 void check_landed() {
     if (!in_flight.empty()) {
@@ -71,7 +81,9 @@ void barrier_wait(u64* barrier, u32 parity) {
     std::erase_if(in_flight, [&](const BulkCopy& copy) {
         const bool lands = copy.barrier == barrier && copy.phase != state.phase;
         if (lands) {
-            memcpy(copy.destination, global<const u8>(copy.source), copy.bytes);
+            const u8* source =
+                copy.early.empty() ? global<const u8>(copy.source) : copy.early.data();
+            memcpy(copy.destination, source, copy.bytes);
             memset(copy.destination + copy.bytes, 0, copy.zeros);
         }
         return lands;
@@ -84,7 +96,7 @@ void bulk_copy(u8* destination, u64 source, u32 bytes, u64* barrier) {
         sim::fail("misaligned bulk_copy of %u bytes from %#lx", bytes, source);
     }
     memset(destination, sim::POISON, bytes);
-    in_flight.push_back({destination, source, bytes, 0, barrier, state_of(barrier).phase});
+    issue({destination, source, bytes, 0, barrier, state_of(barrier).phase});
     barrier_arrive(barrier);
 }
 
@@ -113,7 +125,6 @@ void tile_copy(u8* destination, const TensorMap& map, u32 x, u32 y, u32 z, u64* 
         const bool exists = x < map.shape[0] && row < map.shape[1] && z < map.shape[2];
         const u32 bytes = exists ? lesser<u64>((map.shape[0] - x) * map.element_bytes, width) : 0;
         const u64 source = map.address + start + row * map.strides[0] + z * map.strides[1];
-        in_flight.push_back(
-            {destination, source, bytes, width - bytes, barrier, state_of(barrier).phase});
+        issue({destination, source, bytes, width - bytes, barrier, state_of(barrier).phase});
     }
 }

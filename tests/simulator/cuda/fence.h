@@ -3,4 +3,6 @@
 
 #include "platform.h"
 
-DEVICE void fence_card() {}
+DEVICE void fence_card() {
+    sim::note_fence();
+}

@@ -4,6 +4,7 @@
 #include "engine.h"
 
 #include "fiber.h"
+#include "overlap.h"
 #include "traps.h"
 #include <algorithm>
 #include <numeric>
@@ -54,6 +55,8 @@ void* host_context;
 void* discarded_context;
 char failure[512];
 BlockObserver* observers;
+// What pdl_wait() sleeps on.
+const char earlier_kernels = 0;
 
 // SplitMix64.
 uint32_t random_below(uint32_t bound) {
@@ -129,6 +132,13 @@ char* starting_stack;
 
 // Saves the current context in `*from` and runs the next thread.
 void run_next(void** from) {
+    if (ready_count == 0 && is_early()) {
+        end_earlier_kernels();
+        wake(&earlier_kernels);
+        if (random_below(2)) {
+            std::reverse(ready, ready + ready_count);
+        }
+    }
     if (ready_count == 0) {
         fail_deadlocked();
     }
@@ -261,7 +271,14 @@ void wake(const void* key) {
 }
 
 void note_inputs_awaited() {
+    if (is_early()) {
+        sleep_on(&earlier_kernels, "pdl_wait");
+    }
     threads[current_thread].awaited_inputs = true;
+}
+
+bool has_awaited_inputs() {
+    return threads[current_thread].awaited_inputs;
 }
 
 BlockObserver::BlockObserver(void (*before)(), void (*after)())
@@ -286,6 +303,7 @@ extern "C" const char* sim_run(const Launch* request) {
     std::vector<uint32_t> order(launch.blocks);
     shuffle(order.data(), launch.blocks);
     const Traps traps;
+    const Overlap overlap;
     for (uint32_t block : order) {
         current_block = block;
         run_block();

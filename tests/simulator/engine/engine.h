@@ -12,11 +12,17 @@ constexpr uint32_t MAX_WARP_SIZE = 64;
 // Fills memory that nothing has written: a NaN in every float format, and a huge index.
 constexpr uint8_t POISON = 0xff;
 
-// Kernel and Launch are mirrored in src/engine.rs.
+// Kernel, Region and Launch are mirrored in src/engine.rs.
 struct Kernel {
     void (*run)(const void* arguments);
     uint32_t argument_bytes;
     uint32_t max_threads;
+};
+
+// The whole pages of an allocation.
+struct Region {
+    uint8_t* start;
+    size_t bytes;
 };
 
 struct Launch {
@@ -31,6 +37,11 @@ struct Launch {
     // Mapped bytes before and after the shared memory, which no thread may write.
     uint32_t slack_before;
     uint32_t slack_after;
+    // Under PDL, the card's memory that the arguments name. Otherwise none.
+    const Region* regions;
+    uint32_t region_count;
+    // Whether the last launch with regions came right before this one, and may still be running.
+    bool follows_kernel;
 };
 
 // What is running. One launch runs at a time in a process.
@@ -60,6 +71,13 @@ void wake(const void* key);
 
 // Every thread must call this before it returns.
 void note_inputs_awaited();
+bool has_awaited_inputs();
+
+// pdl_launch_dependents() and fence_card(). overlap.h says what they do here.
+void note_trigger();
+void note_fence();
+// Whether earlier kernels still run, as far as this block can tell.
+bool is_early();
 
 // Lets an instruction with state of its own clear it before each block and check it after.
 struct BlockObserver {

@@ -27,4 +27,7 @@ DEVICE T* global(u64 address) {
 DEVICE void pdl_wait() {
     sim::note_inputs_awaited();
 }
+DEVICE void pdl_launch_dependents() {
+    sim::note_trigger();
+}
 DEVICE void compute_now(float&) {}

@@ -1,6 +1,7 @@
 #include "traps.h"
 
 #include "engine.h"
+#include "overlap.h"
 #include <pthread.h>
 #include <signal.h>
 
@@ -23,6 +24,9 @@ void on_signal(int number, siginfo_t* info, void*) {
     if (number == SIGFPE) {
         fail("integer division by zero");
     }
+    if (note_write(info->si_addr)) {
+        return;
+    }
     fail("out-of-bounds access at %p (shared memory is %u bytes at %p)", info->si_addr,
          launch.shared_bytes, launch.shared);
 }
@@ -33,7 +37,7 @@ Traps::Traps() {
     owner = pthread_self();
     struct sigaction action = {};
     action.sa_sigaction = on_signal;
-    // The handler never returns, so nothing would unblock the signal.
+    // A handler that fails never returns, so nothing would unblock the signal.
     action.sa_flags = SA_SIGINFO | SA_NODEFER;
     for (int number : SIGNALS) {
         sigaction(number, &action, &previous[number]);

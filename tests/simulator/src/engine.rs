@@ -1,6 +1,7 @@
 //! Runs kernels on the lane engine in `engine/`.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use ggml_rs_core::{Architecture, Geometry};
@@ -33,6 +34,26 @@ struct Launch {
     warp_size: u32,
     slack_before: u32,
     slack_after: u32,
+    regions: *const Region,
+    region_count: u32,
+    follows_kernel: bool,
+}
+
+/// `sim::Region`.
+#[repr(C)]
+struct Region {
+    start: usize,
+    bytes: usize,
+}
+
+/// How a launch stands to its neighbours under PDL, which `engine/overlap.h` explains. The default
+/// is a launch without PDL.
+#[derive(Default)]
+pub struct Overlap {
+    /// The [pages](Guarded::pages) of the card's memory that its arguments name.
+    pub regions: Vec<Range<usize>>,
+    /// Whether the last launch with regions came right before it, and may still be running.
+    pub follows_kernel: bool,
 }
 
 unsafe extern "C" {
@@ -57,13 +78,15 @@ impl Kernel {
     /// The description of the first fault.
     ///
     /// # Safety
-    /// The addresses in `arguments` are of [`Guarded`] memory that nothing else is using.
+    /// The addresses in `arguments` and `overlap` are of open [`Guarded`] memory that nothing else is
+    /// using. If it follows kernels, so is the memory that those wrote.
     pub unsafe fn run(
         &self,
         geometry: Geometry,
         warp_size: u32,
         arguments: &[u8],
         seed: u64,
+        overlap: &Overlap,
     ) -> Result<(), String> {
         assert_eq!(arguments.len(), self.argument_bytes as usize);
         assert!((1..=self.max_threads).contains(&geometry.threads) && matches!(warp_size, 32 | 64));
@@ -73,6 +96,8 @@ impl Kernel {
         let shared = Guarded::new(geometry.shared_bytes as usize, SHARED_ALIGNMENT)
             .ok_or("the host has no room for shared memory")?;
         let (slack_before, slack_after) = shared.slack();
+        let region = |pages: &Range<usize>| Region { start: pages.start, bytes: pages.len() };
+        let regions = Vec::from_iter(overlap.regions.iter().map(region));
         let launch = Launch {
             kernel: self,
             arguments: aligned.as_ptr().cast(),
@@ -84,6 +109,9 @@ impl Kernel {
             warp_size,
             slack_before: slack_before as u32,
             slack_after: slack_after as u32,
+            regions: regions.as_ptr(),
+            region_count: regions.len() as u32,
+            follows_kernel: overlap.follows_kernel,
         };
 
         let _engine = ENGINE.lock().unwrap_or_else(PoisonError::into_inner);

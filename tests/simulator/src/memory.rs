@@ -46,6 +46,11 @@ impl Guarded {
         self.bytes.clone()
     }
 
+    /// Those of the whole pages that hold them.
+    pub fn pages(&self) -> Range<usize> {
+        self.accessible.clone()
+    }
+
     /// Lets every access to the bytes succeed, or makes every one fault.
     pub fn set_open(&self, is_open: bool) {
         let access = if is_open { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };

@@ -2,7 +2,7 @@
 
 use ggml_rs_core::Architecture::{self, Hip};
 use ggml_rs_core::Geometry;
-use ggml_rs_simulator::engine::Kernel;
+use ggml_rs_simulator::engine::{Kernel, Overlap};
 use ggml_rs_simulator::memory::Guarded;
 use half::f16;
 
@@ -40,7 +40,8 @@ fn run(
     // SAFETY: both buffers are guarded, of these sizes, and used by nothing else.
     unsafe {
         input.as_ptr().copy_to(source as *mut u8, input.len());
-        kernel.run(geometry, card.warp_size(), bytemuck::bytes_of(&arguments), seed)?;
+        let arguments = bytemuck::bytes_of(&arguments);
+        kernel.run(geometry, card.warp_size(), arguments, seed, &Overlap::default())?;
         Ok(std::slice::from_raw_parts(output as *const u32, words).to_vec())
     }
 }

@@ -52,7 +52,9 @@ exports! {
         let grid = [config.gridDimX, config.gridDimY, config.gridDimZ];
         let block = [config.blockDimX, config.blockDimY, config.blockDimZ];
         let (shared_bytes, stream) = (config.sharedMemBytes, config.hStream);
+        // The only attribute that the plugin sets.
+        let uses_pdl = config.numAttrs > 0;
         // SAFETY: every kernel takes one struct, to which the first parameter points.
-        unsafe { driver.launch(function, [grid, block], shared_bytes, stream, *parameters) }
+        unsafe { driver.launch(function, [grid, block], shared_bytes, stream, *parameters, uses_pdl) }
     }
 }

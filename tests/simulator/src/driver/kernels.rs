@@ -1,6 +1,6 @@
 //! Functions and launches.
 
-use std::slice;
+use std::{mem, slice};
 
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{CUdevice, CUfunction, CUstream};
@@ -10,7 +10,7 @@ use super::context::{check_owner, current};
 use super::memory::Allocations;
 use super::streams::Work;
 use super::{Card, Driver, Outcome, fail};
-use crate::engine::Kernel;
+use crate::engine::{Kernel, Overlap};
 
 pub(crate) struct Function {
     kernel: &'static Kernel,
@@ -49,17 +49,23 @@ pub(crate) struct Launch {
     kernel: &'static Kernel,
     geometry: Geometry,
     arguments: Vec<u8>,
+    /// Its stream, if it may start before the kernel ahead of it there has ended.
+    overlaps_on: Option<usize>,
 }
 
 impl Launch {
-    pub(crate) fn run(&self, card: &mut Card, memory: &Allocations) -> Outcome {
-        let Self { kernel, geometry, arguments } = self;
+    pub(crate) fn run(&self, card: &mut Card, memory: &mut Allocations) -> Outcome {
+        let Self { kernel, geometry, arguments, overlaps_on } = self;
         // Any word of the arguments may be an address.
-        let mut words = arguments.as_chunks().0.iter().map(|&word| usize::from_ne_bytes(word));
-        words.try_for_each(|word| memory.check_reach(word))?;
+        let words = arguments.as_chunks().0.iter().map(|&word| usize::from_ne_bytes(word));
+        words.clone().try_for_each(|word| memory.check_reach(word))?;
+        let regions = memory.regions(words.filter(|_| overlaps_on.is_some()));
+        let running = overlaps_on.filter(|_| !regions.is_empty());
+        let follows_kernel = mem::replace(&mut memory.running, running) == running;
+        let overlap = Overlap { regions, follows_kernel };
         card.seed = card.seed.wrapping_add(1);
         // SAFETY: the launch's caller vouches for the addresses, and the driver is locked.
-        unsafe { kernel.run(*geometry, card.caps.warp_size, arguments, card.seed) }
+        unsafe { kernel.run(*geometry, card.caps.warp_size, arguments, card.seed, &overlap) }
             .or_else(|fault| fail(CUDA_ERROR_LAUNCH_FAILED, format!("{fault} [{geometry}]")))
     }
 }
@@ -74,6 +80,7 @@ impl Driver {
         shared_bytes: u32,
         stream: CUstream,
         arguments: *const u8,
+        uses_pdl: bool,
     ) -> Outcome {
         let ([blocks, 1, 1], [threads, 1, 1]) = (grid, block) else {
             return fail(CUDA_ERROR_NOT_SUPPORTED, "only one-dimensional launches are simulated");
@@ -89,9 +96,7 @@ impl Driver {
         let kernel = function.kernel;
         // SAFETY: the caller's promise.
         let arguments = unsafe { slice::from_raw_parts(arguments, kernel.argument_bytes as usize) };
-        self.submit(
-            stream,
-            Work::Launch(Launch { kernel, geometry, arguments: arguments.to_vec() }),
-        )
+        let (arguments, overlaps_on) = (arguments.to_vec(), uses_pdl.then_some(stream.addr()));
+        self.submit(stream, Work::Launch(Launch { kernel, geometry, arguments, overlaps_on }))
     }
 }

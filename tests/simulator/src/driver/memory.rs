@@ -1,6 +1,7 @@
 //! Allocations, copies and fills.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::{mem, ptr};
 
 use cudarc::driver::sys::CUresult::*;
@@ -26,10 +27,13 @@ pub(crate) struct Allocations {
     blocks: BTreeMap<usize, (Place, Guarded)>,
     /// Whether device memory can be touched. It can from when work runs until the host has waited.
     is_open: bool,
+    /// The stream of the last work, if that was a kernel which the next may overlap.
+    pub(super) running: Option<usize>,
 }
 
 impl Allocations {
     pub(super) fn set_open(&mut self, is_open: bool) {
+        self.running = self.running.filter(|_| is_open);
         if mem::replace(&mut self.is_open, is_open) != is_open {
             let on_cards =
                 self.blocks.values().filter(|(place, _)| matches!(place, Place::Device(_)));
@@ -37,9 +41,23 @@ impl Allocations {
         }
     }
 
+    fn block(&self, address: usize) -> Option<&(Place, Guarded)> {
+        let (_, found) = self.blocks.range(..=address).next_back()?;
+        found.1.range().contains(&address).then_some(found)
+    }
+
     fn place(&self, address: usize) -> Option<Place> {
-        let (_, (place, block)) = self.blocks.range(..=address).next_back()?;
-        block.range().contains(&address).then_some(*place)
+        Some(self.block(address)?.0)
+    }
+
+    /// The pages of each allocation on a card that holds one of `addresses`.
+    pub(super) fn regions(&self, addresses: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
+        let blocks = addresses.filter_map(|address| self.block(address));
+        let on_cards = blocks.filter(|(place, _)| matches!(place, Place::Device(_)));
+        let mut regions = Vec::from_iter(on_cards.map(|(_, block)| block.pages()));
+        regions.sort_by_key(|pages| pages.start);
+        regions.dedup();
+        regions
     }
 
     fn used(&self, place: Place) -> usize {
@@ -71,6 +89,7 @@ impl Allocations {
             return fail(CUDA_ERROR_INVALID_VALUE, format!("{address:#x} is no such allocation"));
         }
         self.blocks.remove(&address);
+        self.running = None;
         Ok(())
     }
 

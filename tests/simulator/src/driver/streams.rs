@@ -181,8 +181,11 @@ impl Driver {
 
     fn run(&mut self, work: &Work) -> Outcome {
         self.memory.set_open(true);
+        if !matches!(work, Work::Launch(_)) {
+            self.memory.running = None;
+        }
         match work {
-            Work::Launch(launch) => launch.run(&mut self.card, &self.memory),
+            Work::Launch(launch) => launch.run(&mut self.card, &mut self.memory),
             Work::Copy(copy)
                 if self.card.loses_peer_copies && copy.is_between_cards(&self.memory) =>
             {

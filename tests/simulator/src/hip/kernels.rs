@@ -79,6 +79,6 @@ exports! {
         }
         let sizes = [[grid_x, grid_y, grid_z], [block_x, block_y, block_z]];
         // SAFETY: the second parameter is the kernel's struct.
-        unsafe { driver.launch(function, sizes, shared_bytes, stream, parameters[1]) }
+        unsafe { driver.launch(function, sizes, shared_bytes, stream, parameters[1], false) }
     }
 }
