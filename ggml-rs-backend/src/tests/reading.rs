@@ -50,6 +50,17 @@ fn precision_hints_are_kept_or_refused() {
 }
 
 #[test]
+fn only_the_hint_of_f32_asks_for_more_than_scaled_sums() {
+    let b = Builder::new();
+    let sums_in_f32 = |hint| {
+        let node = b.project(b.tokens(1)).edit(|tensor| tensor.op_params[0] = hint).node();
+        Matmul::of(node).unwrap().sums_in_f32
+    };
+    let hints = [0, raw::PREC_F16, raw::PREC_BF16, raw::PREC_F32];
+    assert_eq!(hints.map(sums_in_f32), [false, false, false, true]);
+}
+
+#[test]
 fn only_untrained_tensors_of_a_weights_buffer_are_constant() {
     let b = Builder::new();
     let constant =

@@ -3,7 +3,7 @@
 use ggml_rs_core::Refusal;
 use ggml_rs_ffi::{Fields, raw};
 
-/// The narrowest form that a matmul's activations may take. Sums are always F32.
+/// The narrowest form that a matmul's activations may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Precision {
     /// Eight bits with a scale per block.

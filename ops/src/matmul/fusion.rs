@@ -91,6 +91,7 @@ fn broadcasts(part: &Tensor, whole: &Tensor) -> bool {
 /// Makes `gate` a second matmul of `up`, if their weights are alike.
 fn join(up: &mut Matmul, gate: Matmul) -> Option<GateSource> {
     up.precision = up.precision.max(gate.precision);
+    up.sums_in_f32 |= gate.sums_in_f32;
     up.constant_weights &= gate.constant_weights;
     let alike = Tensor { address: up.weights.address, ..gate.weights } == up.weights;
     alike.then_some(GateSource::Matmul(gate.weights, gate.affine))

@@ -101,6 +101,7 @@ impl Op for Matmul {
             squares_relu: _,
             gate: _,
             precision: _,
+            sums_in_f32: _,
             constant_weights: _,
             hadamard: _,
         } = self;

@@ -21,6 +21,8 @@ pub struct Matmul {
     pub output: Tensor,
     /// How far the activations may be converted.
     pub precision: Precision,
+    /// Not even a short run of products may be summed in FP16.
+    pub sums_in_f32: bool,
     /// I32 `[slots, T]`: the expert of each slot of each token. An id that names no expert, such as
     /// -1, gives a sum of zero with no scale or bias.
     pub routes: Option<Tensor>,
@@ -49,6 +51,7 @@ impl Matmul {
             input,
             output,
             precision: Precision::Any,
+            sums_in_f32: false,
             routes: None,
             affine: Affine::default(),
             squares_relu: false,
@@ -140,11 +143,11 @@ pub(crate) fn read(fields: &Fields<'_>) -> Result<Matmul, Refusal> {
     if !matches!(fields.node().op(), "MUL_MAT" | "MUL_MAT_ID") {
         return Err(NO_KERNEL);
     }
-    // The least accumulator is always met: sums are F32.
-    Precision::read(fields, 0)?;
     let is_routed = fields.node().op() == "MUL_MAT_ID";
     Ok(Matmul {
         precision: Precision::read(fields, 3)?,
+        // Runs in FP16 are scaled to F32's range, so they meet a hint of BF16.
+        sums_in_f32: Precision::read(fields, 0)? == Precision::F32,
         routes: is_routed.then(|| fields.operand(2)).transpose()?,
         constant_weights: fields.source(0).is_some_and(Node::is_constant),
         hadamard: fields.choice(1, &[(0, false), (raw::HINT_SRC0_IS_HADAMARD, true)])?,

@@ -64,6 +64,21 @@ fn a_geforce_multiplies_batches_in_bytes_unless_a_hint_forbids_it() {
 }
 
 #[test]
+fn a_hint_of_f32_sums_rules_out_runs_in_fp16() {
+    let is_skinny = |plan: &MatmulPlan| matches!(plan.choice, Choice::Skinny(_));
+    for (capability, has_runs) in [(86, true), (89, true), (90, false), (120, true)] {
+        let caps = Caps::typical(Architecture::Cuda(capability));
+        for tokens in [2, 8, 16] {
+            let op = dense(Format::Q4_K, 4096, 4096, tokens);
+            assert!(is_skinny(&plan(&op, &caps).unwrap()));
+            let hinted = Matmul { sums_in_f32: true, ..op };
+            assert_eq!(is_skinny(&plan(&hinted, &caps).unwrap()), !has_runs);
+            assert_eq!(candidates(&hinted, &caps).iter().any(is_skinny), !has_runs);
+        }
+    }
+}
+
+#[test]
 fn the_integer_matmul_fills_its_last_wave() {
     let rtx_4090 = Caps::typical(Architecture::Cuda(89));
     let blocks = |rows| {

@@ -155,6 +155,7 @@ impl Skinny {
 fn check_operands(op: &Matmul, caps: &Caps) -> Result<(), Refusal> {
     let kept = if has_short_sums(caps.architecture) { Precision::Any } else { Precision::F16 };
     require(op.precision <= kept, "activations that may not be converted")?;
+    require(!op.sums_in_f32 || !has_short_sums(caps.architecture), "sums that must be F32")?;
     part::check(op)
 }
 
