@@ -54,6 +54,11 @@ impl<'a> Graph<'a> {
         unsafe { Node::new(self.host, *self.raw.nodes.add(index)) }
     }
 
+    /// All the nodes, in order.
+    pub fn nodes(&self) -> impl Iterator<Item = Node<'a>> + Clone {
+        (0..self.len()).map(|index| self.node(index))
+    }
+
     /// Lists the nodes in another order: the one at `order[i]` comes `i`th.
     ///
     /// # Safety
@@ -151,21 +156,32 @@ impl<'a> Graph<'a> {
     pub fn sign(&self, mut write: impl FnMut(&[u64])) {
         write(&[self.may_end_in_callback().into()]);
         let signature = &mut Vec::new();
-        let nodes = (0..self.len()).map(|index| self.node(index));
-        // The graph's own tensors count by their offsets, and so may move together. A tensor is
-        // aligned, so the odd numbers are free for that.
-        let addresses = nodes.clone().map(|node| node.as_ptr() as u64);
-        let own = addresses.clone().min().unwrap_or(0)..=addresses.max().unwrap_or(0);
-        let identity = |tensor: *mut raw::Tensor| match tensor as u64 {
-            address if own.contains(&address) => address - own.start() + 1,
-            address => address,
-        };
-        for node in nodes {
+        let identity = self.identity();
+        for node in self.nodes() {
             // Uses outside this part of the graph decide what may be fused.
             signature.push(self.uses(node) as u64);
             node.sign(signature, &identity);
             write(signature);
             signature.clear();
+        }
+    }
+
+    /// Makes `signature` words that only graphs that are wired alike share. Before allocation, those
+    /// of a model's batches are the same whatever their sizes.
+    pub fn sign_wiring(&self, signature: &mut Vec<u64>) {
+        let identity = self.identity();
+        signature.clear();
+        self.nodes().for_each(|node| node.sign_wiring(signature, &identity));
+    }
+
+    /// A number for each tensor. The graph's own count by their offsets, and so may move together. A
+    /// tensor is aligned, so the odd numbers are free for that.
+    fn identity(&self) -> impl Fn(*mut raw::Tensor) -> u64 {
+        let addresses = self.nodes().map(|node| node.as_ptr() as u64);
+        let own = addresses.clone().min().unwrap_or(0)..=addresses.max().unwrap_or(0);
+        move |tensor| match tensor as u64 {
+            address if own.contains(&address) => address - own.start() + 1,
+            address => address,
         }
     }
 }
@@ -187,6 +203,23 @@ impl AllocationDeps {
         } else {
             Self(raw::OptimizeParams { add_alloc_dep: ignore, user_data: ptr::null_mut() })
         }
+    }
+
+    /// The requests that `ask` makes, as the arguments of [`keep`](Self::keep). No allocator gets them.
+    pub fn gather(ask: impl FnOnce(&Self)) -> Vec<[*mut raw::Tensor; 2]> {
+        type Requests = Vec<[*mut raw::Tensor; 2]>;
+        unsafe extern "C" fn note(
+            list: *mut c_void,
+            kept: *mut raw::Tensor,
+            until: *mut raw::Tensor,
+        ) {
+            // SAFETY: it is the list below, which outlives `ask` and is not borrowed meanwhile.
+            unsafe { &mut *list.cast::<Requests>() }.push([kept, until]);
+        }
+        let mut requests = Requests::new();
+        let user_data = (&raw mut requests).cast();
+        ask(&Self(raw::OptimizeParams { add_alloc_dep: note, user_data }));
+        requests
     }
 
     /// Keeps the memory of `tensor` from being reused until `until` has been computed.

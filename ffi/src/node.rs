@@ -58,8 +58,11 @@ impl<'a> Node<'a> {
 
     /// The host's name for the op, or for its variant if it has them: `MUL_MAT`, `SWIGLU`.
     pub fn op_name(self) -> &'static str {
-        // SAFETY: the tensor is the host's, and op names are constants.
-        unsafe { constant((self.host.api.op_desc)(self.raw)) }
+        match self.op() {
+            // SAFETY: the tensor is the host's, and op names are constants.
+            "UNARY" | "GLU" => unsafe { constant((self.host.api.op_desc)(self.raw)) },
+            op => op,
+        }
     }
 
     /// The tensor's own name.
@@ -244,18 +247,50 @@ impl<'a> Node<'a> {
         signature.push(u64::MAX);
     }
 
+    /// The same less addresses, and less all shapes but those of tensors that already have memory,
+    /// such as weights.
+    pub(crate) fn sign_wiring(
+        self,
+        signature: &mut Vec<u64>,
+        identity: &impl Fn(*mut raw::Tensor) -> u64,
+    ) {
+        let sources = self.raw.src.iter().map(|&source| self.related(source));
+        for (index, tensor) in [Some(self)].into_iter().chain(sources).enumerate() {
+            let Some(tensor) = tensor else { continue };
+            let (raw, has_memory) = (tensor.raw, !tensor.raw.buffer.is_null());
+            let role =
+                (index as u64) << 2 | u64::from(has_memory) << 1 | u64::from(tensor.is_empty());
+            signature.extend([
+                role,
+                identity(tensor.as_ptr()),
+                identity(raw.view_src),
+                tensor.kind(),
+            ]);
+            if has_memory {
+                signature.extend(raw.ne.map(i64::cast_unsigned));
+            }
+        }
+        signature.push(u64::MAX);
+        // A view's are its offset.
+        if !self.is_passive() {
+            signature.extend(self.paired_parameters());
+        }
+    }
+
     fn sign_memory(self, signature: &mut Vec<u64>, identity: &impl Fn(*mut raw::Tensor) -> u64) {
         signature.extend([identity(self.as_ptr()), identity(self.raw.view_src), self.address()]);
         self.sign_layout(signature);
     }
 
     fn sign_layout(self, signature: &mut Vec<u64>) {
+        signature.push(self.kind());
+        signature.extend(self.raw.ne.map(i64::cast_unsigned));
+        signature.extend(self.raw.nb.map(|stride| stride as u64));
+    }
+
+    fn kind(self) -> u64 {
         let raw = self.raw;
-        let kind =
-            u64::from(raw.r#type) << 48 | u64::from(raw.op) << 32 | u64::from(raw.flags as u32);
-        signature.push(kind);
-        signature.extend(raw.ne.map(i64::cast_unsigned));
-        signature.extend(raw.nb.map(|stride| stride as u64));
+        u64::from(raw.r#type) << 48 | u64::from(raw.op) << 32 | u64::from(raw.flags as u32)
     }
 
     fn paired_parameters(self) -> impl Iterator<Item = u64> {

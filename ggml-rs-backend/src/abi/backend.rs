@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use ggml_rs_dispatch::Policy;
 use ggml_rs_ffi::{AllocationDeps, BackendInterface, Graph, Object, raw};
 use ggml_rs_kernels_common::Command;
-use ggml_rs_ops::fusion::fusing_order;
 
 use super::gpu::{Gpu, gpus};
 use super::transfer::{self, Job, Runs};
@@ -282,12 +281,6 @@ unsafe extern "C" fn graph_optimize(
         let host = backend.gpu.card.host;
         (backend, Graph::new(host, graph), AllocationDeps::new(host, params))
     };
-    let fuses = backend.gpu.card.settings.stock.fuses;
-    backend.with("preparing a graph", |engine| {
-        if fuses {
-            // SAFETY: this is `graph_optimize`.
-            unsafe { graph.reorder(&fusing_order(&graph)) };
-        }
-        engine.optimize(&graph, &deps)
-    });
+    // SAFETY: this is `graph_optimize`.
+    backend.with("preparing a graph", |engine| unsafe { engine.optimize(&graph, &deps) });
 }

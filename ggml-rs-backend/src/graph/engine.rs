@@ -9,7 +9,8 @@ use ggml_rs_kernels_common::{Allocation, Command, Event, Memory, Recording, Stre
 use ggml_rs_ops::matmul::Matmul;
 
 use super::cache::{Cache, Others};
-use super::partition::{Planner, Section, protect_operands};
+use super::partition::{Planner, Section};
+use super::preparation::Preparations;
 use super::program::{self, Mode, Program, Step};
 use super::spares::Spares;
 use super::unit::{Unit, has_work};
@@ -26,6 +27,7 @@ use crate::stock::Delegate;
 /// The state of one ggml backend.
 pub struct Engine {
     programs: Cache<Program>,
+    preparations: Preparations,
     runner: Runner,
     /// The card's count of freed buffers when `programs` was last known to be valid.
     freed_buffers: u64,
@@ -76,6 +78,7 @@ impl Engine {
         let (freed_buffers, failures) = (card.freed_buffers(), card.failures.seen_so_far());
         Ok(Self {
             programs: Cache::new(),
+            preparations: Preparations::default(),
             runner,
             freed_buffers,
             failures,
@@ -137,12 +140,25 @@ impl Engine {
     }
 
     /// Prepares `graph`, before it is allocated, for stock's fusions and ours.
-    pub fn optimize(&mut self, graph: &Graph<'_>, deps: &AllocationDeps) -> Result<(), Error> {
-        // Stock goes first, because it may reorder nodes.
+    ///
+    /// # Safety
+    /// The host has passed it to `graph_optimize`.
+    pub unsafe fn optimize(
+        &mut self,
+        graph: &Graph<'_>,
+        deps: &AllocationDeps,
+    ) -> Result<(), Error> {
+        let mut wiring = self.preparations.wiring(graph);
+        if self.runner.card.settings.stock.fuses {
+            // SAFETY: the caller's promise.
+            unsafe { graph.reorder(self.preparations.order(wiring, graph)) };
+        }
         if let Some(stock) = self.runner.stock.as_mut().filter(|_| !graph.is_empty()) {
             stock.optimize(graph, deps)?;
+            // It may have moved nodes too.
+            wiring = self.preparations.wiring(graph);
         }
-        protect_operands(graph, deps);
+        self.preparations.protect_operands(wiring, graph, deps);
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod cpu;
 mod engine;
 mod join;
 pub mod partition;
+pub mod preparation;
 mod program;
 pub mod rounds;
 mod spares;

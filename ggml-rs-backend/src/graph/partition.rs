@@ -6,7 +6,7 @@ use std::iter;
 
 use ggml_rs_core::{Format, Reason, Refusal, Standing};
 use ggml_rs_dispatch::{CANNOT_OBEY, Memo, Policy};
-use ggml_rs_ffi::{AllocationDeps, Graph, Node};
+use ggml_rs_ffi::{Graph, Node};
 use ggml_rs_ops::fusion::{Deferred, Fused, Work, hazard};
 use ggml_rs_ops::{Op, Plan, families, identify};
 
@@ -314,14 +314,4 @@ fn router_of_lookup(node: Node<'_>) -> Option<Node<'_>> {
     }
     let indices = node.source(1)?.root();
     Some(if indices.op() == "CONT" { indices.source(0)?.root() } else { indices })
-}
-
-/// Keeps the allocator from putting a fusion's results on operands that it still reads.
-pub fn protect_operands(graph: &Graph<'_>, deps: &AllocationDeps) {
-    let mut next = 0;
-    while let Some(index) = (next..graph.len()).find(|&index| !graph.node(index).is_passive()) {
-        // A fusion that is put off may start with the nodes of another.
-        let ends = families().filter_map(|family| (family.keep)(graph, index, deps));
-        next = ends.max().unwrap_or(index + 1);
-    }
 }

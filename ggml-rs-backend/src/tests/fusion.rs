@@ -5,9 +5,9 @@ use ggml_rs_ffi::{AllocationDeps, Graph, raw};
 use ggml_rs_ops::common::Precision;
 use ggml_rs_ops::matmul::{Affine, Matmul};
 
-use super::builder::{Builder, EXPERTS, HOST, Tensor, WIDTH};
+use super::builder::{Builder, EXPERTS, Tensor, WIDTH};
 use super::partition::no_stock;
-use crate::graph::partition::protect_operands;
+use crate::graph::preparation::Preparations;
 
 /// The nodes and the ops of the best fusion at the start of `graph`.
 fn best(graph: Graph<'_>) -> Option<(Vec<usize>, Vec<Matmul>)> {
@@ -68,7 +68,9 @@ fn the_stricter_precision_wins() {
     let b = Builder::new();
     let f = ffn(&b, 4);
     f.gate.edit(|tensor| tensor.op_params[3] = raw::PREC_F32);
-    assert_eq!(fused(b.graph(&[f.glu])).unwrap().1.precision, Precision::F32);
+    f.gate.edit(|tensor| tensor.op_params[0] = raw::PREC_F32);
+    let op = fused(b.graph(&[f.glu])).unwrap().1;
+    assert_eq!((op.precision, op.sums_in_f32), (Precision::F32, true));
 }
 
 #[test]
@@ -282,15 +284,9 @@ fn a_gate_does_not_overtake_an_up_linear_whose_operands_it_overwrites() {
 
 /// The pairs that `protect_operands` hands to the allocator.
 pub fn requests(graph: Graph<'_>) -> Vec<[*mut raw::Tensor; 2]> {
-    unsafe extern "C" fn note(pairs: *mut c_void, kept: *mut raw::Tensor, until: *mut raw::Tensor) {
-        // SAFETY: `pairs` is the vector below.
-        unsafe { (*pairs.cast::<Vec<[*mut raw::Tensor; 2]>>()).push([kept, until]) }
-    }
-    let mut pairs = Vec::new();
-    let params = raw::OptimizeParams { add_alloc_dep: note, user_data: (&raw mut pairs).cast() };
-    // SAFETY: `pairs` outlives the call.
-    protect_operands(&graph, &unsafe { AllocationDeps::new(&HOST, &params) });
-    pairs
+    let mut preparations = Preparations::default();
+    let wiring = preparations.wiring(&graph);
+    AllocationDeps::gather(|deps| preparations.protect_operands(wiring, &graph, deps))
 }
 
 #[test]

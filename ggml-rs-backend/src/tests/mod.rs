@@ -9,5 +9,6 @@ mod mock;
 mod ollama;
 mod order;
 mod partition;
+mod preparation;
 mod reading;
 mod row_fusion;

@@ -46,6 +46,10 @@ struct GroupNodes<'a> {
 impl<'a> Routing<'a> {
     /// The one that starts at node `first`.
     pub fn at(graph: &Graph<'a>, first: usize) -> Option<Self> {
+        // Every node of every graph is asked about, and nearly all are turned away here.
+        if !matches!(graph.node(first).op(), "SOFT_MAX" | "UNARY" | "ARGSORT") {
+            return None;
+        }
         let mut chain = Chain::before(graph, first);
         let logits = graph.node(first).source(0)?;
         let gating = chain.attempt(|chain| take_gating(chain, logits)).unwrap_or(Gating::Identity);
