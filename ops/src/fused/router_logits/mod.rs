@@ -67,9 +67,16 @@ pub struct RouterLogits {
 
 fn join(graph: &Graph<'_>, run: &[Work]) -> Option<Joined> {
     let (norm, matmul): (&Norm, &Matmul) = (run[0].op.downcast()?, run.get(1)?.op.downcast()?);
-    let &Matmul { weights, input, output, precision, sums_in_f32, addend, constant_weights, .. } = matmul;
-    let plain =
-        Matmul { precision, sums_in_f32, addend, constant_weights, ..Matmul::new(weights, input, output) };
+    let &Matmul {
+        weights, input, output, precision, sums_in_f32, addend, constant_weights, ..
+    } = matmul;
+    let plain = Matmul {
+        precision,
+        sums_in_f32,
+        addend,
+        constant_weights,
+        ..Matmul::new(weights, input, output)
+    };
     let route: &Route = run.get(2)?.op.downcast()?;
     if *matmul != plain || input != norm.output || route.logits != output {
         return None;
