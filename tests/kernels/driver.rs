@@ -1,8 +1,10 @@
 //! A vendor's binding against the simulated driver: memory, copies, limits and recordings.
 
-use ggml_rs_core::{Format, Geometry};
+use ggml_rs_core::{Format, Geometry, Tensor};
 use ggml_rs_kernels_common::{Command, Error, Memory, Transfer};
-use ggml_rs_ops::catalogue;
+use ggml_rs_ops::elementwise::Fill;
+use ggml_rs_ops::matmul::Matmul;
+use ggml_rs_ops::{Op, catalogue};
 use ggml_rs_tests::Card;
 
 use crate::gpu::Gpu;
@@ -122,6 +124,26 @@ fn waiting_while_recording_spoils_the_recording_but_not_the_stream() {
     assert_eq!(gpu.stream.wait(), Ok(()));
 }
 
+fn weights_that_are_wrongly_called_constant_are_read_too_soon_under_pdl() {
+    let mut gpu = Gpu::new();
+    let input = gpu.tensor(Format::F32, [1024, 1, 1, 1], &[1f32; 1024]);
+    for constant_weights in [false, true] {
+        let weights = gpu.empty(Format::Q8_0, [1024, 64, 1, 1]);
+        let words =
+            Tensor::packed(Format::F32, [weights.strides[1] / 4, 64, 1, 1], weights.address);
+        let output = gpu.empty(Format::F32, [64, 1, 1, 1]);
+        let clear = Fill { value: 0.0, output: words };
+        let multiply = Matmul { constant_weights, ..Matmul::new(weights, input, output) };
+        let mut commands = Vec::new();
+        for plan in [clear.plan(&gpu.caps), multiply.plan(&gpu.caps)].map(Result::unwrap) {
+            plan.lower(gpu.allocate(plan.scratch_bytes.max(1)), &mut commands);
+        }
+        commands.into_iter().for_each(|command| submit(&mut gpu, command).unwrap());
+        let is_right = gpu.read::<f32>(&output).iter().all(|&sum| sum == 0.0);
+        assert_eq!(is_right, !(constant_weights && gpu.caps.uses_pdl()));
+    }
+}
+
 crate::on_cards!(
     |card| matches!(card, Card::Simulated(_)) && card.vendor() != "sycl" =>
     running_out_of_memory_is_reported_and_survived,
@@ -132,4 +154,5 @@ crate::on_cards!(
     a_recording_may_start_on_another_stream,
     a_recording_over_a_spare_holds_the_new_work_whether_or_not_that_fits,
     waiting_while_recording_spoils_the_recording_but_not_the_stream,
+    weights_that_are_wrongly_called_constant_are_read_too_soon_under_pdl,
 );

@@ -6,6 +6,8 @@ use ggml_rs_ffi::{AllocationDeps, Graph, raw};
 use super::builder::{Builder, Tensor};
 use crate::graph::preparation::{MOST_NODES, Preparations};
 
+type Change<'a> = &'a dyn Fn(&mut raw::Tensor);
+
 fn requests(known: &mut Preparations, graph: Graph<'_>) -> Vec<[*mut raw::Tensor; 2]> {
     let wiring = known.wiring(&graph);
     AllocationDeps::gather(|deps| known.protect_operands(wiring, &graph, deps))
@@ -36,7 +38,7 @@ fn all_that_an_order_or_a_fusion_looks_at_is_part_of_the_wiring() {
     let (weights, input, other) = (b.weights(Format::Q4_K), b.tokens(1), b.tokens(1));
     let glu = gated(&b, weights, input);
     let (graph, gate) = (b.graph(&[glu]), glu.source(0));
-    let changes: [(Tensor, &dyn Fn(&mut raw::Tensor)); 8] = [
+    let changes: [(Tensor, Change<'_>); 8] = [
         (gate, &|tensor| tensor.src[1] = other.node().as_ptr()),
         (gate, &|tensor| tensor.op_params[1] = raw::HINT_SRC0_IS_HADAMARD),
         (gate, &|tensor| tensor.flags |= raw::FLAG_OUTPUT),
