@@ -86,9 +86,9 @@ fn compile(
     ensure!(!remarks.contains("Performance Loss"), "{name} became slow code:\n{remarks}");
 
     let mut kernels = Vec::new();
-    for symbol in &module.symbols {
-        let usage =
-            usage(remarks, symbol).with_context(|| format!("no word of {symbol} in {remarks}"))?;
+    for (symbol, kernel) in module.symbols.iter().zip(&module.kernels) {
+        let usage = usage(remarks, symbol, kernel.max_threads)
+            .with_context(|| format!("no word of {symbol} in {remarks}"))?;
         // Where kernels were timed, a spill would change a measured plan.
         let is_allowed =
             usage.local_bytes + usage.spilled_bytes == 0 || !architecture.spec().is_measured;
@@ -105,11 +105,14 @@ fn compile(
 ///     0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
 /// ptxas info    : Used 40 registers, ...
 /// ```
-fn usage(remarks: &str, symbol: &str) -> Option<Usage> {
+fn usage(remarks: &str, symbol: &str, threads: u32) -> Option<Usage> {
     let (_, report) = remarks.split_once(&format!("Function properties for {symbol}\n"))?;
     let before = |words| report.split_once(words)?.0.split_whitespace().last()?.parse().ok();
+    let registers = before(" registers")?;
     Some(Usage {
-        registers: before(" registers")?,
+        registers,
+        // An SM has 65536, which it deals out to threads in eights.
+        is_at_limit: registers >= (65536 / threads / 8 * 8).min(255),
         local_bytes: before(" bytes stack frame")?,
         spilled_bytes: before(" bytes spill stores")?,
     })

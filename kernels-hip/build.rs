@@ -109,5 +109,6 @@ fn usage(remarks: &str, symbol: &str) -> Option<Usage> {
         local_bytes,
         // On CDNA a spill may go to the matrix registers, which is no trip to memory.
         spilled_bytes: (4 * after(" VGPRs Spill:")?).min(local_bytes),
+        is_at_limit: false,
     })
 }

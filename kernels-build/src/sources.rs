@@ -13,7 +13,8 @@ pub struct Module {
     pub source: String,
     /// The entry points that it defines.
     pub symbols: Vec<String>,
-    kernels: Vec<Kernel>,
+    /// Their kernels.
+    pub kernels: Vec<Kernel>,
 }
 
 impl Module {

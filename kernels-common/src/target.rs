@@ -11,14 +11,16 @@ pub struct Usage {
     pub local_bytes: u32,
     /// The part of that which is for such values.
     pub spilled_bytes: u32,
+    /// Whether ptxas has given it all the registers that one block of its size can have.
+    pub is_at_limit: bool,
 }
 
 impl Usage {
     /// Whether it keeps in memory what belongs in registers. Given a long run of arithmetic, ptxas
-    /// schedules up to its limit of 255 and may then set a few addresses aside. That costs less
-    /// than any other kernel would, and does not count.
+    /// schedules up to the limit and may then set a few addresses aside, which ones depending on its
+    /// version. That costs less than any other kernel would, and does not count.
     pub fn spills(&self) -> bool {
-        let allowed = if self.registers == 255 { 48 } else { 0 };
+        let allowed = if self.is_at_limit { 48 } else { 0 };
         self.local_bytes > allowed || self.spilled_bytes > allowed
     }
 }
@@ -67,4 +69,18 @@ macro_rules! include_targets {
         use $crate::{Aligned, Image, Target, Usage};
         include!(concat!(env!("OUT_DIR"), "/targets.rs"))
     }};
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_bytes_are_excused_only_where_no_register_is_left() {
+        let spills = |bytes, is_at_limit| {
+            Usage { registers: 128, local_bytes: bytes, spilled_bytes: bytes, is_at_limit }.spills()
+        };
+        assert_eq!([0, 8, 48, 52].map(|bytes| spills(bytes, true)), [false, false, false, true]);
+        assert_eq!([0, 8].map(|bytes| spills(bytes, false)), [false, true]);
+    }
 }
