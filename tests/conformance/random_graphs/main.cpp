@@ -3,7 +3,8 @@
 //     random_graphs DEVICE small|large FIRST_SEED COUNT [STOCK_DEVICE]
 //
 // The CPU gets the weights dequantized, since otherwise it rounds activations more than a device
-// may. A graph that fails on STOCK_DEVICE too is set aside.
+// may. A graph that fails on STOCK_DEVICE too is set aside. That may be the CPU, which then gets
+// the weights as they are.
 
 #include <cstdio>
 #include <cstdlib>

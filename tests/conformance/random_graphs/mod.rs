@@ -30,8 +30,10 @@ fn run(card: Card, delegate: &str) -> Result<()> {
     let first = 1000 * (card.vendor().bytes().chain(delegate.bytes()).map(u32::from).sum::<u32>());
     let (size, count) = if is_simulated { ("small", ON_A_SIMULATOR) } else { ("large", ON_A_CARD) };
     command.args([&card.device(), size, &first.to_string(), &count.to_string()]);
-    if !is_simulated && Llama::Pinned.folder()?.join("libggml-cuda.so").exists() {
-        command.arg("CUDA0");
+    // About one graph in a thousand magnifies the rounding of activations to 8 bits past the limit.
+    if !is_simulated {
+        let has_stock = Llama::Pinned.folder()?.join("libggml-cuda.so").exists();
+        command.arg(if has_stock { "CUDA0" } else { "CPU" });
     }
     let printed = succeed(&mut command)?;
     println!("{}", printed.stdout);
