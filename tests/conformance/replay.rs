@@ -165,7 +165,9 @@ fn rebuilt_at_another_address(backend: &Backend) -> Result<()> {
 fn many_shapes(backend: &Backend) -> Result<()> {
     let model = LibLlama::open(backend.device())?.load(&tiny::model()?)?;
     let session = model.session(256)?;
-    for (count, seed) in (1..=20).flat_map(|count| (0..3).map(move |seed| (count, seed))) {
+    // The first to be forgotten have as many launches as the last, whichever kernels the card has.
+    let counts = [17, 18].into_iter().chain(1..=16).chain([19, 20]);
+    for (count, seed) in counts.flat_map(|count| (0..3).map(move |seed| (count, seed))) {
         session.shift(0..i32::MAX, 0)?;
         let logits = session.decode(&tiny::tokens(seed, count));
         println!("{:?}", logits.map_err(|status| anyhow!("llama_decode returned {status}"))?);
