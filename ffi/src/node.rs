@@ -218,9 +218,7 @@ impl<'a> Node<'a> {
     pub fn sign_kind(self, signature: &mut Vec<u64>) {
         signature.clear();
         signature.extend(self.paired_parameters());
-        let sources = self.raw.src.iter().map(|&source| self.related(source));
-        for (index, tensor) in [Some(self)].into_iter().chain(sources).enumerate() {
-            let Some(tensor) = tensor else { continue };
+        for (index, tensor) in self.numbered_tensors() {
             let (is_weight, address) = (tensor.is_constant(), tensor.place());
             let role = (index as u64) << 2 | u64::from(is_weight) << 1;
             signature.push(role | u64::from(tensor.root() == self.root()));
@@ -254,9 +252,7 @@ impl<'a> Node<'a> {
         signature: &mut Vec<u64>,
         identity: &impl Fn(*mut raw::Tensor) -> u64,
     ) {
-        let sources = self.raw.src.iter().map(|&source| self.related(source));
-        for (index, tensor) in [Some(self)].into_iter().chain(sources).enumerate() {
-            let Some(tensor) = tensor else { continue };
+        for (index, tensor) in self.numbered_tensors() {
             let (raw, has_memory) = (tensor.raw, !tensor.raw.buffer.is_null());
             let role =
                 (index as u64) << 2 | u64::from(has_memory) << 1 | u64::from(tensor.is_empty());
@@ -275,6 +271,13 @@ impl<'a> Node<'a> {
         if !self.is_passive() {
             signature.extend(self.paired_parameters());
         }
+    }
+
+    /// The node as number 0, and each source as one more than its index.
+    fn numbered_tensors(self) -> impl Iterator<Item = (usize, Self)> {
+        let sources = self.raw.src.iter().map(move |&source| self.related(source));
+        let all = [Some(self)].into_iter().chain(sources).enumerate();
+        all.filter_map(|(index, tensor)| Some((index, tensor?)))
     }
 
     fn sign_memory(self, signature: &mut Vec<u64>, identity: &impl Fn(*mut raw::Tensor) -> u64) {

@@ -40,7 +40,7 @@ impl Trial {
         if self.number.load(Ordering::Relaxed) == 0 {
             return;
         }
-        let nodes = (0..graph.len()).map(|index| graph.node(index)).filter(|&it| has_work(it));
+        let nodes = graph.nodes().filter(|&it| has_work(it));
         for (family, op) in nodes.filter_map(|node| identify(node).ok()) {
             let Ok(plan) = op.plan(&policy.caps) else { continue };
             if plan.evidence.is_some() {

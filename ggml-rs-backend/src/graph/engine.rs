@@ -260,7 +260,7 @@ fn scratch_allocation(bytes: u64) -> u64 {
 
 impl Runner {
     fn policy_for(&self, graph: &Graph<'_>) -> Policy {
-        let matmuls = (0..graph.len()).filter_map(|at| Matmul::of(graph.node(at)));
+        let matmuls = graph.nodes().filter_map(Matmul::of);
         self.policy.for_graph(matmuls).into_owned()
     }
 
