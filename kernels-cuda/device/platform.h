@@ -294,6 +294,12 @@ DEVICE u32 settled(u32 value) {
 // until after its branches, and holds every operand until then.
 DEVICE void compute_now(float&) {}
 
+// The same value. AMD's compiler otherwise derives what it can from it ahead of a loop, and holds
+// all of that in registers.
+DEVICE u32 opaque(u32 value) {
+    return value;
+}
+
 // The low word of high:low >> (bits % 32).
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     return __funnelshift_r(low, high, bits);

@@ -62,6 +62,10 @@ DEVICE void pdl_launch_dependents() {}
 DEVICE void compute_now(float& value) {
     asm volatile("" : "+v"(value));
 }
+DEVICE u32 opaque(u32 value) {
+    asm volatile("" : "+v"(value));
+    return value;
+}
 
 // What kernels take from <math.h>. Each becomes a few instructions, so no device library is linked.
 DEVICE float fabsf(float value) {

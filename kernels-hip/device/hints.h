@@ -8,12 +8,6 @@ DEVICE u32 uniform(u32 value) {
     return __builtin_amdgcn_readfirstlane(value);
 }
 
-// The same value, from which nothing is derived ahead of this point and then kept in registers.
-DEVICE u32 opaque(u32 value) {
-    asm volatile("" : "+v"(value));
-    return value;
-}
-
 // Keeps the load of a value that nothing else reads, and waits for it here.
 DEVICE void consume(u32 value) {
     asm volatile("" : : "v"(value));

@@ -70,6 +70,15 @@ fn each_family_multiplies_with_its_own_instructions() {
     }
 }
 
+/// A narrower tile would take its place unnoticed, and dequantize each weight twice as often.
+#[test]
+fn no_tile_of_the_matrix_matmul_spills() {
+    for &Target { architecture, spilling, .. } in VENDOR.targets {
+        let lost: Vec<_> = spilling.iter().filter(|name| name.contains("matmul_matrix")).collect();
+        assert!(lost.is_empty(), "{lost:?} on {architecture}");
+    }
+}
+
 /// By the metadata that the runtime reads, as well as the remarks that the build reads.
 #[test]
 fn every_shipped_kernel_has_the_right_wave_and_parameters_and_no_scratch() {

@@ -119,6 +119,9 @@ DEVICE u32 select_or_zero(u32 low, u32 high, u32 selector) {
 }
 
 DEVICE void compute_now(float&) {}
+DEVICE u32 opaque(u32 value) {
+    return value;
+}
 
 DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) {
     // In two steps, as a shift by 32 is undefined. Some Xe GPUs only emulate 64-bit shifts.

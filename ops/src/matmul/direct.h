@@ -39,8 +39,10 @@ DEVICE void stage_activations(u64 source, u32 spans) {
     constexpr u32 in_flight = 2;
     const u32 present = lesser<u32>(spans, Tile::sharers) * span_pieces;
     Piece* const staged = reinterpret_cast<Piece*>(shared_memory());
+    // Addresses that were kept from one step to the next would make the widest tiles spill.
+    const u32 thread = Tile::tokens < 128 ? thread_index() : opaque(thread_index());
 #pragma unroll 1
-    for (u32 first = thread_index(); first < pieces; first += in_flight * thread_count()) {
+    for (u32 first = thread; first < pieces; first += in_flight * thread_count()) {
         Piece loaded[in_flight];
 #pragma unroll
         for (u32 i = 0; i < in_flight; ++i) {

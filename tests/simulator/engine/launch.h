@@ -31,3 +31,6 @@ DEVICE void pdl_launch_dependents() {
     sim::note_trigger();
 }
 DEVICE void compute_now(float&) {}
+DEVICE u32 opaque(u32 value) {
+    return value;
+}

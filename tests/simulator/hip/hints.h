@@ -7,9 +7,6 @@
 DEVICE u32 uniform(u32 value) {
     return shuffle(value, 0);
 }
-DEVICE u32 opaque(u32 value) {
-    return value;
-}
 // The load must happen, so that one from a stray address is caught.
 DEVICE void consume(u32 value) {
     asm volatile("" : : "r"(value));
