@@ -64,7 +64,7 @@ fn matmuls(format: Format, (depth, rows): (usize, usize), tokens: usize) -> [Mat
 /// Every instance costs each build of its architecture a second or so.
 #[test]
 fn every_catalogue_is_within_the_budget() {
-    let is_over = |card: &Card| card.built.len() > if card.caps.is_measured() { 490 } else { 350 };
+    let is_over = |card: &Card| card.built.len() > if card.caps.is_measured() { 500 } else { 350 };
     let over = Card::all().filter(is_over).map(|card| (card.caps.architecture, card.built.len()));
     assert_eq!(Vec::from_iter(over), []);
 }

@@ -80,6 +80,17 @@ DEVICE bool is_elected() {
     return result != 0;
 }
 
+// Each thread of the warpgroup has `Count` registers from here on. To gain some, it waits until
+// another warpgroup has given them up.
+template <int Count>
+DEVICE void lower_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+DEVICE void raise_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
 // ---- wgmma: D[64 x N] += A[64 x 16] * B[16 x N], by four warps, in the background ----
 //
 // Warp w of the four holds rows 16w to 16w + 15. With g = lane / 4 and t = lane % 4:
@@ -140,6 +151,7 @@ DEVICE void pin_registers(u32 (&values)[Count]) {
 #define D32(i) D16(i), D16(i + 16)
 #define D48(i) D32(i), D16(i + 32)
 #define D64(i) D32(i), D32(i + 32)
+#define D96(i) D64(i), D32(i + 64)
 #define D128(i) D64(i), D64(i + 64)
 #define TEN(tens) ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4"                   \
                   ",%" #tens "5,%" #tens "6,%" #tens "7,%" #tens "8,%" #tens "9"
@@ -150,7 +162,8 @@ DEVICE void pin_registers(u32 (&values)[Count]) {
 #define NAMES32 NAMES16 ",%16,%17,%18,%19" TEN(2) ",%30,%31"
 #define NAMES48 NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES64 NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39" TEN(4) TEN(5) ",%60,%61,%62,%63"
-#define NAMES128 NAMES64 ",%64,%65,%66,%67,%68,%69" TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)           \
+#define NAMES96 NAMES64 ",%64,%65,%66,%67,%68,%69" TEN(7) TEN(8) ",%90,%91,%92,%93,%94,%95"
+#define NAMES128 NAMES96 ",%96,%97,%98,%99" TEN(10) TEN(11)                                        \
                  ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define WGMMA_OF(k, type, n, count, inputs, transpose)                                             \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k" #k ".f32." type "." type               \
@@ -169,7 +182,7 @@ DEVICE void pin_registers(u32 (&values)[Count]) {
 // A and B have one format. In TF32 a word is one value, so k is half as long.
 template <int N, ElementFormat Operands>
 DEVICE void wgmma(float (&d)[N / 2], const u32* a, u64 b) {
-    static_assert(N == 48 || N == 96 || (N >= 8 && N <= 256 && (N & (N - 1)) == 0));
+    static_assert(N == 48 || N == 96 || N == 192 || (N >= 8 && N <= 256 && (N & (N - 1)) == 0));
     WGMMA(8, 4, "{%4,%5,%6,%7}, %8")
     WGMMA(16, 8, "{%8,%9,%10,%11}, %12")
     WGMMA(32, 16, "{%16,%17,%18,%19}, %20")
@@ -177,6 +190,7 @@ DEVICE void wgmma(float (&d)[N / 2], const u32* a, u64 b) {
     WGMMA(64, 32, "{%32,%33,%34,%35}, %36")
     WGMMA(96, 48, "{%48,%49,%50,%51}, %52")
     WGMMA(128, 64, "{%64,%65,%66,%67}, %68")
+    WGMMA(192, 96, "{%96,%97,%98,%99}, %100")
     WGMMA(256, 128, "{%128,%129,%130,%131}, %132")
 }
 // clang-format on

@@ -108,7 +108,9 @@ fn a_write_across_a_loops_end_is_found() {
 fn no_kernel_overwrites_the_operands_of_a_running_wgmma() {
     let tools = env::var_os("GGML_RS_TEST_DISASSEMBLER").expect("run `cargo xtask test`");
     let table = fs::read_to_string(concat!(env!("OUT_DIR"), "/targets.rs")).unwrap();
-    let images = table.split('"').filter(|text| text.contains("_wgmma_") && text.contains('/'));
+    let has_wgmma = |name: &str| name.contains("_wgmma") || name.contains("matmul_stream");
+    let images = table.split('"').filter(|text| text.ends_with(".fatbin"));
+    let images = images.filter(|path| path.rsplit('/').next().is_some_and(has_wgmma));
     let mut checked = 0;
     for image in images {
         let mut command = Command::new(PathBuf::from(&tools).join("cuobjdump"));
@@ -121,5 +123,5 @@ fn no_kernel_overwrites_the_operands_of_a_running_wgmma() {
         }
     }
     let kernels = catalogue(Architecture::Cuda(90));
-    assert_eq!(checked, kernels.iter().filter(|k| k.function.ends_with("_wgmma")).count());
+    assert_eq!(checked, kernels.iter().filter(|k| has_wgmma(k.function)).count());
 }

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 use crate::harness::{Suite, succeed};
 
 /// What the plugin must log for a family, so that its cases are known to reach these paths.
-const PLANS: [(&str, &[&str]); 16] = [
+const PLANS: [(&str, &[&str]); 17] = [
     ("attention", &["list_visible"]),
     ("norm", &["RMS_NORM \"\" and 3 more: norm_plain<true>", "RMS_NORM \"\" and 3 more: norm<1>"]),
     ("copy", &["GET_ROWS \"\" and 1 more: copy_items", "copy: joined 2 ops"]),
@@ -52,6 +52,7 @@ const PLANS: [(&str, &[&str]); 16] = [
     ("heads", &["heads: joined", "RMS_NORM \"\" and 4 more: transform_heads"]),
     ("normed_sum", &["normed_sum: joined"]),
     ("grouped_matmul", &["grouped_matmul: joined"]),
+    ("sorted_routes", &["sorted_routes: joined"]),
 ];
 
 pub fn register(suite: &mut Suite) {

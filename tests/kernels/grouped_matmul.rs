@@ -9,7 +9,7 @@ use ggml_rs_ops::catalogue;
 use ggml_rs_ops::common::Weight;
 use ggml_rs_ops::fused::grouped_matmul::{self, GroupedMatmul, GroupedPlan, InputNorm, Sharing};
 use ggml_rs_ops::matmul::tensor_core::Overlap;
-use ggml_rs_ops::matmul::{Choice, candidates, few, skinny};
+use ggml_rs_ops::matmul::{Choice, candidates, few, plan_choice, skinny};
 
 use crate::gpu::Gpu;
 use crate::matmul_cases::{Case, floats, grouped_case};
@@ -118,10 +118,19 @@ pub fn check_one_token(rng: &mut Rng, [first, second]: [Format; 2]) -> Kernel {
 pub fn check_batch(rng: &mut Rng, format: Format, instruction: &str) -> Kernel {
     let size = [rng.u64(9..=40), rng.u64(1..=2)];
     let [_, normed] = [false, true].map(|has_norm| {
-        let mut layer = Layer::new(rng, &[format; 3], size, has_norm);
-        let plans = candidates(&layer.cases[0].op, &layer.gpu.caps).into_iter();
-        let choices: Vec<_> = plans.map(|p| p.choice).filter(|c| c.name() == instruction).collect();
-        let mut launched = kernels(&layer.check(&rng.choice(choices).unwrap().to_string()).0);
+        // Not every kernel takes ragged rows.
+        let draw = |_| {
+            let layer = Layer::new(rng, &[format; 3], size, has_norm);
+            let suits = |choice: &Choice| {
+                let takes = |case: &Case| plan_choice(&case.op, &layer.gpu.caps, *choice).is_ok();
+                choice.name() == instruction && layer.cases.iter().all(takes)
+            };
+            let plans = candidates(&layer.cases[0].op, &layer.gpu.caps).into_iter();
+            let choice = rng.choice(Vec::from_iter(plans.map(|it| it.choice).filter(suits)))?;
+            Some((layer, choice))
+        };
+        let (mut layer, choice) = (0..200).find_map(draw).unwrap();
+        let mut launched = kernels(&layer.check(&choice.to_string()).0);
         launched.retain(|kernel| {
             !kernel.function.starts_with("mat") && kernel.function != "sum_splits"
         });
@@ -190,9 +199,12 @@ fn a_few_tokens_of_any_common_formats_take_one_launch_with_their_norm() {
 fn every_shared_conversion_is_right() {
     let (mut rng, mut reached) = (Rng::with_seed(3), BTreeSet::new());
     for &format in [Format::Q4_K, Format::Q8_0].iter().chain(FLOATS) {
-        let sample = Layer::new(&mut rng, &[format], [40, 1], false);
-        let instructions: BTreeSet<_> = candidates(&sample.cases[0].op, &sample.gpu.caps)
-            .into_iter()
+        let sample = |_| {
+            let layer = Layer::new(&mut rng, &[format], [40, 1], false);
+            candidates(&layer.cases[0].op, &layer.gpu.caps)
+        };
+        let instructions: BTreeSet<_> = (0..8)
+            .flat_map(sample)
             .filter(|plan| matches!(plan.choice, Choice::TensorCore(_)))
             .map(|plan| plan.choice.name())
             .collect();

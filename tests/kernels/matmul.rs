@@ -50,7 +50,8 @@ fn check_skinny(gpu: &mut Gpu, rng: &mut Rng, case: &Case, tokens: u32) -> Optio
 fn every_kernel_is_right(format: Format) {
     let mut rng = Rng::with_seed(format as u64);
     let mut reached = BTreeSet::new();
-    let dense = [1..=1, 2..=2, 3..=8, 9..=16, 17..=32, 33..=64, 129..=270].map(|t| (t, false));
+    let dense = [1..=1, 2..=2, 3..=8, 9..=16, 17..=32, 33..=64, 65..=70, 193..=270];
+    let dense = dense.map(|tokens| (tokens, false));
     for (tokens, is_routed) in dense.into_iter().chain([(1..=3, true), (33..=50, true)]) {
         let mut gpu = Gpu::new();
         let tokens = rng.u64(tokens);
@@ -141,6 +142,24 @@ fn streamed_rows_that_are_not_aligned_come_in_classes() {
     assert_eq!(Vec::from_iter(reached), if has_kernel { &[1, 2, 4, 8][..] } else { &[] });
 }
 
+/// The simulated card has four SMs, so these end in whole items, in pieces, and in both.
+fn a_short_last_round_of_streamed_items_is_dealt_by_warpgroups() {
+    let (mut rng, mut checked) = (Rng::with_seed(5), 0);
+    for (row_warps, items) in [(12, 1), (12, 2), (12, 5), (8, 6), (4, 3)] {
+        let mut gpu = Gpu::new();
+        let input = floats(&mut gpu, &mut rng, [768, 5, 1, 1]);
+        let case =
+            grouped_case(&mut gpu, &mut rng, Format::Q4_K, input, 16 * row_warps * items - 6);
+        let choice = "stream tokens=64 weight_stages=2 activation_stages=2";
+        let choice = format!("{choice} row_warps={row_warps}").parse().unwrap();
+        if let Ok(plan) = plan_choice(&case.op, &gpu.caps, choice) {
+            check(&mut gpu, &case, &plan);
+            checked += 1;
+        }
+    }
+    assert_eq!(checked, if Gpu::new().caps.architecture.has(Feature::Wgmma) { 5 } else { 0 });
+}
+
 fn thin_tiles_are_right_with_any_parts_and_splits() {
     let (mut rng, mut checked) = (Rng::with_seed(3), 0);
     for (tokens, row_warps) in [(32, 1), (32, 3), (64, 1), (96, 2)].repeat(3) {
@@ -182,6 +201,7 @@ crate::on_cards!(
     every_kernel_of_the_formats_with_long_blocks_is_right,
     a_batch_keeps_weights_at_both_ends_of_the_range_of_fp16,
     streamed_rows_that_are_not_aligned_come_in_classes,
+    a_short_last_round_of_streamed_items_is_dealt_by_warpgroups,
     thin_tiles_are_right_with_any_parts_and_splits,
     tile_shapes_of_one_instruction_give_the_same_bits,
 );

@@ -182,7 +182,7 @@ fn case(
 ) -> Case {
     // Floating-point rows reach the tensor cores only when they are multiples of 16 bytes.
     // Hopper's TMA also needs rows in aligned pairs.
-    let is_padded = (3..=8).contains(&tokens) || rng.u8(..3) == 0;
+    let is_padded = matches!(tokens, 3..=8 | 65..=128) || rng.u8(..3) == 0;
     let unit = format.block_elements().max(16)
         * if is_padded && format.row_bytes(format.block_elements()) % 2 == 1 { 2 } else { 1 };
     let depth = unit * rng.u64(64_u64.div_ceil(unit)..=1100 / unit);

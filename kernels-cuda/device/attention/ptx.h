@@ -61,17 +61,6 @@ DEVICE void arrive_after_copies(u64* barrier) {
         : "memory");
 }
 
-// Each thread of the warpgroup has `Count` registers from here on. To gain some, it waits until
-// another warpgroup has given them up.
-template <int Count>
-DEVICE void lower_registers() {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
-}
-template <int Count>
-DEVICE void raise_registers() {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
-}
-
 // Shows wgmma the copies and stores that this thread has made, or has waited for at a barrier.
 DEVICE void publish_copies() {
     barrier_publish();

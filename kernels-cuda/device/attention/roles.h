@@ -4,9 +4,8 @@
 
 #include "attention/tiles.h"
 #include "attention/warp_rows.h"
+#include "warpgroups.h"
 
-constexpr u32 GROUP_WARPS = 4;
-constexpr u32 GROUP_THREADS = GROUP_WARPS * WARP_SIZE;
 constexpr u32 GROUP_ROWS = GROUP_WARPS * WARP_ROWS;
 
 // 64 columns of a warpgroup's rows, as wgmma's A.
@@ -74,9 +73,4 @@ DEVICE void store_panel(RowPanel& panel, const u32* words) {
     for (int step = 0; step < 4; ++step) {
         store_matrices(matrices_in(&panel, step), words + 4 * step);
     }
-}
-
-// Names the `step`th 16 columns of a tile of any number of panels.
-DEVICE u64 step_descriptor(u64 first, u32 panel_bytes, int step) {
-    return first + (step / 4 * panel_bytes + step % 4 * 32) / 16;
 }

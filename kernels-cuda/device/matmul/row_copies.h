@@ -20,8 +20,22 @@ struct Mapped {
     Arguments arguments;
 };
 
-// The copies into one warp's ring. A stage has 8 slots for side 0 of the warp's pairs, then 8 for
-// side 1, filled as Chunk::stage fills them. What lies outside the weights reads as zeros.
+// Starts copying a chunk of 8 pairs, and arrives at `barrier`. It fills 8 slots for side 0, then 8
+// for side 1, as Chunk::stage fills them. What lies outside the weights reads as zeros. Each side's
+// rows start so many `leads` bytes into those of its map.
+template <typename Format>
+DEVICE void copy_rows(const TensorMap (&sides)[2], u8* slots, u32 slot_bytes, u32 matrix, u32 pair,
+                      u32 chunk, u64* barrier, Vector<u32, 2> leads = {}) {
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+        // Maps count in units of two bytes, and a copy starts at a multiple of 16.
+        const u32 start = (leads.at[side] + chunk * Chunk<Format>::bytes) / 16 * 8;
+        tile_copy(slots + side * 8 * slot_bytes, sides[side], start, pair, matrix, barrier);
+    }
+    barrier_expect(barrier, 16 * slot_bytes);
+}
+
+// The copies that a warp makes into its own ring.
 struct RowCopies {
     static constexpr u32 most_stages = 4;
 
@@ -40,20 +54,12 @@ struct RowCopies {
         }
     }
 
-    // Every lane has finished with the stage, and passes the same values. Each side's rows start so
-    // many `leads` bytes into those of its map.
+    // Every lane has finished with the stage, and passes the same values.
     template <typename Format>
     DEVICE void request(const TensorMap (&sides)[2], u32 stage, u8* slots, u32 slot_bytes,
-                        u32 matrix, u32 pair, u32 chunk, Vector<u32, 2> leads = {}) const {
+                        u32 matrix, u32 pair, u32 chunk) const {
         if (is_elected()) {
-#pragma unroll
-            for (int side = 0; side < 2; ++side) {
-                // Maps count in units of two bytes, and a copy starts at a multiple of 16.
-                const u32 start = (leads.at[side] + chunk * Chunk<Format>::bytes) / 16 * 8;
-                tile_copy(slots + side * 8 * slot_bytes, sides[side], start, pair, matrix,
-                          barriers + stage);
-            }
-            barrier_expect(barriers + stage, 16 * slot_bytes);
+            copy_rows<Format>(sides, slots, slot_bytes, matrix, pair, chunk, barriers + stage);
         }
     }
 

@@ -9,4 +9,5 @@ families! {
     experts,
     normed_sum,
     grouped_matmul,
+    sorted_routes,
 }

@@ -51,6 +51,15 @@ impl Footprint {
         self
     }
 
+    /// That of one op which runs this one to its end, and then `later`. Each is right as it is, so
+    /// this is inconsistent only if their results overlap.
+    #[must_use]
+    pub fn then(self, later: Self) -> Self {
+        let mut both = self.and(later);
+        both.reads.iter_mut().for_each(|(_, how)| *how = Reading::Upfront);
+        both
+    }
+
     /// Whether the op's own results spoil nothing of its own.
     fn is_consistent(&self) -> bool {
         let written = self.writes.iter().map(|&tensor| (tensor, Reading::InPlace));

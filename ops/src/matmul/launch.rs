@@ -105,12 +105,8 @@ pub(crate) fn tensor_core(
             }
             Instruction::Stream => {
                 let (maps, leads) = row_maps::by_class(op, shape);
-                let args = StreamArgs {
-                    tiles: args,
-                    has_maps: shape.row_classes.is_some().into(),
-                    class_shift: shape.row_classes.map_or(0, u32::ilog2),
-                    leads,
-                };
+                let class_shift = shape.row_classes.map_or(0, u32::ilog2).into();
+                let args = StreamArgs { tiles: args, class_shift, leads };
                 Command::launch_with_maps(kernel, geometry, &args, maps)
             }
             _ => Command::launch(kernel, geometry, &args),

@@ -25,6 +25,8 @@ struct BulkCopy {
     u16 phase;
     // The source as it was, if the copy was issued before pdl_wait().
     std::vector<u8> early;
+    // Whether the barrier has been told of its bytes.
+    bool is_expected = false;
 };
 
 std::vector<BulkCopy> in_flight;
@@ -103,9 +105,11 @@ void bulk_copy(u8* destination, u64 source, u32 bytes, u64* barrier) {
 // The copies must come first, so that their size can be checked.
 void barrier_expect(u64* barrier, u32 bytes) {
     u32 coming = 0;
-    for (const BulkCopy& copy : in_flight) {
-        const bool counts = copy.barrier == barrier && copy.phase == state_of(barrier).phase;
-        coming += counts ? copy.bytes + copy.zeros : 0;
+    for (BulkCopy& copy : in_flight) {
+        if (copy.barrier == barrier && copy.phase == state_of(barrier).phase && !copy.is_expected) {
+            coming += copy.bytes + copy.zeros;
+            copy.is_expected = true;
+        }
     }
     if (coming != bytes) {
         sim::fail("a barrier expects %u bytes, but copies bring %u", bytes, coming);

@@ -29,6 +29,11 @@ DEVICE bool is_elected() {
     return shuffle(0, 0) == static_cast<int>(lane_index());
 }
 
+template <int Count>
+DEVICE void lower_registers() {}
+template <int Count>
+DEVICE void raise_registers() {}
+
 u64 wgmma_descriptor(const u8* tile, u32 step);
 void wgmma_fence();
 void wgmma_commit();

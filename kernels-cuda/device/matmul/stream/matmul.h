@@ -2,7 +2,8 @@
 //
 // Memory bounds these, and an item may be only three chunks long. So, unlike in wgmma.h, the loads
 // never pause between items, nothing is read ahead of time to find a row's gain, and each item
-// multiplies by no more of its tile than has tokens.
+// multiplies by no more of its tile than has tokens. A last warpgroup of producers does all the
+// loading, which would otherwise take a quarter of each consumer's time.
 //
 //     shared memory   | activation stages | warp 0's weight stages | ... | items | barriers |
 #pragma once
@@ -14,6 +15,7 @@
 // An item's sums. Each chunk of a row has its own gain, and they are kept in units of the latest.
 template <typename Format, int Tokens>
 struct StreamedSums {
+    using Rings = StreamRings<Format, Tokens>;
     TileSums<Tokens, 4> tile;
     Pair factors = {};
     // No gain is so much greater than an earlier one that the sums would overflow.
@@ -21,25 +23,24 @@ struct StreamedSums {
     static constexpr float least_unit = has_any_unit ? LEAST_UNIT : 0x1p-48f;
     Pair least_units = {least_unit, least_unit};
 
-    // Over the first `Width` tokens.
+    // Over the first `Width` tokens. `row_bits` has the low byte of where each side starts.
     template <int Width>
-    DEVICE void multiply(const ListedItem& listed, StreamedWeights<Format>& weights,
-                         StreamedActivations<Tokens>& activations) {
+    DEVICE void multiply(const TensorCoreArgs& args, u32 row_bits, Rings& rings) {
         auto& sums = reinterpret_cast<float (&)[Width / 2]>(tile.registers);
-        // What the skews depend on.
-        const u32 start = listed.item.first_chunk * Chunk<Format>::bytes;
-        const u32 row_bits = settled(
-            select_bytes(weights.row(listed, 0) + start, weights.row(listed, 1) + start, 0x40));
+        auto& [activations, weights] = rings;
         u32 chunk = 0;
 #pragma unroll 1
         do {
-            const u8* const slot = weights.await();
+            weights.await_full();
+            const u8* const slot = weights.memory + weights.stage * Rings::strip_bytes +
+                                   lane_index() / 4 * Rings::slot_bytes;
             const auto decode = [&](u32 side) {
                 const u32 skew = Chunk<Format>::skew(row_bits >> 8 * side, chunk);
-                return GainedSpan<Format>(slot + 8 * side * weights.slot_bytes + skew,
+                return GainedSpan<Format>(slot + 8 * side * Rings::slot_bytes + skew,
                                           least_units.at[side]);
             };
             const GainedSpan<Format> rows[2] = {decode(0), decode(1)};
+            weights.release();
             wgmma_wait<0>();
             pin_registers(sums);
             if (chunk > 0) {
@@ -47,6 +48,8 @@ struct StreamedSums {
             }
             rescale(sums, rows);
 
+            const u64 stage = wgmma_descriptor(
+                activations.memory + activations.stage * Rings::activation_bytes, 0);
             // The tensor cores read one set while the other is written.
             u32 fragments[2][4 * run_steps];
 #pragma unroll
@@ -58,23 +61,18 @@ struct StreamedSums {
                 }
                 pin_registers(own);
                 // As in wgmma.h, the branch of this wait keeps the dequantizing where it is.
-                const u8* const stage = activations.await();
+                activations.await_full();
                 wgmma_fence();
 #pragma unroll
                 for (int i = 0; i < run_steps; ++i) {
                     const int step = run * run_steps + i;
-                    const u8* const group = stage + step / 4 * activations.group_bytes;
-                    wgmma<Width, ElementFormat::F16>(sums, own + 4 * i,
-                                                     wgmma_descriptor(group, step % 4));
+                    wgmma<Width, ElementFormat::F16>(
+                        sums, own + 4 * i, step_descriptor(stage, Rings::group_bytes, step));
                 }
                 wgmma_commit();
-                // Any sooner, there would be no registers for the addresses.
-                if (run == 3) {
-                    weights.request();
-                }
                 wgmma_wait<1>();
             }
-        } while (++chunk < weights.args.split_chunks);
+        } while (++chunk < args.split_chunks);
         wgmma_wait<0>();
         pin_registers(sums);
         activations.release();
@@ -103,29 +101,16 @@ struct StreamedSums {
 };
 
 template <typename Format, int Tokens>
-DEVICE void matmul_stream(const StreamLaunch& launch) {
-    const TensorCoreArgs& args = launch.arguments.tiles;
-    using Weights = StreamedWeights<Format>;
-    using Activations = StreamedActivations<Tokens>;
-
-    pdl_launch_dependents();
-    u8* const weight_memory = shared_memory() + args.activation_stages * Activations::stage_bytes;
-    u8* const list = weight_memory + args.row_warps * args.weight_stages * Weights::stage_bytes;
-    u8* const barriers = list + LISTED_ITEMS * sizeof(ListedItem);
-    if (!args.matmul.constant_weights) {
-        pdl_wait();
-    }
-    const ListedItem* const items = list_items(args, list, Activations::stage_bytes);
-    Activations activations(args, items, barriers);
-    Weights weights(launch, items, weight_memory, barriers + 16 * args.activation_stages);
-    block_barrier();
-#pragma unroll 1
-    for (u32 stage = 0; stage < args.weight_stages; ++stage) {
-        weights.request();
-    }
-    pdl_wait();
-    activations.start();
-
+DEVICE void consume(const StreamArgs& arguments, const ListedItem* items,
+                    StreamBarriers& barriers) {
+    const TensorCoreArgs& args = arguments.tiles;
+    // The reduction puts the rings' places in uniform registers.
+    StreamRings<Format, Tokens> rings(args, barriers, warp_max(warp_index()));
+    // Worked out afresh, since no registers are left to hold any part of it.
+    const auto own_pair = [&](const ListedItem& listed) {
+        const u32 thread = settled(thread_index());
+        return Strip(arguments, listed, thread / WARP_SIZE).pair(thread % WARP_SIZE / 4);
+    };
 #pragma unroll 1
     for (u32 index = 0;; ++index) {
         const ListedItem& listed = items[index];
@@ -134,18 +119,64 @@ DEVICE void matmul_stream(const StreamLaunch& launch) {
         if (tokens == 0) {
             return;
         }
+        if (warp_max(warp_index() >= listed.strips)) {
+            // It is the block's last item.
+#pragma unroll 1
+            for (u32 chunk = 0; chunk < args.split_chunks; ++chunk) {
+                rings.activations.await_full();
+                rings.activations.release();
+            }
+            return;
+        }
+        const auto start = [&](u32 side) -> u32 {
+            return weight_row(args.matmul, listed.weights_offset, own_pair(listed), side) +
+                   listed.item.first_chunk * Chunk<Format>::bytes;
+        };
+        const u32 row_bits =
+            Chunk<Format>::is_aligned ? 0 : settled(select_bytes(start(0), start(1), 0x40));
         StreamedSums<Format, Tokens> sums;
         if (tokens <= Tokens / 4) {
-            sums.template multiply<Tokens / 4>(listed, weights, activations);
+            sums.template multiply<Tokens / 4>(args, row_bits, rings);
         } else if (tokens <= Tokens / 2) {
-            sums.template multiply<Tokens / 2>(listed, weights, activations);
+            sums.template multiply<Tokens / 2>(args, row_bits, rings);
         } else if (tokens <= 3 * Tokens / 4) {
-            sums.template multiply<3 * Tokens / 4>(listed, weights, activations);
+            sums.template multiply<3 * Tokens / 4>(args, row_bits, rings);
         } else {
-            sums.template multiply<Tokens>(listed, weights, activations);
+            sums.template multiply<Tokens>(args, row_bits, rings);
         }
         const ListedItem own = listed;
-        sums.tile.finish(args, own.item, own.tile, weights.own_pair(own),
-                         TileLines<Tokens>(args, own.item), sums.factors);
+        sums.tile.finish(args, own.item, own.tile, own_pair(own), TileLines<Tokens>(args, own.item),
+                         sums.factors);
+    }
+}
+
+template <typename Format, int Tokens>
+DEVICE void matmul_stream(const StreamLaunch& launch) {
+    const TensorCoreArgs& args = launch.arguments.tiles;
+    using Rings = StreamRings<Format, Tokens>;
+
+    pdl_launch_dependents();
+    u8* const list = Rings::weights_of(args, args.row_warps);
+    auto& barriers = *reinterpret_cast<StreamBarriers*>(list + LISTED_ITEMS * sizeof(ListedItem));
+    barriers.prepare(args.row_warps);
+    if (!args.matmul.constant_weights) {
+        pdl_wait();
+    }
+    const ListedItem* const items = list_items(args, list, Rings::activation_bytes);
+    block_barrier();
+
+    // Passing through a shuffle shows the compiler that the whole warp has one value.
+    const u32 warp = shuffle(warp_index(), 0);
+    if (warp >= args.row_warps) {
+        lower_registers<32>();
+        if (is_elected()) {
+            produce<Format, Tokens>(launch, items, barriers, warp - args.row_warps);
+        }
+        pdl_wait();
+    } else {
+        // Every warp starts with 128, and there are up to three warpgroups of these.
+        raise_registers<160>();
+        pdl_wait();
+        consume<Format, Tokens>(launch.arguments, items, barriers);
     }
 }

@@ -1,9 +1,15 @@
-// The rings of `matmul_stream`. Each runs ahead of the multiplying, from one item into the next.
+// The rings of `matmul_stream`. The producers run ahead of the consumers, from one item into the
+// next.
+//
+// All of a block's warps share a ring of activations, and each consumer warpgroup has a ring of
+// weights. A stage is one chunk. Producer warp g brings the weights of warpgroup g, and group g of
+// the activations.
 #pragma once
 
 #include "matmul/row_copies.h"
 #include "matmul/stream/items.h"
 #include "matmul/tensor_core/wgmma_args.h"
+#include "warpgroups.h"
 
 // TMA takes rows that are a multiple of 16 bytes apart. Where neighbouring pairs are not, every
 // second, fourth or eighth is, and so pairs fall into that many classes, each with its own maps. A
@@ -16,150 +22,147 @@ struct StreamLaunch {
     StreamArgs arguments;
 };
 
-// A warp's weights. A stage has 8 slots for side 0 of its pairs, then 8 for side 1.
-template <typename Format>
-struct StreamedWeights {
-    static constexpr u32 slot_bytes = ROW_SLOT_BYTES<Format>;
-    static constexpr u32 stage_bytes = 16 * slot_bytes;
+// One warp's 8 pairs.
+struct Strip {
+    u32 shift, index;
 
-    const StreamLaunch& launch;
-    const TensorCoreArgs& args = launch.arguments.tiles;
-    const ListedItem* const items;
-    // Passing through a shuffle shows the compiler that the whole warp has one value.
-    const u32 warp = shuffle(warp_index(), 0);
-    u8* const slots;
-    RowCopies copies;
-    // The next chunk to request, of which item.
-    u32 item = 0;
-    u32 done = 0;
-    u32 stage = 0;
+    DEVICE Strip(const StreamArgs& args, const ListedItem& listed, u32 warp)
+        : shift(args.class_shift), index(listed.first_strip + warp) {}
 
-    DEVICE StreamedWeights(const StreamLaunch& launch, const ListedItem* items, u8* memory,
-                           u8* barriers)
-        : launch(launch), items(items), slots(memory + warp * args.weight_stages * stage_bytes),
-          copies(barriers, warp) {
-        copies.prepare();
+    DEVICE u32 own_class() const {
+        return index & ((1 << shift) - 1);
     }
-
-    DEVICE u32 own_pair(const ListedItem& listed) const {
-        const u32 shift = launch.arguments.class_shift;
-        return ((first_in_class(listed) + lane_index() / 4) << shift) + own_class(listed);
+    DEVICE u32 first_in_class() const {
+        return 8 * (index >> shift);
     }
-
-    DEVICE u32 own_class(const ListedItem& listed) const {
-        return (listed.first_strip + warp) & ((1 << launch.arguments.class_shift) - 1);
-    }
-
-    DEVICE u32 first_in_class(const ListedItem& listed) const {
-        return 8 * ((listed.first_strip + warp) >> launch.arguments.class_shift);
-    }
-
-    DEVICE u64 row(const ListedItem& listed, u32 side) const {
-        return weight_row(args.matmul, listed.weights_offset, own_pair(listed), side);
-    }
-
-    // Starts copying the next chunk, if there is one, over the current stage, and moves on.
-    DEVICE void request() {
-        warp_barrier();
-        const ListedItem& listed = items[item];
-        if (listed.tile.lines > 0) {
-            const u32 chunk = listed.item.first_chunk + done;
-            u8* const own = slots + stage * stage_bytes;
-            if (launch.arguments.has_maps) {
-                const u32 index = own_class(listed);
-                const auto lead = [&](int side) {
-                    return Chunk<Format>::is_aligned
-                               ? 0
-                               : launch.arguments.leads[side] >> 4 * index & 15;
-                };
-                copies.template request<Format>(launch.classes[index], stage, own, slot_bytes,
-                                                listed.matrix, first_in_class(listed), chunk,
-                                                {lead(0), lead(1)});
-            } else {
-                const u64 rows[2] = {row(listed, 0), row(listed, 1)};
-                Chunk<Format>::stage(own + lane_index() / 4 * slot_bytes, 8 * slot_bytes, rows,
-                                     args.matmul.depth, chunk, 4, lane_index() % 4);
-            }
-            done = next_in_ring(done, args.split_chunks);
-            item += done == 0;
-        }
-        if (!launch.arguments.has_maps) {
-            commit_copies();
-        }
-        stage = next_in_ring(stage, args.weight_stages);
-    }
-
-    // Waits for the current stage, and gives the slot of side 0 of this lane's pair.
-    DEVICE const u8* await() {
-        launch.arguments.has_maps ? copies.await(stage) : await_stage(args.weight_stages);
-        return slots + stage * stage_bytes + lane_index() / 4 * slot_bytes;
+    DEVICE u32 pair(u32 own) const {
+        return ((first_in_class() + own) << shift) + own_class();
     }
 };
 
-// The block's activations, a chunk to a stage. The last warp to leave a stage refills it, so none
-// waits for another.
-template <int Tokens>
-struct StreamedActivations {
-    static constexpr u32 group_bytes = Tokens * GROUP_LINE_BYTES;
-    static constexpr u32 stage_bytes = SPAN_GROUPS * group_bytes;
+// `stream::MOST_STAGES`.
+constexpr u32 MOST_STREAM_STAGES = 4;
 
-    struct Control {
-        u64 full;
-        u32 departures;
-        // What it holds, counted through the chunks of all the block's items.
-        u32 position;
-    };
+struct StageBarriers {
+    u64 full, empty;
+};
 
-    const TensorCoreArgs& args;
-    const ListedItem* const items;
-    Control* const controls;
-    u32 stage = 0;
-    u32 parity = 0;
+// `stream::BARRIER_BYTES`.
+struct StreamBarriers {
+    StageBarriers activations[MOST_STREAM_STAGES];
+    StageBarriers weights[GROUP_WARPS][MOST_STREAM_STAGES];
 
     // A block barrier must follow.
-    DEVICE StreamedActivations(const TensorCoreArgs& args, const ListedItem* items, u8* memory)
-        : args(args), items(items), controls(reinterpret_cast<Control*>(memory)) {
-        if (thread_index() < args.activation_stages) {
-            barrier_init(&controls[thread_index()].full, SPAN_GROUPS);
+    DEVICE void prepare(u32 consumer_warps) {
+        const u32 stage = thread_index() % MOST_STREAM_STAGES;
+        const u32 ring = thread_index() / MOST_STREAM_STAGES;
+        if (ring <= GROUP_WARPS) {
+            const bool is_shared = ring == GROUP_WARPS;
+            StageBarriers& own = is_shared ? activations[stage] : weights[ring][stage];
+            barrier_init(&own.full, GROUP_WARPS);
+            barrier_init(&own.empty, is_shared ? consumer_warps : GROUP_WARPS);
             barrier_publish();
         }
     }
+};
 
-    DEVICE void start() const {
-        if (thread_index() < args.activation_stages) {
-            fill(thread_index(), thread_index());
-        }
+// A warp's place in a ring.
+struct StreamRing {
+    u8* const memory;
+    StageBarriers* const barriers;
+    const u32 stages;
+    u32 stage = 0, parity = 0;
+
+    DEVICE void await_full() const {
+        barrier_wait(&barriers[stage].full, parity);
     }
 
-    DEVICE const u8* await() const {
-        barrier_wait(&controls[stage].full, parity);
-        return shared_memory() + stage * stage_bytes;
+    // In the first round, this waits for a phase that counts as having ended.
+    DEVICE void await_empty() const {
+        barrier_wait(&barriers[stage].empty, parity ^ 1);
     }
 
-    // The warp's wgmmas have finished with the current stage.
+    // Every lane of a consumer has finished with the stage.
     DEVICE void release() {
-        if (is_elected() && atomic_add(&controls[stage].departures, 1) == args.row_warps - 1) {
-            fill(stage, controls[stage].position + args.activation_stages);
-        }
         warp_barrier();
-        stage = next_in_ring(stage, args.activation_stages);
+        if (is_elected()) {
+            barrier_arrive(&barriers[stage].empty);
+        }
+        advance();
+    }
+
+    DEVICE void advance() {
+        stage = next_in_ring(stage, stages);
         parity ^= stage == 0;
     }
+};
 
-  private:
-    // Lines that only pad the tile keep what they held: their sums are never stored.
-    DEVICE void fill(u32 index, u32 position) const {
-        controls[index].departures = 0;
-        controls[index].position = position;
-        const ListedItem& listed = items[position / args.split_chunks];
-        if (listed.tile.lines > 0) {
-            const u64 source = listed.activations + position % args.split_chunks * stage_bytes;
-            const u32 bytes = listed.tile.lines * GROUP_LINE_BYTES;
-#pragma unroll
-            for (u32 group = 0; group < SPAN_GROUPS; ++group) {
-                bulk_copy(shared_memory() + index * stage_bytes + group * group_bytes,
-                          source + group * group_bytes, bytes, &controls[index].full);
+template <typename Format, int Tokens>
+struct StreamRings {
+    static constexpr u32 group_bytes = Tokens * GROUP_LINE_BYTES;
+    static constexpr u32 activation_bytes = SPAN_GROUPS * group_bytes;
+    // A warp's strip has 8 slots for side 0 of its pairs, then 8 for side 1.
+    static constexpr u32 slot_bytes = ROW_SLOT_BYTES<Format>;
+    static constexpr u32 strip_bytes = 16 * slot_bytes;
+
+    StreamRing activations, weights;
+
+    static DEVICE u8* weights_of(const TensorCoreArgs& args, u32 warp) {
+        return shared_memory() + args.activation_stages * activation_bytes +
+               warp * args.weight_stages * strip_bytes;
+    }
+
+    // `warp` is the consumer, or the first of those that are served.
+    DEVICE StreamRings(const TensorCoreArgs& args, StreamBarriers& barriers, u32 warp)
+        : activations{shared_memory(), barriers.activations, args.activation_stages},
+          weights{weights_of(args, warp), barriers.weights[warp / GROUP_WARPS],
+                  args.weight_stages} {}
+};
+
+// One lane of producer warp `own` does this.
+template <typename Format, int Tokens>
+DEVICE void produce(const StreamLaunch& launch, const ListedItem* listed, StreamBarriers& barriers,
+                    u32 own) {
+    static_assert(SPAN_GROUPS == GROUP_WARPS);
+    using Rings = StreamRings<Format, Tokens>;
+    const StreamArgs& args = launch.arguments;
+    const u32 first_warp = GROUP_WARPS * own;
+    Rings rings(args.tiles, barriers, first_warp);
+    auto& [activations, weights] = rings;
+
+    const auto request_weights = [&](u32 chunk) {
+        weights.await_empty();
+#pragma unroll 1
+        for (u32 i = 0; i < GROUP_WARPS; ++i) {
+            const Strip strip(args, *listed, first_warp + i);
+            const auto lead = [&](int side) {
+                return Chunk<Format>::is_aligned ? 0
+                                                 : args.leads[side] >> 4 * strip.own_class() & 15;
+            };
+            u8* const slots =
+                weights.memory + (i * weights.stages + weights.stage) * Rings::strip_bytes;
+            copy_rows<Format>(launch.classes[strip.own_class()], slots, Rings::slot_bytes,
+                              listed->matrix, strip.first_in_class(), chunk,
+                              &weights.barriers[weights.stage].full, {lead(0), lead(1)});
+        }
+        weights.advance();
+    };
+#pragma unroll 1
+    for (; listed->tile.lines > 0; ++listed) {
+#pragma unroll 1
+        for (u32 chunk = 0; chunk < args.tiles.split_chunks; ++chunk) {
+            if (first_warp < listed->strips) {
+                request_weights(listed->item.first_chunk + chunk);
             }
+            pdl_wait();
+            // Lines that only pad the tile keep what they held: their sums are never stored.
+            activations.await_empty();
+            const u32 group = own * Rings::group_bytes;
+            bulk_copy(activations.memory + activations.stage * Rings::activation_bytes + group,
+                      listed->activations + chunk * Rings::activation_bytes + group,
+                      listed->tile.lines * GROUP_LINE_BYTES,
+                      &activations.barriers[activations.stage].full);
+            activations.advance();
         }
     }
-};
+}

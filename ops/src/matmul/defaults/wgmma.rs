@@ -26,14 +26,12 @@ const WGMMA: Costs = Costs {
     item: 1450.0,
 };
 const STREAM: Costs = Costs {
-    latency: [732.0, 853.0, 1096.0],
+    latency: [530.0, 650.0, 900.0],
     decoding: [136.0, 245.0, 379.0],
-    copying: 63.0,
+    copying: 0.0,
     item: 1130.0,
 };
 
-/// What `cp.async` adds to [`Costs::copying`] in a block of 16 warps.
-const CROWDED_COPYING: f64 = 81.0;
 /// For each token: four warps multiply a chunk, a block fetches its activations, and four warps store
 /// an item's results.
 const MULTIPLYING: f64 = 2.5;
@@ -52,10 +50,11 @@ pub(crate) fn choose(shape: &Shape, caps: &Caps) -> Option<Choice> {
             warps.map(move |warps| instruction.tile(tokens, warps))
         })
     });
+    let can_stream = |it: &TensorCore| shape.row_classes.is_some() && it.has_equal_splits(shape);
     let choices = tiles
         .filter_map(|tile| with_stages(tile, shape, caps))
         .flat_map(|tile| (1..=most_splits).map(move |splits| TensorCore { splits, ..tile }))
-        .filter(|it| it.instruction == Instruction::Wgmma || it.has_equal_splits(shape));
+        .filter(|it| it.instruction == Instruction::Wgmma || can_stream(it));
     choices.min_by_key(|choice| nanoseconds(choice, shape, caps)).map(Choice::TensorCore)
 }
 
@@ -65,7 +64,7 @@ pub(crate) fn with_stages(tile: TensorCore, shape: &Shape, caps: &Caps) -> Optio
     // remains of shared memory is better spent on activations.
     let is_wide = tile.tokens >= 128 || tile.row_warps > 8;
     let (stages, resident): (&[u32], _) = match tile.instruction {
-        Instruction::Stream => (&[2, 1], tile.instruction.max_warps(tile.tokens) / tile.row_warps),
+        Instruction::Stream => (&[2, 1], tile.most_resident()),
         _ => (
             if is_wide { &[1] } else { &[2] },
             if tile.tokens > 128 { 1 } else { 8 / tile.row_warps },
@@ -98,12 +97,7 @@ pub(crate) fn nanoseconds(choice: &TensorCore, shape: &Shape, caps: &Caps) -> u6
     let turns = (items / f64::from(choice.resident(shape, caps).max(1))).ceil();
     let warpgroups = items * f64::from(choice.row_warps / 4);
 
-    let is_streamed = choice.instruction == Instruction::Stream;
-    let copying = match choice.row_warps {
-        _ if shape.mappable_weights || is_streamed && shape.row_classes.is_some() => 0.0,
-        16 => costs.copying + CROWDED_COPYING,
-        _ => costs.copying,
-    };
+    let copying = if shape.mappable_weights { 0.0 } else { costs.copying };
     let difficulty = difficulty(shape.format);
     let chunk = turns * costs.latency[difficulty]
         + warpgroups * (costs.decoding[difficulty] + copying + MULTIPLYING * tokens)

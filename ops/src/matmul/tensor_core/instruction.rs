@@ -14,7 +14,8 @@ pub enum Instruction {
     Imma,
     /// Hopper's `wgmma`.
     Wgmma,
-    /// `wgmma` on quantized weights and narrow tiles, with loads that never pause.
+    /// `wgmma` on quantized weights and narrow tiles, with loads that never pause. TMA must be able to
+    /// describe the rows.
     Stream,
     /// Dot products of four bytes, for GPUs with no matrix instructions.
     Dot4,
@@ -117,7 +118,7 @@ impl Instruction {
             // Turing has no BF16, and copies pass through its registers.
             (Self::Mma, _) if format == Format::BF16 => &[],
             (Self::Mma, _) => pick(&[8, 16, 32, 64], &[8, 64]),
-            (Self::Wgmma, _) => pick(&[32, 64, 128, 256], &[128, 256]),
+            (Self::Wgmma, _) => pick(&[32, 64, 128, 192, 256], &[128, 256]),
             (Self::Stream, _) if format.is_quantized() => pick(&[64, 128], &[64]),
             (Self::Stream, _) => &[],
 
@@ -147,15 +148,19 @@ impl Instruction {
         self.widths(format, caps.architecture).iter().copied().filter(fits).collect()
     }
 
-    /// The most warps in a block, which sets the registers of each.
+    /// The most warps that multiply in a block, which sets the registers of each.
     pub(crate) fn max_warps(self, tokens: u32) -> u32 {
         match self {
             Self::Mma if tokens <= 32 => 16,
             Self::Wgmma if tokens <= 64 => 12,
-            Self::Stream if tokens <= 64 => 16,
             Self::Stream => 12,
             _ => 8,
         }
+    }
+
+    /// The warps that a block has besides, which only load.
+    pub(crate) fn producer_warps(self) -> u32 {
+        if self == Self::Stream { 4 } else { 0 }
     }
 
     /// How its kernel divides the work, if that is `direct.h`. The others stage weights in

@@ -65,7 +65,8 @@ pub(crate) fn multiply(
             ("matmul/matrix_tile.h", "matmul_matrix")
         }
     };
-    let threads = architecture.warp_size() * instruction.max_warps(tokens);
+    let warps = instruction.max_warps(tokens) + instruction.producer_warps();
+    let threads = architecture.warp_size() * warps;
     let kernel = Kernel::new(header, function, threads).with(format.decoder()).with(tokens);
     let stage_groups = instruction.stage_groups(format, tokens, architecture);
     match instruction {

@@ -137,7 +137,7 @@ impl TensorCore {
                     }
                     _ => u32::MAX,
                 },
-                threads: self.warps() * caps.warp_size,
+                threads: self.threads(caps),
                 shared_bytes: self.shared_bytes(shape, caps).max(claimed),
             },
         })
@@ -223,6 +223,19 @@ impl TensorCorePlan {
             && next.is_one_pass()
     }
 
+    /// Has this matmul use the sorted routes of `earlier`, which runs just before it. They then lie
+    /// past all else that either keeps in scratch.
+    pub(crate) fn take_routes_from(&mut self, earlier: &mut Self) {
+        let start = self.scratch.expert_tiles.max(earlier.scratch.expert_tiles);
+        self.sort_routes = None;
+        for scratch in [&mut self.scratch, &mut earlier.scratch] {
+            let shift = start - scratch.expert_tiles;
+            scratch.expert_tiles += shift;
+            scratch.plane_lines += shift;
+            scratch.total += shift;
+        }
+    }
+
     /// The launches of the first pass, which is the largest.
     pub(crate) fn launches(&self) -> Vec<(&Kernel, Geometry)> {
         let pass = self.passes().next().expect("the output has an element");
@@ -238,7 +251,11 @@ impl TensorCorePlan {
             let tiles = self.pass_tiles.min(self.token_tiles - first);
             let lines = tiles * self.choice.tokens;
             let items = tiles * self.row_tiles * self.choice.splits;
-            let blocks = items + self.halving_sms.map_or(0, |sms| imma::halved(items, sms));
+            // `matmul_stream` may give each of an item's warpgroups a block.
+            let is_streamed = self.choice.instruction == Instruction::Stream;
+            let pieces = if is_streamed { self.choice.row_warps / 4 } else { 1 };
+            let blocks = items.saturating_mul(pieces)
+                + self.halving_sms.map_or(0, |sms| imma::halved(items, sms));
             Pass {
                 token_tiles: first..first + tiles,
                 // Shared memory holds a word for each warp, and one more with a norm.

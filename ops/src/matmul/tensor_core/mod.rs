@@ -63,6 +63,16 @@ impl TensorCore {
         self.row_warps * self.parts
     }
 
+    fn threads(&self, caps: &Caps) -> u32 {
+        (self.warps() + self.instruction.producer_warps()) * caps.warp_size
+    }
+
+    /// The blocks that one SM has registers for.
+    pub(crate) fn most_resident(&self) -> u32 {
+        let producers = self.instruction.producer_warps();
+        (self.instruction.max_warps(self.tokens) + producers) / (self.warps() + producers)
+    }
+
     fn stage_groups(&self, format: Format, caps: &Caps) -> u32 {
         self.instruction.stage_groups(format, self.tokens, caps.architecture)
     }
@@ -80,9 +90,7 @@ impl TensorCore {
         let stage = self.stage_groups(shape.format, caps) * span;
         let barriers = match self.instruction {
             Instruction::Wgmma => 16 * self.activation_stages + 32 * self.warps(),
-            Instruction::Stream => {
-                stream::LIST_BYTES + 16 * self.activation_stages + 32 * self.warps()
-            }
+            Instruction::Stream => stream::LIST_BYTES + stream::BARRIER_BYTES,
             _ => 0,
         };
         let warp_rows = 2 * self.instruction.warp_pairs(self.tokens, caps);
@@ -97,7 +105,7 @@ impl TensorCore {
     /// The blocks that one SM has registers and shared memory for.
     pub(crate) fn resident(&self, shape: &Shape, caps: &Caps) -> u32 {
         let shared_bytes = self.shared_bytes(shape, caps);
-        (1..=self.instruction.max_warps(self.tokens) / self.warps())
+        (1..=self.most_resident())
             .rfind(|&blocks| shared_bytes <= caps.shared_share(blocks))
             .unwrap_or(0)
     }
@@ -159,6 +167,8 @@ impl TensorCore {
         require(is_built, "a tile that this device has no kernel for")?;
         require(self.instruction != Instruction::Xmx || caps.has_matrix_unit, "no matrix engines")?;
         require(shape.depth > 0, "empty rows")?;
+        let is_mapped = self.instruction != Instruction::Stream || shape.row_classes.is_some();
+        require(is_mapped, "rows that TMA cannot describe")?;
         require(format.is_quantized() || shape.wide_weights, "unaligned rows")?;
         let has_whole_pieces = format.row_bytes(shape.depth.into()).is_multiple_of(16);
         let is_staged = !self.instruction.is_direct();
@@ -187,7 +197,7 @@ impl TensorCore {
             fits_instruction
                 && (1..=self.instruction.max_warps(self.tokens))
                     .contains(&self.row_warps.saturating_mul(self.parts))
-                && self.warps() * caps.warp_size <= caps.max_threads
+                && self.threads(caps) <= caps.max_threads
                 && (1..=4).contains(&self.weight_stages)
                 && self.allows_stages(format, caps)
                 && (self.splits == 1 || self.splits > 1 && shape.experts.is_none()),

@@ -8,11 +8,14 @@ const LISTED_ITEMS: u32 = 64;
 /// Shared memory for that list of `ListedItem`s.
 pub(super) const LIST_BYTES: u32 = LISTED_ITEMS * 64;
 
-/// The most stages of activations.
+/// The most stages of a ring.
 pub(super) const MOST_STAGES: u32 = 4;
 
-/// The most items of one block. Each stage may look at one more.
-pub(super) const MOST_ITEMS: u32 = LISTED_ITEMS - MOST_STAGES;
+/// The size of `StreamBarriers`: two for each stage of five rings.
+pub(super) const BARRIER_BYTES: u32 = 16 * MOST_STAGES * 5;
+
+/// The most items of one block. One with no lines ends the list.
+pub(super) const MOST_ITEMS: u32 = LISTED_ITEMS - 1;
 
 /// Whether a format's weights are dequantized in pairs that are not neighbours; see `gained_span.h`.
 pub(super) fn alternates(format: Format) -> bool {

@@ -36,10 +36,8 @@ pub struct WgmmaArgs {
 pub struct StreamArgs {
     /// Those of every tensor-core matmul.
     pub tiles: TensorCoreArgs,
-    /// Not 0 if the launch has maps of its rows.
-    pub has_maps: u32,
     /// The logarithm of the classes into which the pairs fall; see `stream/rings.h`.
-    pub class_shift: u32,
+    pub class_shift: u64,
     /// For each side, a nibble for each class: how far its rows start into those of its map.
     pub leads: [u32; 2],
 }

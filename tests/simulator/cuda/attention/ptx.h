@@ -33,11 +33,6 @@ DEVICE void arrive_after_copies(u64* barrier) {
     barrier_arrive(barrier);
 }
 
-template <int Count>
-DEVICE void lower_registers() {}
-template <int Count>
-DEVICE void raise_registers() {}
-
 DEVICE void publish_copies() {}
 
 u64 transposed_descriptor(const u8* lines, u32 panel_bytes);
