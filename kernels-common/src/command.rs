@@ -3,6 +3,8 @@
 use bytemuck::NoUninit;
 use ggml_rs_core::{Geometry, Kernel};
 
+use crate::Streamed;
+
 /// One step on a [`Stream`](crate::Stream). Steps take effect in order.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
@@ -37,6 +39,8 @@ pub struct Launch {
     /// Tensor maps that come before those bytes in the parameter, or room for them. Only Hopper's
     /// kernels take any.
     pub maps: Vec<Option<RowMap>>,
+    /// If it can prefetch for a later launch, what an earlier one should prefetch for it.
+    pub streamed: Option<Streamed>,
 }
 
 /// Matrices of bytes, from which TMA takes part of eight rows at a time. The address and
@@ -71,7 +75,17 @@ impl Command {
             geometry,
             arguments: bytemuck::bytes_of(arguments).to_vec(),
             maps,
+            streamed: None,
         })
+    }
+
+    /// The same launch with its [`Launch::streamed`].
+    #[must_use]
+    pub fn streaming(self, streamed: Option<Streamed>) -> Self {
+        match self {
+            Self::Launch(launch) => Self::Launch(Launch { streamed, ..launch }),
+            other => other,
+        }
     }
 }
 

@@ -8,6 +8,8 @@ mod command;
 mod device;
 pub mod exit;
 mod functions;
+mod prefetch;
+pub mod prefetch_args;
 mod target;
 
 pub use command::{Command, Launch, RowMap, Transfer};
@@ -16,6 +18,7 @@ pub use device::{
     available_host_memory, usable,
 };
 pub use functions::Functions;
+pub use prefetch::{Streamed, link_prefetches};
 pub use target::{Aligned, Image, Target, Usage};
 
 /// The folder of the decoders and the other shared headers.

@@ -358,6 +358,7 @@ impl Runner {
             start = section.end;
         }
         self.card.warn_of_the_cpu();
+        program::link(&mut steps, &self.policy.caps);
 
         let wants_replay = self.card.settings.replay && program::gains_from_replay(&units);
         let waits = |node: Node<'_>| self.stock.as_ref().is_some_and(|s| s.may_synchronise(node));

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use ggml_rs_core::Caps;
 use ggml_rs_ffi::{Graph, Node};
-use ggml_rs_kernels_common::{Command, Recording};
+use ggml_rs_kernels_common::{Command, Recording, link_prefetches};
 use ggml_rs_ops::fusion::Work;
 
 use super::unit::{Unit, has_work};
@@ -91,6 +92,15 @@ pub fn append(steps: &mut Vec<Step>, section: Vec<Step>) {
         match (steps.last_mut(), step) {
             (Some(Step::Ours(earlier)), Step::Ours(commands)) => earlier.extend(commands),
             (_, step) => steps.push(step),
+        }
+    }
+}
+
+/// Lets each launch of a whole graph's `steps` prefetch for the next.
+pub fn link(steps: &mut [Step], caps: &Caps) {
+    for step in steps {
+        if let Step::Ours(commands) = step {
+            link_prefetches(commands, caps.sms);
         }
     }
 }

@@ -39,6 +39,40 @@ fn one_token_takes_one_launch_and_a_batch_one_conversion() {
 }
 
 #[test]
+fn a_few_tokens_are_turned_and_cached_by_the_launch_of_their_matmuls() {
+    let launches = |tokens| {
+        let b = Builder::new();
+        let (input, positions) = (b.tokens(tokens), b.tensor(Format::I32, [tokens, 1, 1]));
+        let heads = || b.reshape(b.project(input), [128, WIDTH / 128, tokens]);
+        let store = |heads| {
+            let cache = b.tensor(Format::F16, [WIDTH, 1024, 1]);
+            let cells = b.tensor(Format::I64, [tokens, 1, 1]);
+            b.set_rows(cache, b.reshape(heads, [WIDTH, tokens, 1]), cells)
+        };
+        let (queries, values) = (b.rope(heads(), positions), heads());
+        let keys = b.rope(heads(), positions);
+        ops(&b, &[queries, values, keys, store(keys), store(values)])
+    };
+    for tokens in [1, 2, 16] {
+        assert_eq!(launches(tokens), ["matmuls 3"]);
+    }
+    assert_eq!(launches(512), ["matmuls 3", "heads 3"]);
+}
+
+#[test]
+fn experts_sort_once_if_they_have_the_same_routes() {
+    let b = Builder::new();
+    let ((input, routes), (_, others)) = (b.routed_tokens(64), b.routed_tokens(64));
+    let sorts = |routes_of_down| {
+        let down = b.experts(Format::Q4_K, b.experts(Format::Q4_K, input, routes), routes_of_down);
+        let works = works(&no_stock(), b.graph(&[down]));
+        let kernels = works.iter().flat_map(|work| work.plan.kernels());
+        kernels.filter(|kernel| kernel.function == "sort_routes").count()
+    };
+    assert_eq!([routes, others].map(sorts), [1, 2]);
+}
+
+#[test]
 fn forced_kernels_and_parameters_hold() {
     assert_eq!(
         kernels("tiled", 1, MIX),

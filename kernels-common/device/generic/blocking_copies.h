@@ -25,5 +25,5 @@ DEVICE void commit_copies() {}
 template <int Pending>
 DEVICE void await_copies() {}
 
-// Kernels prefetch only to overlap with their predecessor.
+// Only a hint, for which these cards have no instruction that all their generations share.
 DEVICE void prefetch(u64) {}

@@ -9,7 +9,7 @@
 //! | `matvec_float` | Floating-point weights and one token | F32 | |
 //! | `matmul_thin` | Up to 512 rows of F32 weights, as routers have, and a batch, on Ampere and later | TF32 | Both operands go straight from memory to `mma.sync`, and the last block of a tile adds up its splits, so it is one launch |
 //! | `matmul_wgmma` | More than 8 tokens, on Hopper | FP16, with a scale per token; with BF16 or F32 weights, BF16 or TF32 | TMA fetches weights, which are dequantized in registers and feed `wgmma` |
-//! | `matmul_stream` | Quantized experts with up to about 100 tokens each, on Hopper | FP16, with a scale per token | The same, but the loads run on from one tile into the next, and a tile's padding is not multiplied |
+//! | `matmul_stream` | Quantized experts with up to about 100 tokens each, on Hopper | FP16, with a scale per token | The same, but a warpgroup of producers loads on from one tile into the next, and a tile's padding is not multiplied |
 //! | `matmul_mma` | Other matmuls of up to 8 tokens on Hopper, and on other NVIDIA cards the batches that `matmul_imma` leaves | The same | The same, with `cp.async` and `mma.sync` |
 //! | `matmul_imma` | Quantized weights and batches, on sm_75 to sm_89 and sm_120 | 8 bits, with a scale per 256 if the weights' blocks are that long, else per 32 | Integer tensor cores, with weights that are expanded to bytes in shared memory |
 //! | `matmul_matrix` | Batches on AMD cards with WMMA or MFMA | As for `matmul_wgmma` | Weights go from global memory straight to registers |
@@ -27,7 +27,8 @@
 //!
 //! On Hopper a kernel starts while its predecessor ends, and fetches a model's weights during that
 //! time. TMA needs an even number of rows that start at multiples of 16 bytes, as most
-//! models' do; `matmul_stream` takes nearly any. Other weights come by `cp.async`, up to 15% more slowly.
+//! models' do. `matmul_stream` can describe nearly any others, and refuses the rest; in the other kernels they
+//! come by `cp.async`, up to 15% more slowly.
 
 pub mod args;
 mod candidates;
@@ -35,6 +36,8 @@ pub(crate) mod cases;
 mod defaults;
 pub mod few;
 mod fusion;
+mod head_target;
+pub mod head_target_args;
 mod launch;
 pub mod matvec;
 mod op;

@@ -1,6 +1,7 @@
 //! What the kernels that take several matmuls of one input have in common.
 
 use ggml_rs_core::Refusal;
+use ggml_rs_kernels_common::Streamed;
 
 use super::part_args::PartArgs;
 use super::{Matmul, Shape, count, matmul_args};
@@ -45,4 +46,17 @@ pub(super) fn args(op: &Matmul, shape: &Shape) -> PartArgs {
         scale_strides: matmul.scales.map(|view| view.strides[0] as u32),
         bias_strides: matmul.biases.map(|view| view.strides[0] as u32),
     }
+}
+
+/// The largest weights of `ops`, if they are constant and lie in one piece.
+pub(super) fn streamed(ops: &[&Matmul]) -> Option<Streamed> {
+    let length = |op: &Matmul| op.weights.shape[1] * op.weights.strides[1];
+    let op = ops.iter().max_by_key(|op| length(op))?;
+    let (start, bytes) = (op.weights.address, length(op));
+    // Without a gate the runs are two halves, either of which spares the memory as much.
+    let streamed = match op.gate_matmul() {
+        Some((gate, _)) => Streamed { starts: [gate.address, start], run_bytes: bytes },
+        None => Streamed { starts: [start, start + bytes / 2], run_bytes: bytes / 2 },
+    };
+    (op.constant_weights && op.weights.is_packed()).then_some(streamed)
 }

@@ -25,19 +25,26 @@ DEVICE HalfChunk* token_halves(const SkinnyArgs& args, u32 token) {
 struct Stretch {
     static constexpr u32 chunks = 4;
     static constexpr int pieces = 2 * chunks;
-    Vector<float, 4> runs[pieces] = {};
+    Vector<float, 4> runs[pieces];
 
-    // From this lane's first value, of which `length` remain in whole vectors.
-    DEVICE void load(u64 address, i32 length) {
+    // From `k` in `row`, with zeros from `end` on.
+    DEVICE void load(u64 row, u32 k, u32 end) {
+        const auto* const own = global<const Vector<float, 4>>(row) + k / 4 + lane_index();
+        if (k + chunks * CHUNK_WEIGHTS <= end) {
+#pragma unroll
+            for (int i = 0; i < pieces; ++i) {
+                runs[i] = own[WARP_SIZE * i];
+            }
+            return;
+        }
+        const i32 left = end - k - 4 * lane_index();
 #pragma unroll
         for (int i = 0; i < pieces; ++i) {
-            if (4 * WARP_SIZE * i < length) {
-                runs[i] = global<const Vector<float, 4>>(address)[WARP_SIZE * i];
-            }
+            runs[i] = 4 * WARP_SIZE * i < left ? own[WARP_SIZE * i] : Vector<float, 4>{};
         }
     }
 
-    // Multiplies by a norm's weights. Gives the warp's sum of squares before that.
+    // Multiplies by a norm's weights. Gives the lane's sum of squares before that.
     DEVICE float weigh(const Stretch& weights) {
         float squares[4] = {};
 #pragma unroll
@@ -46,7 +53,7 @@ struct Stretch {
             squares[i % 4] = fmaf(value, value, squares[i % 4]);
             value *= weights.runs[i / 4].at[i % 4];
         }
-        return sum_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]));
+        return (squares[0] + squares[1]) + (squares[2] + squares[3]);
     }
 
     // Stores the first `count` chunks. Each four values go in the order of GainedSpan::pair.
@@ -62,21 +69,31 @@ struct Stretch {
         // A dequantized weight is below 1, so a chunk's sum then stays below 2^15.
         constexpr float room = ShortSums ? 0x1p8f : 1.0f;
         const float factor = scaling.factor / room;
+        Vector<u32, 2> packed[pieces];
 #pragma unroll
-        for (u32 i = 0; i < pieces; ++i) {
+        for (int i = 0; i < pieces; ++i) {
             const float* const run = runs[i].at;
-            const float second = pairs_neighbours ? run[1] : run[2];
-            const float third = pairs_neighbours ? run[2] : run[1];
-            const Vector<u32, 2> packed = {pack_halves(run[0] * factor, second * factor),
-                                           pack_halves(third * factor, run[3] * factor)};
-            if (i / 2 < count) {
-                HalfSpan& span = halves[i / 2][i % 2 * 2 + lane_index() / 16];
-                reinterpret_cast<Vector<u32, 2>*>(span.pieces)[lane_index() % 16] = packed;
+            packed[i] = {pack_halves(run[0] * factor, run[2] * factor),
+                         pack_halves(run[1] * factor, run[3] * factor)};
+        }
+        if (pairs_neighbours) {
+#pragma unroll
+            for (Vector<u32, 2>& words : packed) {
+                const u32 even = settled(words.at[0]), odd = words.at[1];
+                words = {select_bytes(even, odd, 0x5410), select_bytes(even, odd, 0x7632)};
             }
         }
+#pragma unroll
+        for (u32 i = 0; i < pieces; ++i) {
+            if (i / 2 < count) {
+                HalfSpan& span = halves[i / 2][i % 2 * 2 + lane_index() / 16];
+                reinterpret_cast<Vector<u32, 2>*>(span.pieces)[lane_index() % 16] = packed[i];
+            }
+        }
+        const float total = sum_lanes(squares);
         if (lane_index() < lesser(count, chunks)) {
             halves[lane_index()][0].scale = scaling.inverse * room;
-            halves[lane_index()][0].squares = lane_index() == 0 ? squares : 0.0f;
+            halves[lane_index()][0].squares = lane_index() == 0 ? total : 0.0f;
         }
     }
 };
@@ -95,20 +112,34 @@ DEVICE void convert_slice(const SkinnyBlock& block, bool pairs_neighbours) {
     const SkinnyArgs& args = block.args;
     const u32 end = lesser(CHUNK_WEIGHTS * (block.first_chunk + block.chunks), args.depth);
     const u32 stretches = divide_up(block.chunks, Stretch::chunks) * args.tokens.length;
+    const auto chunk_of = [&](u32 index) { return Stretch::chunks * quotient(index, args.tokens); };
+    const auto start_of = [&](u32 index) {
+        return CHUNK_WEIGHTS * (block.first_chunk + chunk_of(index));
+    };
+    // Each stretch is loaded while the one before it is converted.
+    Stretch next;
+    const auto request = [&](u32 index) {
+        if (index < stretches) {
+            const u64 row = args.input + u64{args.input_stride} * modulo(index, args.tokens);
+            next.load(row, start_of(index), end);
+        }
+    };
+    request(block.warp);
 #pragma unroll 1
     for (u32 index = block.warp; index < stretches; index += args.warps.length) {
-        const u32 token = modulo(index, args.tokens);
-        const u32 chunk = Stretch::chunks * quotient(index, args.tokens);
-        const u32 k = CHUNK_WEIGHTS * (block.first_chunk + chunk) + 4 * lane_index();
         Stretch values;
-        values.load(args.input + u64{args.input_stride} * token + 4 * k, end - k);
         float squares = 0.0f;
         if (args.norm_weights != 0) {
             Stretch weights;
-            weights.load(args.norm_weights + 4 * k, end - k);
+            weights.load(args.norm_weights, start_of(index), end);
+            values = next;
             squares = values.weigh(weights);
+        } else {
+            values = next;
         }
-        values.store<ShortSums>(token_halves(args, token) + chunk, block.chunks - chunk,
-                                pairs_neighbours, squares);
+        request(index + args.warps.length);
+        const u32 chunk = chunk_of(index);
+        values.store<ShortSums>(token_halves(args, modulo(index, args.tokens)) + chunk,
+                                block.chunks - chunk, pairs_neighbours, squares);
     }
 }

@@ -53,6 +53,10 @@ struct SkinnyBlock {
         return 8 * (tile * part.groups + own_group);
     }
 
+    DEVICE const HeadTargetArgs& target() const {
+        return args.targets[part_index];
+    }
+
     DEVICE MatmulArgs matmul() const {
         return as_matmul(part.matmul);
     }

@@ -7,6 +7,7 @@
 #include "matmul/skinny/record.h"
 #include "matmul/skinny/ring.h"
 #include "matmul/with_format.h"
+#include "prefetch.h"
 
 struct SkinnyLaunch {
     TensorMap sides[SKINNY_PARTS][2];
@@ -89,6 +90,11 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     if (!args.constant_weights) {
         pdl_wait();
     }
+    // SMs that finish early can then start on the next kernel's weights. Those loads would hold up
+    // the adding of splits.
+    if (args.splits.length == 1) {
+        pdl_launch_dependents();
+    }
     const SkinnyBlock block(args);
     WarpSums<Tokens> sums = {block.own_units()};
     SkinnyRing<HasTma> ring(block, launch.sides[block.part_index], sums.unit);
@@ -111,9 +117,11 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
         block_barrier();
         sums.template multiply<ShortSums, Format>(block, ring, record);
     });
-    // Only now, so that the next kernel's loads fill the time in which this one adds up.
     pdl_launch_dependents();
+    // Its addends arrive while the block waits for its slowest warp.
+    const Quad quad(block, thread_index());
+    prefetch_weights(args.prefetch);
     record.store_squares();
     sums.store_shared_tiles(block, record);
-    record.finish();
+    record.finish(quad);
 }

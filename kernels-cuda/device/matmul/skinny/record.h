@@ -3,11 +3,12 @@
 //     record   | each token's squares | [tile][token][pair of the tile] |
 //
 // With one split the record lies in shared memory. Otherwise it lies in scratch, and the last block
-// of the group to finish adds up all of its records, in order.
+// of the group to finish adds up all of its records, in order, over its rings.
 #pragma once
 
 #include "common/rms.h"
 #include "matmul/epilogue.h"
+#include "matmul/head_target.h"
 #include "matmul/last_block.h"
 #include "matmul/skinny/tile.h"
 
@@ -16,11 +17,11 @@ struct Quad {
     u32 index, token, pair;
     // The first result's row, and how many results there are.
     u32 row, count;
-    Vector<float, 4> sums = {};
     float extra[4] = {};
-    float squares = 0.0f;
+    HeadPair heads[2];
 
-    // `index` counts through a record. Past its end there are no results.
+    // `index` counts through a record. Past its end there are no results. Only the last block of a
+    // group uses the addends, so they may be the output.
     DEVICE Quad(const SkinnyBlock& block, u32 index) : index(index) {
         const PartArgs& part = block.part.matmul;
         const u32 tile = quotient(index / 4, block.args.tokens);
@@ -38,10 +39,16 @@ struct Quad {
                 }
             }
         }
+        if (block.part.has_target && count > 0) {
+#pragma unroll
+            for (u32 i = 0; i < 2; ++i) {
+                heads[i] = HeadPair(block.target(), block.args.rotation, pair + i, token);
+            }
+        }
     }
 
     // In the order of matmul/epilogue.h.
-    DEVICE void store(const SkinnyBlock& block) {
+    DEVICE void store(const SkinnyBlock& block, Item<4> sums, float squares) const {
         const SkinnyArgs& args = block.args;
         const PartArgs& part = block.part.matmul;
         float* const values = sums.at;
@@ -72,14 +79,24 @@ struct Quad {
 #pragma unroll
             for (u32 i = 0; i < 4; ++i) {
                 values[i] = gated(part.glu, extra[i], values[i]);
-                extra[i] = 0.0f;
             }
         }
         float* const output = global<float>(part.output + u64{part.output_stride} * token) + row;
 #pragma unroll
         for (u32 i = 0; i < 4; ++i) {
+            values[i] += part.extra_is_gate ? 0.0f : extra[i];
             if (i < count) {
-                output[i] = values[i] + extra[i];
+                output[i] = values[i];
+            }
+        }
+        // A head in the same place replaces them.
+        if (block.part.has_target) {
+#pragma unroll
+            for (u32 i = 0; i < 2; ++i) {
+                if (2 * i < count) {
+                    heads[i].store(block.target(), args.rotation, pair + i, token,
+                                   {values[2 * i], values[2 * i + 1]});
+                }
             }
         }
     }
@@ -109,27 +126,29 @@ struct Record {
         }
     }
 
-    // For the whole block, when each thread has stored its share of the record.
-    DEVICE void finish() const {
+    // For the whole block, when each thread has stored its share of the record. `quad` is the
+    // thread's first.
+    DEVICE void finish(Quad quad) const {
         const u32 end = block.tiles * 4 * args.tokens.length;
-#pragma unroll 1
-        for (u32 round = 0; round < end; round += 2 * thread_count()) {
-            // The first round's addends arrive while the block waits. Only the last block uses
-            // them, so they may be the output.
-            const u32 first = round + thread_index();
-            Quad quads[2] = {{block, first}, {block, first + thread_count()}};
-            if (round == 0 && !is_last()) {
+        if (args.splits.length > 1) {
+            // Its first barrier frees the rings too.
+            if (!is_last_block(global<u32>(args.counters) + block.group, args.splits.length)) {
                 return;
             }
+            const u32 fours = squares_bytes / sizeof(Item<4>) + end;
+            fours <= thread_count() ? add_splits<1>(fours) : add_splits<4>(fours);
+        }
+        block_barrier();
+        if (quad.index >= end) {
+            return;
+        }
+        const u8* const total = shared_memory() + args.record_offset;
 #pragma unroll 1
-            for (u32 split = 0; split < args.splits.length && first < end; split += 4) {
-                add(quads, split);
-            }
-#pragma unroll
-            for (Quad& quad : quads) {
-                if (quad.count > 0) {
-                    quad.store(block);
-                }
+        for (;; quad = Quad(block, quad.index + thread_count())) {
+            quad.store(block, reinterpret_cast<const Item<4>*>(total + squares_bytes)[quad.index],
+                       reinterpret_cast<const float*>(total)[quad.token]);
+            if (quad.index + thread_count() >= end) {
+                return;
             }
         }
     }
@@ -137,39 +156,37 @@ struct Record {
   private:
     static constexpr u32 squares_bytes = Tokens * sizeof(float);
 
-    // The first barrier frees the rings too.
-    DEVICE bool is_last() const {
-        if (args.splits.length == 1) {
-            block_barrier();
-            return true;
-        }
-        return is_last_block(global<u32>(args.counters) + block.group, args.splits.length);
-    }
-
-    // Up to four splits. All loads come first, so that they are in flight together.
-    DEVICE void add(Quad (&quads)[2], u32 first) const {
-        Vector<float, 4> sums[2][4] = {};
-        float squares[2][4] = {};
+    // Adds up the first `count` vectors of the group's records, in shared memory. A thread's loads
+    // of `Items` of them, from four splits, are in flight together.
+    template <u32 Items>
+    DEVICE void add_splits(u32 count) const {
+        const u64 records = args.records + u64{args.record_bytes} * (block_index() - block.split);
+        Item<4>* const totals = reinterpret_cast<Item<4>*>(shared_memory() + args.record_offset);
+#pragma unroll 1
+        for (u32 own = thread_index(); own < count; own += Items * thread_count()) {
+            Item<4> sums[Items] = {};
+#pragma unroll 1
+            for (u32 first = 0; first < args.splits.length; first += 4) {
+                Item<4> terms[Items][4] = {};
 #pragma unroll
-        for (u32 i = 0; i < 8; ++i) {
-            const Quad& quad = quads[i / 4];
-            const i32 distance = first + i % 4 - block.split;
-            const u8* const other = start + distance * static_cast<i32>(args.record_bytes);
-            if (first + i % 4 < args.splits.length && quad.count > 0) {
-                sums[i / 4][i % 4] =
-                    reinterpret_cast<const Vector<float, 4>*>(other + squares_bytes)[quad.index];
-                if (args.norm_weights != 0) {
-                    squares[i / 4][i % 4] = reinterpret_cast<const float*>(other)[quad.token];
+                for (u32 i = 0; i < 4 * Items; ++i) {
+                    const u32 item = own + i / 4 * thread_count(), split = first + i % 4;
+                    if (item < count && split < args.splits.length) {
+                        terms[i / 4][i % 4] =
+                            global<const Item<4>>(records + split * args.record_bytes)[item];
+                    }
+                }
+#pragma unroll
+                for (u32 i = 0; i < 16 * Items; ++i) {
+                    sums[i / 16].at[i % 4] += terms[i / 16][i / 4 % 4].at[i % 4];
                 }
             }
-        }
 #pragma unroll
-        for (u32 i = 0; i < 8; ++i) {
-#pragma unroll
-            for (u32 j = 0; j < 4; ++j) {
-                quads[i / 4].sums.at[j] += sums[i / 4][i % 4].at[j];
+            for (u32 i = 0; i < Items; ++i) {
+                if (own + i * thread_count() < count) {
+                    totals[own + i * thread_count()] = sums[i];
+                }
             }
-            quads[i / 4].squares += squares[i / 4][i % 4];
         }
     }
 };

@@ -1,6 +1,6 @@
-//! A norm and the three matmuls that read it, and what surrounds one token's in an attention layer.
+//! A norm and the three matmuls that read it, and what surrounds them in an attention layer.
 
-use ggml_rs_core::Format::{self, F16, I64, Q4_K, Q6_K, Q8_0};
+use ggml_rs_core::Format::{self, BF16, F16, I64, Q4_K, Q6_K, Q8_0};
 
 use crate::case::{BYTE, Case, Scene, Value};
 use crate::copy::cases::set_rows;
@@ -21,9 +21,10 @@ pub(crate) fn all() -> Vec<Case> {
             }
         })
     };
-    let cached = |(format, turned)| {
-        let name = format!("heads that turn {turned} columns, for a cache of {format}");
-        Case::new(name, move |scene| with_heads(scene, format, turned))
+    let cached = |(format, turned, tokens)| {
+        let name =
+            format!("{tokens} tokens' heads that turn {turned} columns, for a cache of {format}");
+        Case::new(name, move |scene| with_heads(scene, format, turned, tokens))
     };
     let transformed = |size| {
         Case::new(format!("after a transform of {size}"), move |scene| {
@@ -38,7 +39,7 @@ pub(crate) fn all() -> Vec<Case> {
         })
     };
     let mut cases = Vec::from([(MIX, 1), ([Q8_0; 3], 1), (MIX, 7), (MIX, 40)].map(plain));
-    cases.extend([(F16, HEAD), (Format::BF16, HEAD / 4)].map(cached));
+    cases.extend([(F16, HEAD, 1), (BF16, HEAD / 4, 1), (F16, HEAD, 5), (BF16, 16, 13)].map(cached));
     cases.extend([64, 256].map(transformed));
     cases
 }
@@ -56,18 +57,19 @@ fn projections(scene: &mut Scene<'_>, formats: [Format; 3], tokens: u64) -> [Val
     })
 }
 
-fn with_heads(scene: &mut Scene<'_>, format: Format, turned: u64) {
-    let [queries, keys, values] = projections(scene, MIX, 1);
+fn with_heads(scene: &mut Scene<'_>, format: Format, turned: u64, tokens: u64) {
+    let [queries, keys, values] = projections(scene, MIX, tokens);
     let [queries, keys] = [queries, keys].map(|row| {
-        let heads = scene.reshape(row, [HEAD, row.shape()[0] / HEAD, 1, 1]);
+        let heads = scene.reshape(row, [HEAD, row.shape()[0] / HEAD, tokens, 1]);
         rope(scene, heads, turned, false)
     });
     scene.expect(queries, BYTE);
-    let cell = scene.given(I64, [1; 4], |_, _| 11.0);
+    let cells =
+        scene.given(I64, [tokens, 1, 1, 1], |[token, ..], _| ((11 + 3 * token) % 16) as f64);
     for heads in [keys, values] {
-        let row = scene.reshape(heads, [2 * HEAD, 1, 1, 1]);
+        let rows = scene.reshape(heads, [2 * HEAD, tokens, 1, 1]);
         let cache = scene.encoded(format, [2 * HEAD, 16, 1, 1]);
-        let cache = set_rows(scene, cache, row, cell);
+        let cache = set_rows(scene, cache, rows, cells);
         scene.expect(cache, BYTE);
     }
 }

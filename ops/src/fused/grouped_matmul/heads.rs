@@ -1,8 +1,8 @@
-//! What one token's launch can take over from the `heads` family.
+//! What the launch of one token, or of a few, can take over from the `heads` family.
 //!
 //! ```text
 //! Q, V, K, heads(Q, V, K)   becomes one op, if RoPE turns neighbours and no head has a norm
-//! HADAMARD, output matmul   likewise, after attention on a quantized cache
+//! HADAMARD, output matmul   likewise for one token, after attention on a quantized cache
 //! ```
 
 use ggml_rs_core::{Format, Tensor};
@@ -24,7 +24,10 @@ const MOST_NODES: usize = 4;
 pub(super) fn join_after(group: &GroupedMatmul, run: &[Work]) -> Option<Joined> {
     let Heads { parts } = run.get(1)?.op.downcast()?;
     let finishes = |part: &HeadsPart| {
-        let is_source = |op: &Matmul| op.gate.is_none() && is_all_of(&part.input, &op.output);
+        let is_source = |op: &Matmul| {
+            let has_its_tokens = part.input.shape[2..] == [op.output.rows(), 1];
+            op.gate.is_none() && has_its_tokens && is_all_of(&part.input, &op.output)
+        };
         is_pairwise(part) && group.matmuls.iter().any(is_source)
     };
     let rotations = Vec::from_iter(parts.iter().filter_map(|part| part.rotation.as_ref()));
@@ -47,6 +50,7 @@ pub(super) fn join_before(graph: &Graph<'_>, heads: &Heads, run: &[Work]) -> Opt
     let hadamard = part.hadamard.filter(|size| HADAMARD_SIZES.contains(size));
     let input = Tensor { address: part.input.address, ..matmul.input };
     let suits = hadamard.is_some()
+        && input.rows() == 1
         && *part == HeadsPart { hadamard, ..HeadsPart::new(part.input, part.output) }
         && is_all_of(&part.output, &matmul.input)
         && is_all_of(&part.input, &input);
@@ -72,14 +76,14 @@ pub(super) fn keep(graph: &Graph<'_>, index: usize, deps: &AllocationDeps) -> Op
     Some(index + 1)
 }
 
-/// Whether `heads` are the one F32 row `row`, in order.
-fn is_all_of(heads: &Tensor, row: &Tensor) -> bool {
+/// Whether `heads` are the F32 `rows`, in order.
+fn is_all_of(heads: &Tensor, rows: &Tensor) -> bool {
     let is_plain = |it: &Tensor| it.format == Format::F32 && it.is_packed();
-    let is_same = (heads.address, heads.elements()) == (row.address, row.elements());
-    is_same && is_plain(heads) && is_plain(row) && row.rows() == 1
+    let is_same = (heads.address, heads.elements()) == (rows.address, rows.elements());
+    is_same && is_plain(heads) && is_plain(rows)
 }
 
-/// Whether each two neighbours of one token can be finished alone, and stay in order.
+/// Whether each two neighbours can be finished alone, and stay in order.
 fn is_pairwise(part: &HeadsPart) -> bool {
     let HeadsPart { input, output, rotation, factor, indices, .. } = part.clone();
     let turns_neighbours =
@@ -87,8 +91,9 @@ fn is_pairwise(part: &HeadsPart) -> bool {
     let ([size, heads, ..], head_bytes) = (input.shape, output.format.row_bytes(input.shape[0]));
     *part == HeadsPart { rotation, factor, indices, ..HeadsPart::new(input, output) }
         && turns_neighbours
-        && input.planes() == 1
+        && indices.is_none_or(|indices| indices.is_packed())
         && !output.format.is_quantized()
+        && output.rows_aligned_to(output.format.row_bytes(2))
         && output.shape[0] == size
         && (output.strides[1] == head_bytes || heads == 1)
 }

@@ -35,7 +35,7 @@ pub(super) fn lower(
         }
         Sharing::Skinny(launches) => {
             commands.extend(launches.iter().map(|(indices, launch)| {
-                skinny::command(&members(indices), launch, op.norm, (scratch, 0))
+                skinny::command(&members(indices), launch, Some(op), (scratch, 0))
             }));
         }
         Sharing::Few(launches) => {

@@ -13,7 +13,7 @@ pub struct GroupedMatmul {
     pub hadamard: Option<u64>,
     /// The matmuls. No output overlaps the input or the norm's weights.
     pub matmuls: Vec<Matmul>,
-    /// Applied to the results of one token, each to all of one matmul's; see `heads.rs`.
+    /// Each is applied to all the results of one matmul; see `heads.rs`.
     pub heads: Vec<HeadsPart>,
 }
 

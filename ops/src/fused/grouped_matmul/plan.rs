@@ -74,7 +74,12 @@ pub fn plan(
     let apart: usize = matmuls.iter().map(|plan| plan.kernels().len()).sum();
     let plan = GroupedPlan { matmuls, sharing };
     let has_heads = op.hadamard.is_some() || !op.heads.is_empty();
-    require(!has_heads || matches!(plan.sharing, Sharing::Stationary(_)), "several tokens")?;
+    let takes_heads = match plan.sharing {
+        Sharing::Stationary(_) => true,
+        Sharing::Skinny(_) => op.hadamard.is_none(),
+        Sharing::Few(_) | Sharing::Conversion(_) => false,
+    };
+    require(!has_heads || takes_heads, "a kernel that cannot finish heads")?;
     require(has_heads || op.norm.is_some() || plan.launches().len() < apart, "nothing to share")?;
     Ok(plan)
 }

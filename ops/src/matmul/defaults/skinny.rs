@@ -3,18 +3,15 @@
 use ggml_rs_core::Caps;
 
 use crate::matmul::Shape;
-use crate::matmul::skinny::{Layout, Skinny, distinct_splits, most_warps, widths};
+use crate::matmul::skinny::{Layout, Skinny, distinct_splits, widths};
 
 /// For matmuls of one input that share a launch, or for one alone.
 pub(crate) fn choose(shapes: &[Shape], caps: &Caps) -> Option<Skinny> {
     let Shape { format, tokens, .. } = *shapes.first()?;
     let tokens = *widths(format, caps.architecture).iter().find(|&&width| width >= tokens)?;
-    let bytes = shapes.iter().map(|it| u64::from(it.pairs) * u64::from(it.chunk_bytes()));
-    let sm_bytes = 2 * bytes.sum::<u64>() * u64::from(shapes[0].chunks()) / u64::from(caps.sms);
-    // With so little to do, more warps only take longer to start and to add up their sums.
-    let warps = if sm_bytes < 160 << 10 { 12 } else { most_warps(tokens) };
+    // More warps only take longer to start and to add up their sums.
     let deepest = |splits| {
-        [(warps, 2), (12, 2), (8, 2), (8, 1)].into_iter().find_map(|(warps, stages)| {
+        [(12, 2), (8, 2), (8, 1)].into_iter().find_map(|(warps, stages)| {
             let choice = Skinny { tokens, warps, splits, stages, resident: 1 };
             Some((choice, choice.lay_out(shapes, caps).ok()?))
         })
@@ -34,7 +31,10 @@ fn nanoseconds(choice: &Skinny, plan: &Layout, caps: &Caps) -> u64 {
     // For each byte of a row's chunk, which few stages hide less well.
     let pace = 450 + 2400 / u64::from((choice.warps * choice.stages).min(24));
     let multiplying = bytes.fold(0, u64::max) * chunks * pace / 1000;
-    let adding = 300 + splits.max(4) * tiles.fold(0, u64::max) * tokens * 2;
+    // The last block's threads finish four sums in each round, and wait for the cache in every fourth.
+    let quads = 4 * tiles.fold(0, u64::max) * tokens;
+    let rounds = quads.div_ceil(plan.geometry.threads.into());
+    let adding = 2 * quads + 700 * rounds.div_ceil(4) * splits.div_ceil(4) + 400 * (rounds - 1);
     let waves = u64::from(plan.geometry.blocks.div_ceil(caps.sms));
     waves * (1500 + converting + multiplying + if splits > 1 { adding } else { 0 })
 }

@@ -1,10 +1,13 @@
 //! Launch arguments of `matmul_skinny`. Its blocks cannot fetch a weight until they have found their
 //! work, so these spare them every division.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{NoUninit, Pod, Zeroable};
+use ggml_rs_kernels_common::prefetch_args::PrefetchArgs;
 
 use crate::common::args::Extent;
+use crate::matmul::head_target_args::HeadTargetArgs;
 use crate::matmul::part_args::PartArgs;
+use crate::rope::args::RotationArgs;
 
 /// One matmul of a launch.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -21,15 +24,19 @@ pub struct SkinnyPartArgs {
     /// The depth of each warp's ring of weights.
     pub stages: u32,
     /// Not 0 if the launch has maps of its rows.
-    pub has_maps: u32,
+    pub has_maps: u16,
+    /// Not 0 if its results go on to a [`HeadTargetArgs`].
+    pub has_target: u16,
     /// The operands.
     pub matmul: PartArgs,
 }
 
 /// Arguments of `matmul_skinny`.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
 pub struct SkinnyArgs {
+    /// Filled in once the next launch is known.
+    pub prefetch: PrefetchArgs,
     /// The blocks of a group.
     pub splits: Extent,
     /// The chunks of a block's slice of k. The last slice may pass the end of the rows.
@@ -48,7 +55,7 @@ pub struct SkinnyArgs {
     pub ring_bytes: u32,
     /// Shared memory for one token's slice.
     pub token_bytes: u32,
-    /// Where the block's record starts in shared memory, if there is one split.
+    /// Where the block's record starts in shared memory, or with several splits, the sum of them.
     pub record_offset: u32,
     /// Where the barriers start in shared memory.
     pub barriers_offset: u32,
@@ -70,4 +77,8 @@ pub struct SkinnyArgs {
     pub counters: u64,
     /// The matmuls, in the order of their groups.
     pub parts: [SkinnyPartArgs; 4],
+    /// For each of those.
+    pub targets: [HeadTargetArgs; 4],
+    /// What turns the heads.
+    pub rotation: RotationArgs,
 }

@@ -8,22 +8,25 @@ use super::args::{SkinnyArgs, SkinnyPartArgs};
 use super::plan::Part;
 use super::{SkinnyPlan, sibling_index};
 use crate::common::args::Extent;
-use crate::fused::grouped_matmul::InputNorm;
+use crate::fused::grouped_matmul::GroupedMatmul;
 use crate::matmul::part::{self, MOST_PARTS};
-use crate::matmul::{Matmul, row_maps};
+use crate::matmul::{Matmul, head_target, row_maps};
 
-/// `ops` are those that `plan` was made for. Its records lie `offset` bytes into the scratch memory.
+/// `ops` are those that `plan` was made for, and may be of a `group`. The records lie `offset` bytes
+/// into the scratch memory.
 pub(crate) fn command(
     ops: &[&Matmul],
     SkinnyPlan { kernel, layout: plan }: &SkinnyPlan,
-    norm: Option<InputNorm>,
+    group: Option<&GroupedMatmul>,
     (scratch, offset): (u64, u64),
 ) -> Command {
     let (input, shape) = (&ops[0].input, &plan.parts[0].shape);
+    let (norm, heads) = group.map_or((None, &[][..]), |group| (group.norm, &group.heads));
     let extent = |length: u32| Extent::new(length.into());
     let is_constant =
         ops.iter().all(|op| op.constant_weights) && norm.is_none_or(|it| it.weight.is_constant);
     let mut args = SkinnyArgs {
+        prefetch: Zeroable::zeroed(),
         splits: extent(plan.splits),
         chunks: extent(plan.chunks),
         warps: extent(plan.geometry.threads / 32),
@@ -44,19 +47,24 @@ pub(crate) fn command(
         records: scratch + offset,
         counters: scratch.wrapping_sub(COUNTER_BYTES),
         parts: Zeroable::zeroed(),
+        targets: Zeroable::zeroed(),
+        rotation: head_target::rotation(heads),
     };
-    let (mut maps, mut group) = (vec![None; 2 * MOST_PARTS], 0);
+    let (mut maps, mut first_group) = (vec![None; 2 * MOST_PARTS], 0);
     for (index, (op, part)) in ops.iter().zip(&plan.parts).enumerate() {
-        (args.parts[index], args.first_groups[index]) = (part_args(op, part), group);
-        group += part.groups;
+        let head = head_target::of(op, heads);
+        args.targets[index] = head.unwrap_or_else(Zeroable::zeroed);
+        args.parts[index] = part_args(op, part, head.is_some());
+        args.first_groups[index] = first_group;
+        first_group += part.groups;
         if part.has_maps {
             maps[2 * index..][..2].copy_from_slice(&row_maps::plain(op, &part.shape));
         }
     }
-    Command::launch_with_maps(kernel, plan.geometry, &args, maps)
+    Command::launch_with_maps(kernel, plan.geometry, &args, maps).streaming(part::streamed(ops))
 }
 
-fn part_args(op: &Matmul, part: &Part) -> SkinnyPartArgs {
+fn part_args(op: &Matmul, part: &Part, has_target: bool) -> SkinnyPartArgs {
     SkinnyPartArgs {
         groups: part.groups,
         tiles: part.tiles() / part.groups,
@@ -64,6 +72,7 @@ fn part_args(op: &Matmul, part: &Part) -> SkinnyPartArgs {
         format_index: sibling_index(part.shape.format),
         stages: part.stages,
         has_maps: part.has_maps.into(),
+        has_target: has_target.into(),
         matmul: part::args(op, &part.shape),
     }
 }

@@ -11,6 +11,9 @@ use crate::matmul::{Matmul, Shape, count};
 /// The size of `HalfChunk` in `activations.h`.
 const HALF_CHUNK_BYTES: u32 = 576;
 
+/// The barriers of a warp's `RowCopies`.
+const RING_BARRIER_BYTES: u32 = 32;
+
 /// One block finishes all the tiles of a group, so a larger matmul takes several waves of groups.
 const MOST_GROUP_TILES: u32 = 32;
 
@@ -95,19 +98,27 @@ impl Skinny {
         let groups: u32 = parts.iter().map(|part| part.groups).sum();
         require(splits == 1 || 4 * u64::from(groups) <= COUNTER_BYTES, "too many rows to split")?;
 
-        // The largest matmul sizes the rings, through which each warp's sums pass at the end.
+        let tiles = parts.iter().map(Part::group_tiles).fold(0, u32::max);
+        let record_bytes = (4 * self.tokens + 64 * tokens * tiles).next_multiple_of(128);
+        let kept_bytes = tokens * token_bytes + if splits == 1 { record_bytes } else { 0 };
+
+        // Each warp's sums pass through its ring at the end. Without room for all the stages of the
+        // widest format, the largest matmul sizes the rings.
         let largest = parts.iter().max_by_key(|part| part.groups).expect("a launch has a matmul");
-        let least = parts.iter().map(Part::stage_bytes).fold(64 * self.tokens, u32::max);
-        let ring_bytes = (self.stages * largest.stage_bytes()).max(least);
+        let widest = parts.iter().map(Part::stage_bytes).fold(0, u32::max);
+        let room = caps.shared_share(self.resident).saturating_sub(kept_bytes) / self.warps;
+        let has_room = self.stages * widest + RING_BARRIER_BYTES <= room;
+        let stage_bytes = if has_room { widest } else { largest.stage_bytes() };
+        let ring_bytes = (self.stages * stage_bytes).max(widest).max(64 * self.tokens);
         for part in &mut parts {
             part.stages = (ring_bytes / part.stage_bytes()).min(self.stages);
             part.has_maps = part.shape.mappable_weights && caps.architecture.has(Feature::Wgmma);
         }
-        let tiles = parts.iter().map(Part::group_tiles).fold(0, u32::max);
-        let record_bytes = (4 * self.tokens + 64 * tokens * tiles).next_multiple_of(128);
-        let record_offset = self.warps * ring_bytes + tokens * token_bytes;
-        let barriers_offset = record_offset + if splits == 1 { record_bytes } else { 0 };
-        let shared_bytes = barriers_offset + 32 * self.warps;
+        // The sum of several records follows the word of `is_last_block`.
+        let operand_bytes = self.warps * ring_bytes + tokens * token_bytes;
+        let record_offset = if splits == 1 { operand_bytes } else { 16 };
+        let barriers_offset = operand_bytes.max(record_offset + record_bytes);
+        let shared_bytes = barriers_offset + RING_BARRIER_BYTES * self.warps;
         require(shared_bytes <= caps.shared_share(self.resident), "stages beyond shared memory")?;
         Ok(Layout {
             geometry: Geometry {
@@ -159,21 +170,26 @@ fn check_operands(op: &Matmul, caps: &Caps) -> Result<(), Refusal> {
     part::check(op)
 }
 
+/// The time that a row's chunk takes, as the bytes of Q4_K that would take as long. Realigning words
+/// is slow: by its bytes alone, a layer's Q6_K values ended 4 us after its Q4_K queries on an H100.
+fn effort(shape: &Shape) -> u32 {
+    shape.chunk_bytes() + if shape.format.alignment() < 16 { 190 } else { 0 }
+}
+
 /// Gives each matmul the fewest groups that let all finish soonest, in whole waves of `wave`.
 fn deal(shapes: &[Shape], wave: u32) -> Vec<Part> {
     let parts = shapes.iter().map(|&shape| Part { shape, groups: 1, stages: 0, has_maps: false });
     let mut parts = Vec::from_iter(parts);
     let needed: u32 = parts.iter().map(|part| part.tiles().div_ceil(MOST_GROUP_TILES)).sum();
-    // So many groups give none of them more than `load` bytes of each chunk.
+    // So many groups give none of them more than `load` for each chunk.
     let groups = |part: &Part, load: u32| {
-        part.tiles().div_ceil((load / part.shape.chunk_bytes()).clamp(1, MOST_GROUP_TILES))
+        part.tiles().div_ceil((load / effort(&part.shape)).clamp(1, MOST_GROUP_TILES))
     };
     let fits = |&load: &u32| {
         parts.iter().map(|part| groups(part, load)).sum::<u32>() <= needed.next_multiple_of(wave)
     };
-    let least_load = |part: &Part| {
-        (1..=MOST_GROUP_TILES).map(|tiles| tiles * part.shape.chunk_bytes()).find(fits)
-    };
+    let least_load =
+        |part: &Part| (1..=MOST_GROUP_TILES).map(|tiles| tiles * effort(&part.shape)).find(fits);
     let load = parts.iter().filter_map(least_load).min().expect("full groups are those needed");
     parts.iter_mut().for_each(|part| part.groups = groups(part, load));
     parts

@@ -1,9 +1,11 @@
 //! Launch arguments of `matvec_stationary`.
 
 use bytemuck::{NoUninit, Pod, Zeroable};
+use ggml_rs_kernels_common::prefetch_args::PrefetchArgs;
 
 use crate::common::args::Extent;
 use crate::fused::grouped_matmul::args::InputNormArgs;
+use crate::matmul::head_target_args::HeadTargetArgs;
 use crate::matmul::part_args::PartArgs;
 use crate::rope::args::RotationArgs;
 
@@ -25,34 +27,12 @@ pub struct StationaryPartArgs {
     pub matmul: PartArgs,
 }
 
-/// Where a matmul's results go as the heads of queries, keys or values.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct HeadTargetArgs {
-    /// The first of the rows that could take them.
-    pub address: u64,
-    /// Bytes between those rows.
-    pub cell_stride: u64,
-    /// The address of the row's index, or 0 for the first.
-    pub index: u64,
-    /// 4 or 8.
-    pub index_bytes: u32,
-    /// The number of rows. An index outside them writes nothing.
-    pub cells: u32,
-    /// Their `ElementFormat`.
-    pub format: u32,
-    /// What the results are multiplied by.
-    pub factor: f32,
-    /// Not 0 if the launch's rotation applies.
-    pub turns: u32,
-    /// Half the size of a head.
-    pub head_pairs: Extent,
-}
-
 /// Arguments of `matvec_stationary`.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
 pub struct StationaryArgs {
+    /// Filled in once the next launch is known.
+    pub prefetch: PrefetchArgs,
     /// The address of the token's F32 activations.
     pub input: u64,
     /// What is applied to them.

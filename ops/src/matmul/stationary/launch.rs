@@ -2,17 +2,13 @@
 
 use bytemuck::Zeroable;
 use ggml_rs_kernels_common::Command;
-use ggml_rs_kernels_common::args::ElementFormat;
 
-use super::args::{HeadTargetArgs, StationaryArgs, StationaryPartArgs};
+use super::args::{StationaryArgs, StationaryPartArgs};
 use super::{StationaryPlan, windows};
 use crate::common::args::Extent;
-use crate::common::items::address;
 use crate::fused::grouped_matmul::GroupedMatmul;
-use crate::fused::heads::HeadsPart;
-use crate::matmul::Matmul;
 use crate::matmul::part::{self, MOST_PARTS};
-use crate::rope::rotation_of;
+use crate::matmul::{Matmul, head_target};
 
 /// `ops` are those that `plan` was made for, and may be of a `group`.
 pub(crate) fn command(
@@ -22,11 +18,11 @@ pub(crate) fn command(
 ) -> Command {
     let (norm, hadamard) = group.map_or((None, None), |group| (group.norm, group.hadamard));
     let heads = group.map_or(&[][..], |group| &group.heads);
-    let rotation = heads.iter().find_map(|it| Some(rotation_of(it.rotation.as_ref()?, &it.input)));
     let depth = plan.parts[0].0.depth;
     let is_constant =
         ops.iter().all(|op| op.constant_weights) && norm.is_none_or(|it| it.weight.is_constant);
     let mut args = StationaryArgs {
+        prefetch: Zeroable::zeroed(),
         input: ops[0].input.address,
         norm: norm.map(Into::into).unwrap_or_default(),
         depth,
@@ -41,12 +37,12 @@ pub(crate) fn command(
         first_blocks: [u32::MAX; MOST_PARTS],
         parts: Zeroable::zeroed(),
         targets: Zeroable::zeroed(),
-        rotation: rotation.unwrap_or_default(),
+        rotation: head_target::rotation(heads),
     };
     let mut first_block = 0;
     for (index, (op, &(shape, blocks))) in ops.iter().zip(&plan.parts).enumerate() {
-        let head = heads.iter().find(|head| head.input.address == op.output.address);
-        args.targets[index] = head.map_or_else(Zeroable::zeroed, target);
+        let head = head_target::of(op, heads);
+        args.targets[index] = head.unwrap_or_else(Zeroable::zeroed);
         args.first_blocks[index] = first_block;
         args.parts[index] = StationaryPartArgs {
             blocks,
@@ -58,21 +54,5 @@ pub(crate) fn command(
         };
         first_block += blocks;
     }
-    Command::launch(&plan.kernel, plan.geometry, &args)
-}
-
-fn target(
-    HeadsPart { input, output, rotation, factor, indices, .. }: &HeadsPart,
-) -> HeadTargetArgs {
-    HeadTargetArgs {
-        address: output.address,
-        cell_stride: output.strides[2],
-        index: address(*indices),
-        index_bytes: indices.map_or(0, |indices| indices.format.block_bytes() as u32),
-        cells: output.shape[2] as u32,
-        format: ElementFormat::from(output.format) as u32,
-        factor: *factor,
-        turns: rotation.is_some().into(),
-        head_pairs: Extent::new(input.shape[0] / 2),
-    }
+    Command::launch(&plan.kernel, plan.geometry, &args).streaming(part::streamed(ops))
 }

@@ -7,11 +7,12 @@
 #pragma once
 
 #include "common/items.h"
+#include "matmul/head_target.h"
 #include "matmul/part.h"
-#include "matmul/stationary/heads.h"
 #include "matmul/stationary/token.h"
 #include "matmul/stationary/windows.h"
 #include "matmul/with_format.h"
+#include "prefetch.h"
 #include <arguments.h>
 
 struct StationaryBlock {
@@ -67,7 +68,7 @@ DEVICE void matvec_stationary(const StationaryArgs& args) {
     const PairTerms terms = finishes ? PairTerms(matmul, {}, pair, 0) : PairTerms();
     const HeadTargetArgs& target = argument_at(args.targets, part_index);
     const bool is_head = finishes && part.has_target;
-    const HeadPair head = is_head ? HeadPair(target, args.rotation, pair) : HeadPair();
+    const HeadPair head = is_head ? HeadPair(target, args.rotation, pair, 0) : HeadPair();
 
     Pair* const sums = reinterpret_cast<Pair*>(shared_memory() + args.sums_offset);
     const u32 windows = args.windows.length;
@@ -75,6 +76,7 @@ DEVICE void matvec_stationary(const StationaryArgs& args) {
         stream.multiply<Format>(token.spans[rows.own_span()], sums + own_team(),
                                 args.crews.length * windows);
     });
+    prefetch_weights(args.prefetch);
     const float factor = token.factor();
     block_barrier();
     // No registers are left to hold what follows from this through the loop.
@@ -85,7 +87,7 @@ DEVICE void matvec_stationary(const StationaryArgs& args) {
         // A head in the same place replaces them.
         Destination(matmul, {}, same_pair, 0).store(results);
         if (part.has_target) {
-            head.store(target, args.rotation, same_pair, results);
+            head.store(target, args.rotation, same_pair, 0, results);
         }
     }
 }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "formats/floats.h"
+#include "matmul/head_target_args.h"
 #include "matmul/operands.h"
-#include "matmul/stationary/args.h"
 #include "rope/rope.h"
 
 // Its loads are under way until `store`.
@@ -15,21 +15,23 @@ struct HeadPair {
 
     HeadPair() = default;
 
-    DEVICE HeadPair(const HeadTargetArgs& target, const RotationArgs& rope, u32 pair) {
+    DEVICE HeadPair(const HeadTargetArgs& target, const RotationArgs& rope, u32 pair, u32 token)
+        : cell(token) {
         if (const u32 turned = among_turned(target, rope, pair); turned < rope.dimensions / 2) {
-            const PairRate rate = rate_of(rope, 0, turned);
+            const PairRate rate = rate_of(rope, token, turned);
             frequency = rate.frequency;
             place = load_place(rope, rate, turned);
         }
         if (target.index != 0) {
-            cell = *global<const u32>(target.index);
+            cell = *global<const u32>(target.index + token * target.index_bytes);
         }
     }
 
-    DEVICE void store(const HeadTargetArgs& target, const RotationArgs& rope, u32 pair,
+    DEVICE void store(const HeadTargetArgs& target, const RotationArgs& rope, u32 pair, u32 token,
                       Pair values) const {
         // The low word has brought the high one near.
-        const u32 high = target.index_bytes == 8 ? *global<const u32>(target.index + 4) : 0;
+        const u32 high =
+            target.index_bytes == 8 ? *global<const u32>(target.index + 8 * token + 4) : 0;
         if (cell >= target.cells || high != 0) {
             return;
         }
