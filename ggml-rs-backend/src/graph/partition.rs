@@ -8,6 +8,7 @@ use ggml_rs_core::{Format, Reason, Refusal, Standing};
 use ggml_rs_dispatch::{CANNOT_OBEY, Memo, Policy};
 use ggml_rs_ffi::{Graph, Node};
 use ggml_rs_ops::fusion::{Deferred, Fused, Work, hazard};
+use ggml_rs_ops::matmul::Matmul;
 use ggml_rs_ops::{Op, Plan, families, identify};
 
 use super::join::join;
@@ -213,6 +214,15 @@ impl<'a> Planner<'a> {
         // There it adds no change of streams, and cuts through none of stock's fusions.
         if may_delegate && follows_stock && alone().is_ok_and(|it| it.reason == Reason::Minor) {
             return Err(declined(FOLLOWS_STOCK));
+        }
+        // A rule for the node's family holds for the fusions that span families too. A matmul's
+        // fusions have verdicts of their own.
+        if may_delegate
+            && op.downcast::<Matmul>().is_none()
+            && let Ok(Plan { standing: Standing::Fallback, reason, .. }) = alone()
+            && matches!(reason, Reason::Forced | Reason::NotFaster)
+        {
+            return Err(declined(left_to_stock(reason)));
         }
         for (family, Fused { members, ops, is_decided_whole, .. }) in self.fusions(graph, index) {
             let work = |op: Box<dyn Op>| {

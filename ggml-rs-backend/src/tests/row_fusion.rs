@@ -1,6 +1,6 @@
 //! The launches that a layer's small ops come to, and the cases in which they must stay apart.
 
-use ggml_rs_core::{Caps, Format};
+use ggml_rs_core::{Architecture, Caps, Format};
 use ggml_rs_dispatch::Policy;
 use ggml_rs_ffi::raw;
 use ggml_rs_ops::Op;
@@ -49,6 +49,18 @@ fn a_norm_may_write_over_its_input_but_not_over_a_part_of_it() {
     let weighted = b.mul(b.norm(input), row(&b, WIDTH));
     assert_eq!(launches(&b, &[weighted.place_on(input, 0)]), ["Norm"]);
     assert_eq!(launches(&b, &[weighted.place_on(input, 256)]), ["Norm", "Binary"]);
+}
+
+#[test]
+fn no_fusion_escapes_a_rule_or_an_untuned_card_that_gives_everything_to_stock() {
+    let ruled = Policy { rules: "all: stock".parse().unwrap(), ..Policy::new(Caps::H100) };
+    let untuned = Policy::new(Caps::typical(Architecture::Cuda(89)));
+    for (policy, tokens) in [&ruled, &untuned].into_iter().flat_map(|it| [(it, 1), (it, 512)]) {
+        let b = Builder::new();
+        let graph = b.graph(&attention(&b, tokens, Format::F16).outputs);
+        let whole = format!("stock 0..{}", graph.len());
+        assert_eq!(outline(&Planner { policy, ..full_stock() }, graph), [whole]);
+    }
 }
 
 /// What Qwen 3 does before attention.
