@@ -55,6 +55,8 @@ pub struct RowMap {
     pub strides: [u64; 2],
     /// Bytes in the part of a row.
     pub part_bytes: u32,
+    /// Whether the cache fetches 256 bytes at a time, and not 128.
+    pub has_wide_fetches: bool,
 }
 
 impl Command {

@@ -26,6 +26,11 @@ pub(crate) fn parameter(launch: &Launch) -> Result<Vec<u8>, Error> {
 /// A tile is at most 256 elements wide, so an element is two bytes.
 fn encode(map: &RowMap) -> Result<[u64; 16], Error> {
     let [row_bytes, rows, matrices] = map.shape;
+    let promotion = if map.has_wide_fetches {
+        CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+    } else {
+        CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+    };
     let mut encoded = CUtensorMap { opaque: [0; 16] };
     // SAFETY: each array has the length that a rank of 3 asks for, and outlives the call.
     unsafe {
@@ -40,7 +45,7 @@ fn encode(map: &RowMap) -> Result<[u64; 16], Error> {
             [1; 3].as_ptr(),
             CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
             CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
-            CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            promotion,
             CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         ))
     }?;

@@ -69,6 +69,8 @@ fn map(op: &Matmul, shape: &Shape, classes: u32, class: u32, side: usize) -> (Ro
         shape: [lead + format.row_bytes(depth), (shape.pairs / classes).into(), matrices],
         strides: [u64::from(classes) * pair_stride, matrix_stride],
         part_bytes: shape.row_slot_bytes(),
+        // For experts on an H100, those took up to 4% longer.
+        has_wide_fetches: shape.experts.is_none(),
     };
     (map, lead as u32)
 }

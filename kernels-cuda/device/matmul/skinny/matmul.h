@@ -90,12 +90,12 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     if (!args.constant_weights) {
         pdl_wait();
     }
-    // SMs that finish early can then start on the next kernel's weights. Those loads would hold up
-    // the adding of splits.
-    if (args.splits.length == 1) {
+    const SkinnyBlock block(args);
+    // In a long launch some SMs finish well before others, and can start on the next one's weights.
+    // Those loads would hold up a short launch, or the adding of splits.
+    if (args.splits.length == 1 && block.tiles * block.chunks >= 8 * args.warps.length) {
         pdl_launch_dependents();
     }
-    const SkinnyBlock block(args);
     WarpSums<Tokens> sums = {block.own_units()};
     SkinnyRing<HasTma> ring(block, launch.sides[block.part_index], sums.unit);
     prefetch_norm(block);

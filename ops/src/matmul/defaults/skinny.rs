@@ -31,10 +31,10 @@ fn nanoseconds(choice: &Skinny, plan: &Layout, caps: &Caps) -> u64 {
     // For each byte of a row's chunk, which few stages hide less well.
     let pace = 450 + 2400 / u64::from((choice.warps * choice.stages).min(24));
     let multiplying = bytes.fold(0, u64::max) * chunks * pace / 1000;
-    // The last block's threads finish four sums in each round, and wait for the cache in every fourth.
+    // The last block's threads finish four sums in each round, and wait for the cache in each.
     let quads = 4 * tiles.fold(0, u64::max) * tokens;
     let rounds = quads.div_ceil(plan.geometry.threads.into());
-    let adding = 2 * quads + 700 * rounds.div_ceil(4) * splits.div_ceil(4) + 400 * (rounds - 1);
+    let adding = 300 + splits.max(4) * quads / 2 + 1100 * (rounds - 1);
     let waves = u64::from(plan.geometry.blocks.div_ceil(caps.sms));
     waves * (1500 + converting + multiplying + if splits > 1 { adding } else { 0 })
 }

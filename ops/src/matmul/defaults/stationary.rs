@@ -2,9 +2,9 @@
 
 use ggml_rs_core::{Caps, Feature};
 
-use crate::matmul::Shape;
 use crate::matmul::matvec::REGISTERS;
 use crate::matmul::stationary::{MAX_THREADS, Stationary, TEAM, windows};
+use crate::matmul::{Shape, is_common};
 
 /// For matmuls of one input that share a launch, or for one alone. `matvec_warps` is the size of
 /// block that `matvec` would have, which counts where there are no background copies.
@@ -22,7 +22,7 @@ pub(crate) fn choose(shapes: &[Shape], matvec_warps: u32, caps: &Caps) -> Option
     }
     // Fitted to whole models on an H100. A short launch leaves half of the registers to its
     // neighbours, so that they can start beside it. Deep rings pay only in a long one that decodes
-    // quickly, and otherwise take the room of the SM's cache.
+    // quickly, and otherwise take the room of the SM's cache, which codebooks need.
     let most_crews = MAX_THREADS / TEAM / windows.max(1);
     let pairs: u64 = shapes.iter().map(|shape| u64::from(shape.pairs)).sum();
     let steps = pairs / u64::from(caps.sms * most_crews.max(1));
@@ -30,6 +30,7 @@ pub(crate) fn choose(shapes: &[Shape], matvec_warps: u32, caps: &Caps) -> Option
     let (crews, most_stages) = match steps {
         ..=3 if caps.uses_pdl() => (most_crews.div_ceil(2), 3),
         7.. if is_quick => (most_crews, 4),
+        7.. if shapes.iter().all(|shape| is_common(shape.format)) => (most_crews, 3),
         _ => (most_crews, 2),
     };
     let rings =

@@ -37,6 +37,8 @@ const STREAM: Costs = Costs {
 const MULTIPLYING: f64 = 2.5;
 const FETCHING: f64 = 1.5;
 const STORING: f64 = 5.1;
+/// What a wide tile's chunk takes longer if no other warpgroup multiplies while this one decodes.
+const LONE_WARPGROUP: f64 = 1.15;
 /// One more launch adds up the splits, at so many bytes a nanosecond.
 const SUMMING: (f64, f64) = (840.0, 1170.0);
 /// The bytes of weights that the card's memory gives these kernels in a nanosecond.
@@ -102,6 +104,8 @@ pub(crate) fn nanoseconds(choice: &TensorCore, shape: &Shape, caps: &Caps) -> u6
     let chunk = turns * costs.latency[difficulty]
         + warpgroups * (costs.decoding[difficulty] + copying + MULTIPLYING * tokens)
         + items * FETCHING * tokens;
+    let chunk =
+        if warpgroups < 2.0 && choice.tokens > 128 { LONE_WARPGROUP * chunk } else { chunk };
     let computing = chunks * chunk + turns * costs.item + warpgroups * STORING * tokens;
 
     let rows = 2.0 * f64::from(shape.pairs);
