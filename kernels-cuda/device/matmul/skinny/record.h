@@ -3,7 +3,7 @@
 //     record   | each token's squares | [tile][token][pair of the tile] |
 //
 // With one split the record lies in shared memory. Otherwise it lies in scratch, and the last block
-// of the group to finish adds up all of its records, in order, over its rings.
+// of the group to finish adds up all of its records, in order.
 #pragma once
 
 #include "common/rms.h"
@@ -130,23 +130,13 @@ struct Record {
     // thread's first.
     DEVICE void finish(Quad quad) const {
         const u32 end = block.tiles * 4 * args.tokens.length;
-        if (args.splits.length > 1) {
-            // Its first barrier frees the rings too.
-            if (!is_last_block(global<u32>(args.counters) + block.group, args.splits.length)) {
-                return;
-            }
-            const u32 fours = squares_bytes / sizeof(Item<4>) + end;
-            fours <= thread_count() ? add_splits<1>(fours) : add_splits<4>(fours);
-        }
-        block_barrier();
-        if (quad.index >= end) {
+        if (!is_last() || quad.index >= end) {
             return;
         }
-        const u8* const total = shared_memory() + args.record_offset;
 #pragma unroll 1
         for (;; quad = Quad(block, quad.index + thread_count())) {
-            quad.store(block, reinterpret_cast<const Item<4>*>(total + squares_bytes)[quad.index],
-                       reinterpret_cast<const float*>(total)[quad.token]);
+            const Total total = add_up(quad);
+            quad.store(block, total.sums, total.squares);
             if (quad.index + thread_count() >= end) {
                 return;
             }
@@ -156,37 +146,52 @@ struct Record {
   private:
     static constexpr u32 squares_bytes = Tokens * sizeof(float);
 
-    // Adds up the first `count` vectors of the group's records, in shared memory. A thread's loads
-    // of `Items` of them, from four splits, are in flight together.
-    template <u32 Items>
-    DEVICE void add_splits(u32 count) const {
+    // The first barrier frees the rings too.
+    DEVICE bool is_last() const {
+        if (args.splits.length == 1) {
+            block_barrier();
+            return true;
+        }
+        return is_last_block(global<u32>(args.counters) + block.group, args.splits.length);
+    }
+
+    struct Total {
+        Item<4> sums = {};
+        float squares = 0.0f;
+    };
+
+    // Without a norm the squares are whatever the records held.
+    DEVICE Total add_up(const Quad& quad) const {
+        const u32 sums_at = squares_bytes + quad.index * sizeof(Item<4>);
+        const u32 squares_at = quad.token * sizeof(float);
+        if (args.splits.length == 1) {
+            const u8* const own = shared_memory() + args.record_offset;
+            return {*reinterpret_cast<const Item<4>*>(own + sums_at),
+                    *reinterpret_cast<const float*>(own + squares_at)};
+        }
         const u64 records = args.records + u64{args.record_bytes} * (block_index() - block.split);
-        Item<4>* const totals = reinterpret_cast<Item<4>*>(shared_memory() + args.record_offset);
+        Total total;
 #pragma unroll 1
-        for (u32 own = thread_index(); own < count; own += Items * thread_count()) {
-            Item<4> sums[Items] = {};
-#pragma unroll 1
-            for (u32 first = 0; first < args.splits.length; first += 4) {
-                Item<4> terms[Items][4] = {};
+        for (u32 first = 0; first < args.splits.length; first += 4) {
+            // All loads come first, so that they are in flight together.
+            Total terms[4];
 #pragma unroll
-                for (u32 i = 0; i < 4 * Items; ++i) {
-                    const u32 item = own + i / 4 * thread_count(), split = first + i % 4;
-                    if (item < count && split < args.splits.length) {
-                        terms[i / 4][i % 4] =
-                            global<const Item<4>>(records + split * args.record_bytes)[item];
-                    }
-                }
-#pragma unroll
-                for (u32 i = 0; i < 16 * Items; ++i) {
-                    sums[i / 16].at[i % 4] += terms[i / 16][i / 4 % 4].at[i % 4];
-                }
+            for (u32 i = 0; i < 4; ++i) {
+                const u32 record = lesser(first + i, args.splits.length - 1) * args.record_bytes;
+                terms[i] = {*global<const Item<4>>(records + (record + sums_at)),
+                            *global<const float>(records + (record + squares_at))};
             }
 #pragma unroll
-            for (u32 i = 0; i < Items; ++i) {
-                if (own + i * thread_count() < count) {
-                    totals[own + i * thread_count()] = sums[i];
+            for (u32 i = 0; i < 4; ++i) {
+                if (first + i < args.splits.length) {
+#pragma unroll
+                    for (u32 j = 0; j < 4; ++j) {
+                        total.sums.at[j] += terms[i].sums.at[j];
+                    }
+                    total.squares += terms[i].squares;
                 }
             }
         }
+        return total;
     }
 };

@@ -3,15 +3,18 @@
 use ggml_rs_core::Caps;
 
 use crate::matmul::Shape;
-use crate::matmul::skinny::{Layout, Skinny, distinct_splits, widths};
+use crate::matmul::skinny::{Layout, Skinny, distinct_splits, most_warps, widths};
 
 /// For matmuls of one input that share a launch, or for one alone.
 pub(crate) fn choose(shapes: &[Shape], caps: &Caps) -> Option<Skinny> {
     let Shape { format, tokens, .. } = *shapes.first()?;
     let tokens = *widths(format, caps.architecture).iter().find(|&&width| width >= tokens)?;
-    // More warps only take longer to start and to add up their sums.
+    let bytes = shapes.iter().map(|it| u64::from(it.pairs) * u64::from(it.chunk_bytes()));
+    let sm_bytes = 2 * bytes.sum::<u64>() * u64::from(shapes[0].chunks()) / u64::from(caps.sms);
     let deepest = |splits| {
-        [(12, 2), (8, 2), (8, 1)].into_iter().find_map(|(warps, stages)| {
+        // More warps take longer to start, and pay only where a long launch has splits to add up.
+        let warps = if splits > 1 && sm_bytes >= 160 << 10 { most_warps(tokens) } else { 12 };
+        [(warps, 2), (12, 2), (8, 2), (8, 1)].into_iter().find_map(|(warps, stages)| {
             let choice = Skinny { tokens, warps, splits, stages, resident: 1 };
             Some((choice, choice.lay_out(shapes, caps).ok()?))
         })
