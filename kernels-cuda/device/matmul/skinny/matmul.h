@@ -119,7 +119,7 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     });
     pdl_launch_dependents();
     // Its addends arrive while the block waits for its slowest warp.
-    const Quad quad(block, thread_index());
+    const Quad<Tokens> quad(block, thread_index());
     prefetch_weights(args.prefetch);
     record.store_squares();
     sums.store_shared_tiles(block, record);

@@ -74,9 +74,9 @@ pub fn plan(
     let apart: usize = matmuls.iter().map(|plan| plan.kernels().len()).sum();
     let plan = GroupedPlan { matmuls, sharing };
     let has_heads = op.hadamard.is_some() || !op.heads.is_empty();
-    let takes_heads = match plan.sharing {
+    let takes_heads = match &plan.sharing {
         Sharing::Stationary(_) => true,
-        Sharing::Skinny(_) => op.hadamard.is_none(),
+        Sharing::Skinny(all) => op.hadamard.is_none() && all.iter().all(|it| it.1.takes_heads),
         Sharing::Few(_) | Sharing::Conversion(_) => false,
     };
     require(!has_heads || takes_heads, "a kernel that cannot finish heads")?;

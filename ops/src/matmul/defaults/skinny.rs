@@ -30,7 +30,8 @@ fn nanoseconds(choice: &Skinny, plan: &Layout, caps: &Caps) -> u64 {
     let tiles = plan.parts.iter().map(|part| u64::from(part.group_tiles()));
     let bytes = plan.parts.iter().map(|it| u64::from(it.group_tiles() * it.shape.chunk_bytes()));
 
-    let converting = 18 * tokens * chunks;
+    // A warp converts four chunks at a time.
+    let converting = 18 * tokens * chunks.next_multiple_of(4);
     // For each byte of a row's chunk, which few stages hide less well.
     let pace = 450 + 2400 / u64::from((choice.warps * choice.stages).min(24));
     let multiplying = bytes.fold(0, u64::max) * chunks * pace / 1000;

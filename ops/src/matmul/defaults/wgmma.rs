@@ -26,7 +26,7 @@ const WGMMA: Costs = Costs {
     item: 1450.0,
 };
 const STREAM: Costs = Costs {
-    latency: [530.0, 650.0, 900.0],
+    latency: [732.0, 853.0, 1096.0],
     decoding: [136.0, 245.0, 379.0],
     copying: 0.0,
     item: 1130.0,
@@ -37,7 +37,8 @@ const STREAM: Costs = Costs {
 const MULTIPLYING: f64 = 2.5;
 const FETCHING: f64 = 1.5;
 const STORING: f64 = 5.1;
-/// What a wide tile's chunk takes longer if no other warpgroup multiplies while this one decodes.
+/// What a wide tile's chunk takes longer if no other warpgroup multiplies while this one decodes
+/// a format that is more than masked.
 const LONE_WARPGROUP: f64 = 1.15;
 /// One more launch adds up the splits, at so many bytes a nanosecond.
 const SUMMING: (f64, f64) = (840.0, 1170.0);
@@ -104,8 +105,8 @@ pub(crate) fn nanoseconds(choice: &TensorCore, shape: &Shape, caps: &Caps) -> u6
     let chunk = turns * costs.latency[difficulty]
         + warpgroups * (costs.decoding[difficulty] + copying + MULTIPLYING * tokens)
         + items * FETCHING * tokens;
-    let chunk =
-        if warpgroups < 2.0 && choice.tokens > 128 { LONE_WARPGROUP * chunk } else { chunk };
+    let is_lone = warpgroups < 2.0 && choice.tokens > 128 && difficulty > 0;
+    let chunk = if is_lone { LONE_WARPGROUP * chunk } else { chunk };
     let computing = chunks * chunk + turns * costs.item + warpgroups * STORING * tokens;
 
     let rows = 2.0 * f64::from(shape.pairs);

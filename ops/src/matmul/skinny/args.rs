@@ -55,7 +55,7 @@ pub struct SkinnyArgs {
     pub ring_bytes: u32,
     /// Shared memory for one token's slice.
     pub token_bytes: u32,
-    /// Where the block's record starts in shared memory, or with several splits, the sum of them.
+    /// Where the block's record starts in shared memory, if there is one split.
     pub record_offset: u32,
     /// Where the barriers start in shared memory.
     pub barriers_offset: u32,

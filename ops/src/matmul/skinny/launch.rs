@@ -16,7 +16,7 @@ use crate::matmul::{Matmul, head_target, row_maps};
 /// into the scratch memory.
 pub(crate) fn command(
     ops: &[&Matmul],
-    SkinnyPlan { kernel, layout: plan }: &SkinnyPlan,
+    SkinnyPlan { kernel, layout: plan, .. }: &SkinnyPlan,
     group: Option<&GroupedMatmul>,
     (scratch, offset): (u64, u64),
 ) -> Command {

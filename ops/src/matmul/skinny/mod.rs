@@ -28,6 +28,10 @@ pub struct Skinny {
     pub resident: u32,
 }
 
+/// The widest tile whose kernel can finish heads. The epilogue of a wider one takes several rounds,
+/// which that code slows by more than a launch costs.
+pub(crate) const MOST_HEAD_TOKENS: u32 = 8;
+
 /// The tile widths, in tokens, that are built for a format, in rising order.
 pub fn widths(format: Format, architecture: Architecture) -> &'static [u32] {
     match format {

@@ -2,7 +2,7 @@
 
 use ggml_rs_core::{COUNTER_BYTES, Caps, Feature, Geometry, Kernel, Refusal};
 
-use super::{Skinny, are_siblings, has_short_sums, kernel, most_warps, widths};
+use super::{MOST_HEAD_TOKENS, Skinny, are_siblings, has_short_sums, kernel, most_warps, widths};
 use crate::common::Precision;
 use crate::common::checks::require;
 use crate::matmul::part::{self, MOST_PARTS, Member};
@@ -22,6 +22,8 @@ const MOST_GROUP_TILES: u32 = 32;
 pub struct SkinnyPlan {
     /// The kernel.
     pub kernel: Kernel,
+    /// Whether that can finish heads.
+    pub takes_heads: bool,
     /// How it divides the work and its memory.
     pub layout: Layout,
 }
@@ -82,6 +84,7 @@ impl Skinny {
         let layout = self.lay_out(&Vec::from_iter(members.iter().map(|member| *member.1)), caps)?;
         Ok(SkinnyPlan {
             kernel: kernel(members[0].1.format, self.tokens, caps.architecture),
+            takes_heads: self.tokens <= MOST_HEAD_TOKENS,
             layout,
         })
     }
@@ -114,10 +117,8 @@ impl Skinny {
             part.stages = (ring_bytes / part.stage_bytes()).min(self.stages);
             part.has_maps = part.shape.mappable_weights && caps.architecture.has(Feature::Wgmma);
         }
-        // The sum of several records follows the word of `is_last_block`.
-        let operand_bytes = self.warps * ring_bytes + tokens * token_bytes;
-        let record_offset = if splits == 1 { operand_bytes } else { 16 };
-        let barriers_offset = operand_bytes.max(record_offset + record_bytes);
+        let record_offset = self.warps * ring_bytes + tokens * token_bytes;
+        let barriers_offset = self.warps * ring_bytes + kept_bytes;
         let shared_bytes = barriers_offset + RING_BARRIER_BYTES * self.warps;
         require(shared_bytes <= caps.shared_share(self.resident), "stages beyond shared memory")?;
         Ok(Layout {
