@@ -79,6 +79,14 @@ fn a_hint_of_f32_sums_rules_out_runs_in_fp16() {
 }
 
 #[test]
+fn long_rows_of_over_16_tokens_are_converted_once() {
+    let name = |[depth, tokens]: [u64; 2]| {
+        plan(&dense(Format::Q4_K, depth, 4096, tokens), &Caps::H100).unwrap().choice.name()
+    };
+    assert_eq!([[14336, 16], [14336, 32], [4096, 32]].map(name), ["skinny", "wgmma", "skinny"]);
+}
+
+#[test]
 fn the_integer_matmul_fills_its_last_wave() {
     let rtx_4090 = Caps::typical(Architecture::Cuda(89));
     let blocks = |rows| {

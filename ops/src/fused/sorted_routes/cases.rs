@@ -1,6 +1,6 @@
 //! A layer's experts for a batch.
 
-use ggml_rs_core::Format::{I32, Q4_K, Q6_K};
+use ggml_rs_core::Format::{I32, Q4_K};
 
 use crate::case::{BYTE, Case};
 use crate::matmul::cases::mul_mat;
@@ -17,7 +17,7 @@ pub(crate) fn all() -> Vec<Case> {
                 ((slot + token % 3) % EXPERTS) as f64
             });
             let up = scene.weights(Q4_K, [outer, inner, EXPERTS, 1]);
-            let down = scene.weights(Q6_K, [inner, 128, EXPERTS, 1]);
+            let down = scene.weights(Q4_K, [inner, 128, EXPERTS, 1]);
             let hidden = mul_mat(scene, up, input, Some(routes));
             let result = mul_mat(scene, down, hidden, Some(routes));
             scene.expect(result, BYTE);

@@ -31,11 +31,13 @@ fn one_token(shape: &Shape, caps: &Caps) -> Option<Choice> {
     suits.then(|| stationary::choose(&[*shape], 0, caps).map(Choice::Stationary)).flatten()
 }
 
-/// Over a matmul as long as that of the logits, wgmma repays the launch that converts for it.
+/// wgmma repays the launch that converts for it over a matmul as long as that of the logits, and
+/// where every block of `skinny` would convert a long slice of many tokens.
 fn few_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    let is_long =
-        shape.tokens > 8 && shape.format.is_quantized() && weight_bytes(shape) > 128 << 20;
-    let tile = is_long.then(|| wgmma::choose(shape, caps)).flatten();
+    let is_long = shape.tokens > 8 && weight_bytes(shape) > 128 << 20;
+    let is_deep = shape.tokens > 16 && shape.depth > 8192 && weight_bytes(shape) > 16 << 20;
+    let suits = shape.format.is_quantized() && (is_long || is_deep);
+    let tile = suits.then(|| wgmma::choose(shape, caps)).flatten();
     tile.or_else(|| skinny::choose(&[*shape], caps).map(Choice::Skinny))
 }
 
