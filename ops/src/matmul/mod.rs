@@ -64,6 +64,7 @@ use crate::{Family, Op, Plan};
 
 pub use self::candidates::candidates;
 pub(crate) use self::defaults::few::choose as default_few;
+pub(crate) use self::defaults::nvidia::in_company as default_in_company;
 pub(crate) use self::defaults::skinny::choose as default_skinny;
 pub(crate) use self::defaults::stationary::choose as default_stationary;
 pub(crate) use self::defaults::wgmma as default_wgmma;

@@ -79,7 +79,7 @@ fn a_hint_of_f32_sums_rules_out_runs_in_fp16() {
 }
 
 #[test]
-fn long_rows_of_over_16_tokens_are_converted_once() {
+fn a_large_matmul_of_over_16_tokens_converts_them_once() {
     let name = |[depth, tokens]: [u64; 2]| {
         plan(&dense(Format::Q4_K, depth, 4096, tokens), &Caps::H100).unwrap().choice.name()
     };

@@ -2,7 +2,7 @@
 //!
 //! Each matmul is planned as it would be alone, so profiles and overrides hold here too. Then the
 //! matmuls of a few tokens share a launch, and a batch's share the conversion of their activations.
-//! Only defaults give way to a plan that runs them side by side.
+//! Only defaults give way to a kernel that can share, or to a plan that runs them side by side.
 
 use std::fmt;
 
@@ -16,7 +16,7 @@ use crate::common::checks::require;
 use crate::common::items::float_width;
 use crate::fused::grouped_matmul::GroupedMatmul;
 use crate::matmul::tensor_core::{TensorCorePlan, normed};
-use crate::matmul::{Choice, MatmulPlan, Method};
+use crate::matmul::{Choice, MatmulPlan, Method, default_in_company, plan_choice};
 
 /// How [`GroupedMatmul`] will be computed.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +46,7 @@ pub enum Sharing {
 /// If they have nothing to share.
 pub fn plan(
     op: &GroupedMatmul,
-    matmuls: Vec<MatmulPlan>,
+    mut matmuls: Vec<MatmulPlan>,
     caps: &Caps,
 ) -> Result<GroupedPlan, Refusal> {
     let first = op.matmuls.first().ok_or(Refusal::Unsupported("no matmuls"))?;
@@ -65,6 +65,12 @@ pub fn plan(
         "a norm's weights that are not one row",
     )?;
 
+    for (op, plan) in op.matmuls.iter().zip(&mut matmuls) {
+        let shared = default_in_company(plan, caps).map(|choice| plan_choice(op, caps, choice));
+        if let Some(Ok(shared)) = shared {
+            *plan = shared;
+        }
+    }
     let sharing = match matmuls[0].method {
         Method::TensorCore(_) => Sharing::Conversion(share_conversion(op, &matmuls, caps)?),
         Method::Skinny(_) => Sharing::Skinny(skinny::plan(&op.matmuls, &matmuls, caps)?),

@@ -1,6 +1,6 @@
 use ggml_rs_core::{Caps, Evidence, Format};
 
-use super::{side_by_side, stationary};
+use super::{GroupedMatmul, side_by_side, stationary};
 use crate::matmul::tests::dense;
 use crate::matmul::{Choice, MatmulPlan, plan, plan_choice};
 
@@ -13,6 +13,17 @@ fn a_profile_that_names_matvec_still_shares_a_launch_but_a_rule_is_obeyed() {
         stationary::plan(&vec![op; 3], &vec![alone; 3], &Caps::H100).map(|it| it.len()).ok()
     };
     assert_eq!([Evidence::Tuned, Evidence::Forced].map(launches), [Some(1), None]);
+}
+
+#[test]
+fn a_large_matmul_of_32_tokens_leaves_wgmma_to_share_a_launch_unless_it_is_forced() {
+    let ops = [14336, 1024].map(|rows| dense(Format::Q4_K, 4096, rows, 32));
+    let launches = |evidence| {
+        let plans = ops.iter().map(|op| MatmulPlan { evidence, ..plan(op, &Caps::H100).unwrap() });
+        let shared = super::plan(&GroupedMatmul::of(ops.to_vec()), plans.collect(), &Caps::H100);
+        shared.map(|it| it.launches().len()).ok()
+    };
+    assert_eq!([Evidence::Measured, Evidence::Forced].map(launches), [Some(1), None]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ pub(super) mod few;
 mod imma;
 mod intel;
 mod matvec;
-mod nvidia;
+pub(super) mod nvidia;
 pub(super) mod skinny;
 pub(super) mod stationary;
 mod tensor_core;

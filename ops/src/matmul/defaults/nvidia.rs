@@ -31,14 +31,28 @@ fn one_token(shape: &Shape, caps: &Caps) -> Option<Choice> {
     suits.then(|| stationary::choose(&[*shape], 0, caps).map(Choice::Stationary)).flatten()
 }
 
-/// wgmma repays the launch that converts for it over a matmul as long as that of the logits, and
-/// where every block of `skinny` would convert a long slice of many tokens.
+/// wgmma repays the launch that converts for it over a matmul as long as that of the logits, and over
+/// any large one of more than 16 tokens.
 fn few_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
-    let is_long = shape.tokens > 8 && weight_bytes(shape) > 128 << 20;
-    let is_deep = shape.tokens > 16 && shape.depth > 8192 && weight_bytes(shape) > 16 << 20;
-    let suits = shape.format.is_quantized() && (is_long || is_deep);
+    let is_large = shape.tokens > 16 && weight_bytes(shape) > 16 << 20;
+    let suits = shape.format.is_quantized() && (is_long(shape) || is_large);
     let tile = suits.then(|| wgmma::choose(shape, caps)).flatten();
     tile.or_else(|| skinny::choose(&[*shape], caps).map(Choice::Skinny))
+}
+
+fn is_long(shape: &Shape) -> bool {
+    shape.tokens > 8 && weight_bytes(shape) > 128 << 20
+}
+
+/// What replaces the default of a large matmul where one launch can take its norm or its neighbours too.
+pub(crate) fn in_company(plan: &MatmulPlan, caps: &Caps) -> Option<Choice> {
+    let MatmulPlan { shape, choice, evidence, .. } = plan;
+    let is_open = matches!(choice, Choice::TensorCore(tile) if tile.instruction.is_wgmma())
+        && *evidence != Evidence::Forced
+        && (17..=32).contains(&shape.tokens)
+        && !is_long(shape);
+    let is_default = is_open && few_tokens(shape, caps) == Some(*choice);
+    is_default.then(|| skinny::choose(&[*shape], caps).map(Choice::Skinny)).flatten()
 }
 
 /// From about one and a half tokens for each expert. Where weights come by `cp.async`, the smaller
