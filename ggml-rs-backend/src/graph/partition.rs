@@ -27,6 +27,11 @@ const fn left_to_stock(reason: Reason) -> Refusal {
     Refusal::Unsupported(reason.text())
 }
 
+/// Whether a rule or a measurement is behind it.
+fn is_decided(reason: Reason) -> bool {
+    matches!(reason, Reason::Forced | Reason::NotFaster)
+}
+
 /// The facts from which nodes are assigned.
 pub struct Planner<'a> {
     pub policy: &'a Policy,
@@ -211,18 +216,18 @@ impl<'a> Planner<'a> {
         let declined = |reason| Declined { reason, last: index };
         let (family, op) = self.read(graph.node(index)).map_err(declined)?;
         let alone = || memo.decide_in(family, &*op).map(|decision| decision.plan);
-        // There it adds no change of streams, and cuts through none of stock's fusions.
-        if may_delegate && follows_stock && alone().is_ok_and(|it| it.reason == Reason::Minor) {
-            return Err(declined(FOLLOWS_STOCK));
-        }
-        // A rule for the node's family holds for the fusions that span families too. A matmul's
-        // fusions have verdicts of their own.
-        if may_delegate
-            && op.downcast::<Matmul>().is_none()
-            && let Ok(Plan { standing: Standing::Fallback, reason, .. }) = alone()
-            && matches!(reason, Reason::Forced | Reason::NotFaster)
-        {
-            return Err(declined(left_to_stock(reason)));
+        // A matmul's fusions have verdicts of their own.
+        let heeds_family = op.downcast::<Matmul>().is_none();
+        let planned = (may_delegate && (follows_stock || heeds_family)).then(alone);
+        if let Some(Ok(Plan { standing, reason, .. })) = planned {
+            // There it adds no change of streams, and cuts through none of stock's fusions.
+            if follows_stock && reason == Reason::Minor {
+                return Err(declined(FOLLOWS_STOCK));
+            }
+            // A rule for the node's family holds for the fusions that span families too.
+            if heeds_family && standing == Standing::Fallback && is_decided(reason) {
+                return Err(declined(left_to_stock(reason)));
+            }
         }
         for (family, Fused { members, ops, is_decided_whole, .. }) in self.fusions(graph, index) {
             let work = |op: Box<dyn Op>| {
@@ -237,7 +242,8 @@ impl<'a> Planner<'a> {
                 Err(_) => {}
             }
         }
-        let plan = alone().and_then(|plan| keep(plan, may_delegate)).map_err(declined)?;
+        let plan = planned.unwrap_or_else(alone);
+        let plan = plan.and_then(|plan| keep(plan, may_delegate)).map_err(declined)?;
         Ok(vec![Work { op, plan, members: vec![index] }])
     }
 
@@ -256,8 +262,7 @@ impl<'a> Planner<'a> {
         let may_be_ours = |index: usize| {
             let plan = self.read(graph.node(index)).ok().and_then(|(it, op)| plan_of(it, &*op));
             plan.is_some_and(|Plan { standing, reason, .. }| {
-                let is_decided = matches!(reason, Reason::Forced | Reason::NotFaster);
-                standing == Standing::Preferred || members.contains(&index) && !is_decided
+                standing == Standing::Preferred || members.contains(&index) && !is_decided(reason)
             })
         };
         let mut span = (first..=members[members.len() - 1]).filter(|&at| has_work(graph.node(at)));

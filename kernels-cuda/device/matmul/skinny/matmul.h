@@ -84,16 +84,14 @@ struct WarpSums {
     }
 };
 
-template <int Tokens, bool HasTma, bool ShortSums, typename... Formats>
+template <int Tokens, bool TakesHeads, bool HasTma, bool ShortSums, typename... Formats>
 DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     const SkinnyArgs& args = launch.arguments;
     if (!args.constant_weights) {
         pdl_wait();
     }
     const SkinnyBlock block(args);
-    // In a long launch some SMs finish well before others, and can start on the next one's weights.
-    // Those loads would hold up a short launch, or the adding of splits.
-    if (args.splits.length == 1 && block.tiles * block.chunks >= 8 * args.warps.length) {
+    if (block.tiles >= args.early_tiles) {
         pdl_launch_dependents();
     }
     WarpSums<Tokens> sums = {block.own_units()};
@@ -119,7 +117,7 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     });
     pdl_launch_dependents();
     // Its addends arrive while the block waits for its slowest warp.
-    const Quad<Tokens> quad(block, thread_index());
+    const Quad<TakesHeads> quad(block, thread_index());
     prefetch_weights(args.prefetch);
     record.store_squares();
     sums.store_shared_tiles(block, record);

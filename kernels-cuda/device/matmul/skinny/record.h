@@ -13,10 +13,8 @@
 #include "matmul/skinny/tile.h"
 
 // One token of two neighbouring pairs: four results, or two with a gate.
-template <int Tokens>
+template <bool TakesHeads>
 struct Quad {
-    // `skinny::MOST_HEAD_TOKENS`.
-    static constexpr bool takes_heads = Tokens <= 8;
     u32 index, token, pair;
     // The first result's row, and how many results there are.
     u32 row, count;
@@ -42,7 +40,7 @@ struct Quad {
                 }
             }
         }
-        if (takes_heads && block.part.has_target && count > 0) {
+        if (TakesHeads && block.part.has_target && count > 0) {
 #pragma unroll
             for (u32 i = 0; i < 2; ++i) {
                 heads[i] = HeadPair(block.target(), block.args.rotation, pair + i, token);
@@ -93,7 +91,7 @@ struct Quad {
             }
         }
         // A head in the same place replaces them.
-        if (takes_heads && block.part.has_target) {
+        if (TakesHeads && block.part.has_target) {
 #pragma unroll
             for (u32 i = 0; i < 2; ++i) {
                 if (2 * i < count) {
@@ -131,13 +129,14 @@ struct Record {
 
     // For the whole block, when each thread has stored its share of the record. `quad` is the
     // thread's first.
-    DEVICE void finish(Quad<Tokens> quad) const {
+    template <bool TakesHeads>
+    DEVICE void finish(Quad<TakesHeads> quad) const {
         const u32 end = block.tiles * 4 * args.tokens.length;
         if (!is_last() || quad.index >= end) {
             return;
         }
 #pragma unroll 1
-        for (;; quad = Quad<Tokens>(block, quad.index + thread_count())) {
+        for (;; quad = Quad<TakesHeads>(block, quad.index + thread_count())) {
             const Total total = add_up(quad);
             quad.store(block, total.sums, total.squares);
             if (quad.index + thread_count() >= end) {
@@ -164,7 +163,8 @@ struct Record {
     };
 
     // Without a norm the squares are whatever the records held.
-    DEVICE Total add_up(const Quad<Tokens>& quad) const {
+    template <bool TakesHeads>
+    DEVICE Total add_up(const Quad<TakesHeads>& quad) const {
         const u32 sums_at = squares_bytes + quad.index * sizeof(Item<4>);
         const u32 squares_at = quad.token * sizeof(float);
         if (args.splits.length == 1) {

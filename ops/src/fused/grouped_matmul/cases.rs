@@ -39,7 +39,9 @@ pub(crate) fn all() -> Vec<Case> {
         })
     };
     let mut cases = Vec::from([(MIX, 1), ([Q8_0; 3], 1), (MIX, 7), (MIX, 40)].map(plain));
-    cases.extend([(F16, HEAD, 1), (BF16, HEAD / 4, 1), (F16, HEAD, 5), (BF16, 16, 8)].map(cached));
+    cases.extend(
+        [(F16, HEAD, 1), (BF16, HEAD / 4, 1), (F16, HEAD, 5), (BF16, HEAD / 4, 8)].map(cached),
+    );
     cases.extend([64, 256].map(transformed));
     cases
 }

@@ -50,7 +50,9 @@ pub struct SkinnyArgs {
     /// K, the length of the sums.
     pub depth: u32,
     /// Not 0 if all weights, the norm's too, may be read before `pdl_wait`.
-    pub constant_weights: u32,
+    pub constant_weights: u16,
+    /// A block with at least this many tiles lets the next launch start at once.
+    pub early_tiles: u16,
     /// Shared memory for one warp's ring.
     pub ring_bytes: u32,
     /// Shared memory for one token's slice.

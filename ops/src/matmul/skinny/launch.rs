@@ -34,6 +34,7 @@ pub(crate) fn command(
         first_groups: [u32::MAX; MOST_PARTS],
         depth: shape.depth,
         constant_weights: is_constant.into(),
+        early_tiles: plan.early_tiles,
         ring_bytes: plan.ring_bytes,
         token_bytes: plan.token_bytes,
         record_offset: plan.record_offset,

@@ -28,9 +28,11 @@ pub struct Skinny {
     pub resident: u32,
 }
 
-/// The widest tile whose kernel can finish heads. The epilogue of a wider one takes several rounds,
+/// Whether the kernel of a tile can finish heads. The epilogue of a wider one takes several rounds,
 /// which that code slows by more than a launch costs.
-pub(crate) const MOST_HEAD_TOKENS: u32 = 8;
+fn takes_heads(tokens: u32) -> bool {
+    tokens <= 8
+}
 
 /// The tile widths, in tokens, that are built for a format, in rising order.
 pub fn widths(format: Format, architecture: Architecture) -> &'static [u32] {
@@ -77,6 +79,7 @@ fn kernel(format: Format, tokens: u32, architecture: Architecture) -> Kernel {
     let threads = most_warps(tokens) * architecture.warp_size();
     let kernel = Kernel::new("matmul/skinny/matmul.h", "matmul_skinny", threads)
         .with(tokens)
+        .with(takes_heads(tokens))
         .with(architecture.has(Feature::Wgmma))
         .with(has_short_sums(architecture));
     siblings(format).fold(kernel, |kernel, format| kernel.with(format.decoder()))

@@ -2,7 +2,7 @@
 
 use ggml_rs_core::{COUNTER_BYTES, Caps, Feature, Geometry, Kernel, Refusal};
 
-use super::{MOST_HEAD_TOKENS, Skinny, are_siblings, has_short_sums, kernel, most_warps, widths};
+use super::{Skinny, are_siblings, has_short_sums, kernel, most_warps, takes_heads, widths};
 use crate::common::Precision;
 use crate::common::checks::require;
 use crate::matmul::part::{self, MOST_PARTS, Member};
@@ -16,6 +16,10 @@ const RING_BARRIER_BYTES: u32 = 32;
 
 /// One block finishes all the tiles of a group, so a larger matmul takes several waves of groups.
 const MOST_GROUP_TILES: u32 = 32;
+
+/// In a launch with this many chunks for each warp, some SMs finish well before others, and can start
+/// on the next one's weights. Those loads would hold up a shorter launch, or the adding of splits.
+const LONG_WARP_CHUNKS: u32 = 8;
 
 /// A launch of `matmul_skinny`.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +42,7 @@ pub struct Layout {
     /// The chunks of each one's slice.
     pub(crate) chunks: u32,
     pub(crate) parts: Vec<Part>,
+    pub(super) early_tiles: u16,
     pub(super) ring_bytes: u32,
     pub(super) token_bytes: u32,
     pub(super) record_bytes: u32,
@@ -84,7 +89,7 @@ impl Skinny {
         let layout = self.lay_out(&Vec::from_iter(members.iter().map(|member| *member.1)), caps)?;
         Ok(SkinnyPlan {
             kernel: kernel(members[0].1.format, self.tokens, caps.architecture),
-            takes_heads: self.tokens <= MOST_HEAD_TOKENS,
+            takes_heads: takes_heads(self.tokens),
             layout,
         })
     }
@@ -121,6 +126,7 @@ impl Skinny {
         let barriers_offset = self.warps * ring_bytes + kept_bytes;
         let shared_bytes = barriers_offset + RING_BARRIER_BYTES * self.warps;
         require(shared_bytes <= caps.shared_share(self.resident), "stages beyond shared memory")?;
+        let long_tiles = (LONG_WARP_CHUNKS * self.warps).div_ceil(chunks) as u16;
         Ok(Layout {
             geometry: Geometry {
                 blocks: groups * splits,
@@ -130,6 +136,7 @@ impl Skinny {
             splits,
             chunks,
             parts,
+            early_tiles: if splits == 1 { long_tiles } else { u16::MAX },
             ring_bytes,
             token_bytes,
             record_bytes,
