@@ -21,14 +21,6 @@ struct Turn {
     }
 };
 
-// Arrives once for the whole warp.
-DEVICE void warp_arrive(u64& barrier) {
-    warp_barrier();
-    if (is_elected()) {
-        barrier_arrive(&barrier);
-    }
-}
-
 // A step of the loaders: which keys it has, and whether all that they have requested has landed.
 struct Delivery {
     u64 barrier;

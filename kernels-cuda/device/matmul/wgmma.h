@@ -13,28 +13,18 @@
 #include "matmul/row_copies.h"
 #include "matmul/tensor_core/wgmma_args.h"
 #include "matmul/weight_ring.h"
+#include "warpgroups.h"
 #include <fence.h>
-#include <sm90.h>
 
 // The block's ring of activations. Each stage has a barrier for being full and one for being free.
 template <u32 StageBytes>
 struct ActivationRing {
-    struct Position {
-        u32 stage = 0;
-        u32 parity = 0;
-
-        DEVICE void advance(u32 stages) {
-            stage = next_in_ring(stage, stages);
-            parity ^= stage == 0;
-        }
-    };
-
     const u32 stages;
     u64* const barriers;
     // Passing through a shuffle shows the compiler that the whole warp branches one way.
     const bool is_refiller = shuffle(warp_index(), 0) == 0;
-    Position reading;
-    Position writing;
+    RingPosition reading;
+    RingPosition writing;
     u32 previous = 0;
     u64 source;
     u32 unrequested;

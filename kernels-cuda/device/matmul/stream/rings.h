@@ -67,11 +67,10 @@ struct StreamBarriers {
 };
 
 // A warp's place in a ring.
-struct StreamRing {
+struct StreamRing : RingPosition {
     u8* const memory;
     StageBarriers* const barriers;
     const u32 stages;
-    u32 stage = 0, parity = 0;
 
     DEVICE void await_full() const {
         barrier_wait(&barriers[stage].full, parity);
@@ -84,16 +83,12 @@ struct StreamRing {
 
     // Every lane of a consumer has finished with the stage.
     DEVICE void release() {
-        warp_barrier();
-        if (is_elected()) {
-            barrier_arrive(&barriers[stage].empty);
-        }
+        warp_arrive(barriers[stage].empty);
         advance();
     }
 
     DEVICE void advance() {
-        stage = next_in_ring(stage, stages);
-        parity ^= stage == 0;
+        RingPosition::advance(stages);
     }
 };
 
@@ -114,8 +109,10 @@ struct StreamRings {
 
     // `warp` is the consumer, or the first of those that are served.
     DEVICE StreamRings(const TensorCoreArgs& args, StreamBarriers& barriers, u32 warp)
-        : activations{shared_memory(), barriers.activations, args.activation_stages},
-          weights{weights_of(args, warp), barriers.weights[warp / GROUP_WARPS],
+        : activations{{}, shared_memory(), barriers.activations, args.activation_stages},
+          weights{{},
+                  weights_of(args, warp),
+                  barriers.weights[warp / GROUP_WARPS],
                   args.weight_stages} {}
 };
 
