@@ -135,7 +135,7 @@ pub struct MatVecArgs {
     pub blocks_per_group: u32,
     /// The base-2 logarithm of the threads that share a pair of rows.
     pub team_shift: u32,
-    /// The depth of each warp's ring of weights.
+    /// The depth of each warp's ring of weights. Floats have no ring, and with 1 are prefetched.
     pub stages: u32,
     /// Shared memory for one chunk of one row.
     pub slot_bytes: u32,

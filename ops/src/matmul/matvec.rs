@@ -158,6 +158,8 @@ impl FloatMatVec {
             "parameters out of range",
         )?;
         let blocks_per_group = shape.pairs.div_ceil(FLOAT_THREADS / self.team);
+        // Only the blocks of a first wave have a wait to fill.
+        let prefetches = blocks_per_group <= 2 * caps.sms;
         Ok(MatVecPlan {
             kernel: kernel(shape.format, self.tokens),
             geometry: Geometry {
@@ -168,7 +170,7 @@ impl FloatMatVec {
             },
             blocks_per_group,
             team: self.team,
-            stages: 0,
+            stages: prefetches.into(),
             slot_bytes: 0,
         })
     }

@@ -106,8 +106,9 @@ DEVICE void matvec_float(const MatVecArgs& args) {
         tokens[token] = group.token_row(matmul, token);
     }
     // A small matrix, such as a router's, then arrives while the last kernel ends.
-    if (const u32 offset = 128 * member; matmul.constant_weights && matmul.wide_weights &&
-                                         offset < matmul.depth * Format::block_bytes) {
+    const bool prefetches = args.stages > 0 && matmul.constant_weights && matmul.wide_weights;
+    if (const u32 offset = 128 * member;
+        prefetches && offset < matmul.depth * Format::block_bytes) {
         prefetch(rows[0] + offset);
         prefetch(rows[1] + offset);
     }
