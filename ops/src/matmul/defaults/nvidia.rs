@@ -59,7 +59,7 @@ pub(crate) fn in_company(plan: &MatmulPlan, caps: &Caps) -> Option<Choice> {
 /// blocks of `mma` are faster while its least tile will do.
 fn few_routed_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
     let suits = shape.row_classes.is_some() || tensor_core::wanted_tokens(shape) > 8;
-    (shape.planes / 3 > shape.experts? / 2 && shape.format.is_quantized() && suits)
+    (shape.planes / 3 >= shape.experts?.div_ceil(2) && shape.format.is_quantized() && suits)
         .then(|| wgmma::choose(shape, caps))
         .flatten()
 }
