@@ -186,14 +186,29 @@ fn a_few_tokens_of_any_common_formats_take_one_launch_with_their_norm() {
         let offers = candidates(&layer.cases[0].op, &layer.gpu.caps);
         assert_eq!(offers.iter().any(|plan| plan.choice.name() == "skinny"), has_kernel);
         if has_kernel {
-            for rules in ["", "skinny tokens=16 warps=3 splits=2 stages=2"] {
-                assert_eq!(kernels(&layer.check(rules).0).len(), launches, "{formats:?}");
+            for rules in ["", "skinny tokens=16 warps=3 splits=2 stages=2 launches=1"] {
+                let mut launched = kernels(&layer.check(rules).0);
+                launched.retain(|kernel| !rules.is_empty() || kernel.function != "sum_slices");
+                assert_eq!(launched.len(), launches, "{formats:?}");
             }
         }
         if formats.iter().all(|&format| few::is_built(format, architecture)) {
             assert_eq!(kernels(&layer.check("").0).len(), launches, "{formats:?}");
         }
     }
+    if !skinny::widths(Q4_K, architecture).is_empty() {
+        check_a_second_launch_gives_the_same_bits(&mut rng);
+    }
+}
+
+fn check_a_second_launch_gives_the_same_bits(rng: &mut Rng) {
+    // Nine splits pass one batch of loads.
+    let mut layer = Layer::of_depth(rng, &[Format::Q4_K, Format::Q6_K], [2304, 13, 1], true);
+    let [one, two] = [1, 2].map(|launches| {
+        layer.check(&format!("skinny tokens=16 warps=2 splits=9 stages=2 launches={launches}"))
+    });
+    assert_eq!(kernels(&two.0)[1].function, "sum_slices");
+    assert!(one.1 == two.1);
 }
 
 fn every_shared_conversion_is_right() {

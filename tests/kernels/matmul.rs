@@ -36,11 +36,12 @@ fn plans_by_kernels(op: &Matmul, caps: &Caps) -> BTreeMap<Vec<String>, Vec<Matmu
     groups
 }
 
-/// Runs a case with one split and with several. Gives the kernel, unless it spills.
+/// Runs a case with one split, and with several in one launch and in two. Gives the kernel, unless it spills.
 fn check_skinny(gpu: &mut Gpu, rng: &mut Rng, case: &Case, tokens: u32) -> Option<String> {
-    let [_, plan] = [1, rng.u32(2..=5)].map(|splits| {
+    let ways = [(1, 1), (rng.u32(2..=12), 2), (rng.u32(2..=5), 1)];
+    let [_, _, plan] = ways.map(|(splits, launches)| {
         let (warps, stages) = (rng.u32(1..=4), rng.u32(1..=4));
-        let choice = Skinny { tokens, warps, splits, stages, resident: 1 };
+        let choice = Skinny { tokens, warps, splits, stages, resident: 1, launches };
         let plan = plan_choice(&case.op, &gpu.caps, Choice::Skinny(choice));
         plan.inspect(|plan| check(gpu, case, plan)).ok()
     });

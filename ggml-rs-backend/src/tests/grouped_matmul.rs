@@ -53,10 +53,10 @@ fn a_few_tokens_are_turned_and_cached_by_the_launch_of_their_matmuls() {
         let keys = b.rope(heads(), positions);
         ops(&b, &[queries, values, keys, store(keys), store(values)])
     };
-    for tokens in [1, 2, 8] {
+    for tokens in [1, 2, 8, 9] {
         assert_eq!(launches(tokens), ["matmuls 3"]);
     }
-    for tokens in [9, 512] {
+    for tokens in [64, 512] {
         assert_eq!(launches(tokens), ["matmuls 3", "heads 3"]);
     }
 }

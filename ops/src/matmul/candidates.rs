@@ -83,13 +83,14 @@ fn one_token(shape: &Shape, caps: &Caps) -> impl Iterator<Item = Stationary> {
 fn few_tokens(shape: &Shape, caps: &Caps) -> impl Iterator<Item = Skinny> {
     let width = covering(skinny::widths(shape.format, caps.architecture), shape.tokens);
     let splits = Vec::from_iter(skinny::distinct_splits(shape.chunks()));
-    grid([width.as_slice(), &[8, 12, 16], &splits, &[2, 3], &[1]]).map(
-        |[tokens, warps, splits, stages, resident]| Skinny {
+    grid([width.as_slice(), &[8, 12, 16], &splits, &[2, 3], &[1], &[1, 2]]).map(
+        |[tokens, warps, splits, stages, resident, launches]| Skinny {
             tokens,
             warps,
             splits,
             stages,
             resident,
+            launches,
         },
     )
 }

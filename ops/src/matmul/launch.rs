@@ -39,7 +39,7 @@ pub(crate) fn lower(op: &Matmul, plan: &MatmulPlan, scratch: u64, commands: &mut
         }
         Method::Skinny(method) => {
             let op = Matmul { input, ..op.clone() };
-            commands.push(skinny::command(&[&op], method, None, (scratch, plan.stash_bytes)));
+            skinny::lower(&[&op], method, None, (scratch, plan.stash_bytes), commands);
         }
         Method::Few(plan) => commands.push(few::command(&[matmul], plan, None)),
         Method::Thin(method) => {

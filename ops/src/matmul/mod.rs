@@ -4,7 +4,7 @@
 //! |---|---|---|---|
 //! | `matvec_stationary` | Quantized weights and one token. By default on Ampere and later, and wherever a norm or other matmuls share the launch | 8 bits, with a scale per 32 | Integer dot products. Each lane keeps its activations in registers while the rows stream past, and it is one launch |
 //! | `matvec` | Quantized weights and up to 4 tokens, or a few routed tokens | 8 bits, with a scale per 32 | Integer dot products. Each block quantizes the activations itself, so it is one launch. `matvec_routed` is its form for experts |
-//! | `matmul_skinny` | Quantized weights and 2 to 32 tokens, on Ampere and later; up to 16 in the rare formats, or off Hopper | FP16, with a scale per 1024 | `mma.sync`. Blocks split k, convert their slice themselves, and the last of them adds up the sums, so it is one launch |
+//! | `matmul_skinny` | Quantized weights and 2 to 32 tokens, on Ampere and later; up to 16 in the rare formats, or off Hopper | FP16, with a scale per 1024 | `mma.sync`. Blocks split k, convert their slice themselves, and the last of them adds up the sums, or `sum_slices` if they are many |
 //! | `matmul_few` | Quantized weights and 2 to 16 tokens, or a few for each expert, on RDNA | 8 bits, with a scale per 32 | Integer dot products, or integer WMMA on RDNA 4. A block's warps split k and it quantizes the activations itself, so it is one launch |
 //! | `matvec_float` | Floating-point weights and one token | F32 | |
 //! | `matmul_thin` | Up to 512 rows of F32 weights, as routers have, and a batch, on Ampere and later | TF32 | Both operands go straight from memory to `mma.sync`, and the last block of a tile adds up its splits, so it is one launch |

@@ -103,7 +103,7 @@ impl MatmulPlan {
         match &self.method {
             Method::MatVec(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::Stationary(plan) => vec![(&plan.kernel, plan.geometry)],
-            Method::Skinny(plan) => vec![(&plan.kernel, plan.layout.geometry)],
+            Method::Skinny(plan) => plan.launches().collect(),
             Method::Few(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::Thin(plan) => vec![(&plan.kernel, plan.geometry)],
             Method::Tiled(plan) => vec![(&plan.kernel, plan.geometry)],

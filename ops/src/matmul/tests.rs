@@ -87,6 +87,18 @@ fn a_large_matmul_of_over_16_tokens_converts_them_once() {
 }
 
 #[test]
+fn a_second_launch_adds_up_splits_only_where_they_are_many() {
+    let kernels = |caps: &Caps, tokens| {
+        let plan = plan(&dense(Format::Q4_K, 14336, 4096, tokens), caps).unwrap();
+        assert!(plan.launches()[0].1.blocks <= caps.sms);
+        Vec::from_iter(plan.kernels().iter().map(|kernel| kernel.function))
+    };
+    let rtx_4090 = Caps::typical(Architecture::Cuda(89));
+    assert_eq!(kernels(&rtx_4090, 16), ["matmul_skinny", "sum_slices"]);
+    assert_eq!(kernels(&Caps::H100, 4), ["matmul_skinny"]);
+}
+
+#[test]
 fn the_integer_matmul_fills_its_last_wave() {
     let rtx_4090 = Caps::typical(Architecture::Cuda(89));
     let blocks = |rows| {

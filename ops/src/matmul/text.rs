@@ -18,7 +18,7 @@ use super::thin::Thin;
 
 /// The parameters that may be left out. A new one belongs here, with the value that keeps its kernel
 /// as it was, so that stored profiles stay valid.
-const DEFAULTS: [(&str, u32); 3] = [("resident", 1), ("parts", 1), ("splits", 1)];
+const DEFAULTS: [(&str, u32); 4] = [("launches", 1), ("resident", 1), ("parts", 1), ("splits", 1)];
 
 /// Binds every field, so that a new one cannot be forgotten.
 macro_rules! fields {
@@ -60,7 +60,9 @@ impl Choice {
             Self::MatVec(it) => fields!(it, MatVec { tokens, warps, team, stages, resident }),
             Self::FloatMatVec(it) => fields!(it, FloatMatVec { tokens, team }),
             Self::Stationary(it) => fields!(it, Stationary { warps, stages, resident }),
-            Self::Skinny(it) => fields!(it, Skinny { tokens, warps, splits, stages, resident }),
+            Self::Skinny(it) => {
+                fields!(it, Skinny { tokens, warps, splits, stages, resident, launches })
+            }
             Self::Few(it) => fields!(it, Few { tokens, row_warps, parts }),
             Self::Thin(it) => fields!(it, Thin { tokens, row_warps, parts, splits }),
             Self::TensorCore(it) => fields!(it, TensorCore {

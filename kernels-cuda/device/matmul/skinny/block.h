@@ -26,8 +26,9 @@ struct Unit {
 struct SkinnyBlock {
     const SkinnyArgs& args;
     // In the launch.
-    const u32 group = quotient(block_index(), args.splits);
-    const u32 split = block_index() - group * args.splits.length;
+    const u32 index;
+    const u32 group = quotient(index, args.splits);
+    const u32 split = index - group * args.splits.length;
     const u32 part_index = find_part(args.first_groups, group);
     const SkinnyPartArgs& part = args.parts[part_index];
     // In its matmul.
@@ -38,7 +39,7 @@ struct SkinnyBlock {
     // Passing through a shuffle shows the compiler that the whole warp has one value.
     const u32 warp = shuffle(warp_index(), 0);
 
-    DEVICE explicit SkinnyBlock(const SkinnyArgs& args) : args(args) {}
+    DEVICE SkinnyBlock(const SkinnyArgs& args, u32 index) : args(args), index(index) {}
 
     DEVICE u32 first_unit(u32 of_warp) const {
         return quotient(tiles * chunks * of_warp, args.warps);
@@ -47,6 +48,11 @@ struct SkinnyBlock {
     DEVICE Unit own_units() const {
         const u32 first = first_unit(warp), tile = quotient(first, args.chunks);
         return {tile, first - tile * chunks, first_unit(warp + 1) - first};
+    }
+
+    // Of its record; see `Quad`.
+    DEVICE u32 quads() const {
+        return tiles * 4 * args.tokens.length;
     }
 
     DEVICE u32 first_pair(u32 tile) const {

@@ -25,7 +25,7 @@ struct WarpSums {
     SkinnyTile<Tokens> lead;
 
     template <bool ShortSums, typename Format, typename Ring>
-    DEVICE void multiply(const SkinnyBlock& block, Ring& ring, const Record<Tokens>& record) {
+    DEVICE void multiply(const SkinnyBlock& block, Ring& ring, const Record& record) {
         const LanePlaces<Tokens> places(block.args);
 #pragma unroll 1
         while (unit.left > 0) {
@@ -59,7 +59,7 @@ struct WarpSums {
     }
 
     // For the whole block. Sums pass through each warp's ring, which is now free.
-    DEVICE void store_shared_tiles(const SkinnyBlock& block, const Record<Tokens>& record) {
+    DEVICE void store_shared_tiles(const SkinnyBlock& block, const Record& record) {
         const auto handed = [&](u32 warp) {
             u8* const ring = shared_memory() + warp * block.args.ring_bytes;
             return reinterpret_cast<Pair*>(ring) + lane_index();
@@ -90,7 +90,7 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     if (!args.constant_weights) {
         pdl_wait();
     }
-    const SkinnyBlock block(args);
+    const SkinnyBlock block(args, block_index());
     if (block.tiles >= args.early_tiles) {
         pdl_launch_dependents();
     }
@@ -106,7 +106,7 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     pdl_wait();
     convert_slice<ShortSums>(block, pairs_neighbours);
 
-    const Record<Tokens> record = {block};
+    const Record record = {block};
     with_format<Formats...>(block.part.format_index, [&]<typename Format>(Format) {
 #pragma unroll 1
         for (u32 stage = 1; stage < ring.stages; ++stage) {
@@ -121,5 +121,7 @@ DEVICE void matmul_skinny(const SkinnyLaunch& launch) {
     prefetch_weights(args.prefetch);
     record.store_squares();
     sums.store_shared_tiles(block, record);
-    record.finish(quad);
+    if (args.sum_blocks == 0) {
+        record.finish(quad);
+    }
 }

@@ -2,8 +2,8 @@
 //
 //     record   | each token's squares | [tile][token][pair of the tile] |
 //
-// With one split the record lies in shared memory. Otherwise it lies in scratch, and the last block
-// of the group to finish adds up all of its records, in order.
+// With one split the record lies in shared memory. Otherwise it lies in scratch, and the group's
+// records are added up in order: by its last block to finish, or by a launch of sum_slices.h.
 #pragma once
 
 #include "common/rms.h"
@@ -21,8 +21,8 @@ struct Quad {
     float extra[4] = {};
     HeadPair heads[2];
 
-    // `index` counts through a record. Past its end there are no results. Only the last block of a
-    // group uses the addends, so they may be the output.
+    // `index` counts through a record. Past its end there are no results. Only the thread that
+    // stores them uses the addends, so they may be the output.
     DEVICE Quad(const SkinnyBlock& block, u32 index) : index(index) {
         const PartArgs& part = block.part.matmul;
         const u32 tile = quotient(index / 4, block.args.tokens);
@@ -103,14 +103,14 @@ struct Quad {
     }
 };
 
-template <int Tokens>
 struct Record {
     const SkinnyBlock& block;
     const SkinnyArgs& args = block.args;
     u8* const start = args.splits.length > 1
-                          ? global<u8>(args.records + u64{args.record_bytes} * block_index())
+                          ? global<u8>(args.records + u64{args.record_bytes} * block.index)
                           : shared_memory() + args.record_offset;
 
+    template <int Tokens>
     DEVICE void store(u32 index, const SkinnyTile<Tokens>& tile) const {
         Pair* const pairs = reinterpret_cast<Pair*>(start + squares_bytes);
         tile.store(pairs + index * 8 * args.tokens.length, args.tokens.length);
@@ -131,22 +131,29 @@ struct Record {
     // thread's first.
     template <bool TakesHeads>
     DEVICE void finish(Quad<TakesHeads> quad) const {
-        const u32 end = block.tiles * 4 * args.tokens.length;
+        const u32 end = block.quads();
         if (!is_last() || quad.index >= end) {
             return;
         }
 #pragma unroll 1
         for (;; quad = Quad<TakesHeads>(block, quad.index + thread_count())) {
-            const Total total = add_up(quad);
-            quad.store(block, total.sums, total.squares);
+            finish_quad<4>(quad);
             if (quad.index + thread_count() >= end) {
                 return;
             }
         }
     }
 
+    // It loads `Batch` splits at a time.
+    template <int Batch, bool TakesHeads>
+    DEVICE void finish_quad(const Quad<TakesHeads>& quad) const {
+        const Total total = add_up<Batch>(quad);
+        quad.store(block, total.sums, total.squares);
+    }
+
   private:
-    static constexpr u32 squares_bytes = Tokens * sizeof(float);
+    // For the widest tile.
+    static constexpr u32 squares_bytes = 32 * sizeof(float);
 
     // The first barrier frees the rings too.
     DEVICE bool is_last() const {
@@ -163,7 +170,7 @@ struct Record {
     };
 
     // Without a norm the squares are whatever the records held.
-    template <bool TakesHeads>
+    template <int Batch, bool TakesHeads>
     DEVICE Total add_up(const Quad<TakesHeads>& quad) const {
         const u32 sums_at = squares_bytes + quad.index * sizeof(Item<4>);
         const u32 squares_at = quad.token * sizeof(float);
@@ -172,20 +179,20 @@ struct Record {
             return {*reinterpret_cast<const Item<4>*>(own + sums_at),
                     *reinterpret_cast<const float*>(own + squares_at)};
         }
-        const u64 records = args.records + u64{args.record_bytes} * (block_index() - block.split);
+        const u64 records = args.records + u64{args.record_bytes} * (block.index - block.split);
         Total total;
 #pragma unroll 1
-        for (u32 first = 0; first < args.splits.length; first += 4) {
+        for (u32 first = 0; first < args.splits.length; first += Batch) {
             // All loads come first, so that they are in flight together.
-            Total terms[4];
+            Total terms[Batch];
 #pragma unroll
-            for (u32 i = 0; i < 4; ++i) {
+            for (u32 i = 0; i < Batch; ++i) {
                 const u32 record = lesser(first + i, args.splits.length - 1) * args.record_bytes;
                 terms[i] = {*global<const Item<4>>(records + (record + sums_at)),
                             *global<const float>(records + (record + squares_at))};
             }
 #pragma unroll
-            for (u32 i = 0; i < 4; ++i) {
+            for (u32 i = 0; i < Batch; ++i) {
                 if (first + i < args.splits.length) {
 #pragma unroll
                     for (u32 j = 0; j < 4; ++j) {

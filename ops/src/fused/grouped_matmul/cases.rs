@@ -16,7 +16,7 @@ const HEAD: u64 = 64;
 pub(crate) fn all() -> Vec<Case> {
     let plain = |(formats, tokens): ([_; 3], u64)| {
         Case::new(format!("{formats:?} for {tokens} tokens"), move |scene| {
-            for result in projections(scene, formats, tokens) {
+            for result in projections(scene, formats, [512, tokens]) {
                 scene.expect(result, BYTE);
             }
         })
@@ -40,27 +40,34 @@ pub(crate) fn all() -> Vec<Case> {
     };
     let mut cases = Vec::from([(MIX, 1), ([Q8_0; 3], 1), (MIX, 7), (MIX, 40)].map(plain));
     cases.extend(
-        [(F16, HEAD, 1), (BF16, HEAD / 4, 1), (F16, HEAD, 5), (BF16, HEAD / 4, 8)].map(cached),
+        [(F16, HEAD, 1), (BF16, HEAD / 4, 1), (F16, HEAD, 5), (BF16, HEAD / 4, 8), (F16, HEAD, 15)]
+            .map(cached),
     );
     cases.extend([64, 256].map(transformed));
     cases
 }
 
-fn projections(scene: &mut Scene<'_>, formats: [Format; 3], tokens: u64) -> [Value; 3] {
-    let input = scene.random([512, tokens, 1, 1]);
+fn projections(
+    scene: &mut Scene<'_>,
+    formats: [Format; 3],
+    [depth, tokens]: [u64; 2],
+) -> [Value; 3] {
+    let input = scene.random([depth, tokens, 1, 1]);
     // Normal weights give tails so long that rounding to 8 bits alone errs by 2%.
-    let gains = scene.uniform([512, 1, 1, 1], 0.5..1.5);
+    let gains = scene.uniform([depth, 1, 1, 1], 0.5..1.5);
     scene.nodes[gains.node].is_weight = true;
     let normed = norm(scene, "RMS_NORM", input);
     let normed = mul(scene, normed, gains);
     [0, 1, 2].map(|at| {
-        let weights = scene.weights(formats[at], [512, if at == 0 { 3 } else { 2 } * HEAD, 1, 1]);
+        let weights = scene.weights(formats[at], [depth, if at == 0 { 3 } else { 2 } * HEAD, 1, 1]);
         mul_mat(scene, weights, normed, None)
     })
 }
 
 fn with_heads(scene: &mut Scene<'_>, format: Format, turned: u64, tokens: u64) {
-    let [queries, keys, values] = projections(scene, MIX, tokens);
+    // Over 8 tokens' heads are finished by `sum_slices`, which only long rows have.
+    let depth = if tokens > 8 { 4096 } else { 512 };
+    let [queries, keys, values] = projections(scene, MIX, [depth, tokens]);
     let [queries, keys] = [queries, keys].map(|row| {
         let heads = scene.reshape(row, [HEAD, row.shape()[0] / HEAD, tokens, 1]);
         rope(scene, heads, turned, false)

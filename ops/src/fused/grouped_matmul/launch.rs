@@ -34,9 +34,9 @@ pub(super) fn lower(
             );
         }
         Sharing::Skinny(launches) => {
-            commands.extend(launches.iter().map(|(indices, launch)| {
-                skinny::command(&members(indices), launch, Some(op), (scratch, 0))
-            }));
+            for (indices, launch) in launches {
+                skinny::lower(&members(indices), launch, Some(op), (scratch, 0), commands);
+            }
         }
         Sharing::Few(launches) => {
             commands.extend(launches.iter().map(|(indices, launch)| {

@@ -173,10 +173,10 @@ impl GroupedPlan {
             Sharing::Stationary(launches) => {
                 launches.iter().map(|(_, plan)| (plan.kernel.clone(), plan.geometry)).collect()
             }
-            Sharing::Skinny(launches) => launches
-                .iter()
-                .map(|(_, plan)| (plan.kernel.clone(), plan.layout.geometry))
-                .collect(),
+            Sharing::Skinny(launches) => {
+                let launches = launches.iter().flat_map(|(_, plan)| plan.launches());
+                launches.map(|(kernel, geometry)| (kernel.clone(), geometry)).collect()
+            }
             Sharing::Few(launches) => {
                 launches.iter().map(|(_, plan)| (plan.kernel.clone(), plan.geometry)).collect()
             }

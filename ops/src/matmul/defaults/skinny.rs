@@ -11,15 +11,16 @@ pub(crate) fn choose(shapes: &[Shape], caps: &Caps) -> Option<Skinny> {
     let tokens = *widths(format, caps.architecture).iter().find(|&&width| width >= tokens)?;
     let bytes = shapes.iter().map(|it| u64::from(it.pairs) * u64::from(it.chunk_bytes()));
     let sm_bytes = 2 * bytes.sum::<u64>() * u64::from(shapes[0].chunks()) / u64::from(caps.sms);
-    let deepest = |splits| {
+    let deepest = |(splits, launches)| {
         // More warps take longer to start, and pay only where a long launch has splits to add up.
         let warps = if splits > 1 && sm_bytes >= 160 << 10 { most_warps(tokens) } else { 12 };
         [(warps, 2), (12, 2), (8, 2), (8, 1)].into_iter().find_map(|(warps, stages)| {
-            let choice = Skinny { tokens, warps, splits, stages, resident: 1 };
+            let choice = Skinny { tokens, warps, splits, stages, resident: 1, launches };
             Some((choice, choice.lay_out(shapes, caps).ok()?))
         })
     };
-    let plans = distinct_splits(shapes[0].chunks()).filter_map(deepest);
+    let ways = distinct_splits(shapes[0].chunks()).flat_map(|splits| [(splits, 1), (splits, 2)]);
+    let plans = ways.filter_map(deepest);
     plans.min_by_key(|(choice, plan)| nanoseconds(choice, plan, caps)).map(|(choice, _)| choice)
 }
 
@@ -35,10 +36,16 @@ fn nanoseconds(choice: &Skinny, plan: &Layout, caps: &Caps) -> u64 {
     // For each byte of a row's chunk, which few stages hide less well.
     let pace = 450 + 2400 / u64::from((choice.warps * choice.stages).min(24));
     let multiplying = bytes.fold(0, u64::max) * chunks * pace / 1000;
+    let waves = u64::from(plan.geometry.blocks.div_ceil(caps.sms));
+    let wave = 1500 + converting + multiplying;
+    if choice.launches == 2 {
+        // Fitted to whole models, where a wide tile's heads then need no launch of their own.
+        let launch = if choice.tokens > 8 { 1000 } else { 4000 };
+        return waves * wave + launch + plan.scratch_bytes() / 3000;
+    }
     // The last block's threads finish four sums in each round, and wait for the cache in each.
     let quads = 4 * tiles.fold(0, u64::max) * tokens;
     let rounds = quads.div_ceil(plan.geometry.threads.into());
     let adding = 300 + splits.max(4) * quads / 2 + 1100 * (rounds - 1);
-    let waves = u64::from(plan.geometry.blocks.div_ceil(caps.sms));
-    waves * (1500 + converting + multiplying + if splits > 1 { adding } else { 0 })
+    waves * (wave + if splits > 1 { adding } else { 0 })
 }

@@ -31,7 +31,7 @@ pub struct SkinnyPartArgs {
     pub matmul: PartArgs,
 }
 
-/// Arguments of `matmul_skinny`.
+/// Arguments of `matmul_skinny` and `sum_slices`.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
 pub struct SkinnyArgs {
@@ -77,6 +77,10 @@ pub struct SkinnyArgs {
     pub records: u64,
     /// A counter for each group.
     pub counters: u64,
+    /// The blocks that `sum_slices` has for each group, or 0 if the matmul's own add up.
+    pub sum_blocks: u32,
+    /// Zero.
+    pub padding: u32,
     /// The matmuls, in the order of their groups.
     pub parts: [SkinnyPartArgs; 4],
     /// For each of those.

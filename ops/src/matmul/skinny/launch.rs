@@ -1,4 +1,4 @@
-//! The launch of `matmul_skinny`.
+//! The launches of `matmul_skinny`.
 
 use bytemuck::Zeroable;
 use ggml_rs_core::COUNTER_BYTES;
@@ -14,12 +14,13 @@ use crate::matmul::{Matmul, head_target, row_maps};
 
 /// `ops` are those that `plan` was made for, and may be of a `group`. The records lie `offset` bytes
 /// into the scratch memory.
-pub(crate) fn command(
+pub(crate) fn lower(
     ops: &[&Matmul],
-    SkinnyPlan { kernel, layout: plan, .. }: &SkinnyPlan,
+    SkinnyPlan { kernel, sum, layout: plan, .. }: &SkinnyPlan,
     group: Option<&GroupedMatmul>,
     (scratch, offset): (u64, u64),
-) -> Command {
+    commands: &mut Vec<Command>,
+) {
     let (input, shape) = (&ops[0].input, &plan.parts[0].shape);
     let (norm, heads) = group.map_or((None, &[][..]), |group| (group.norm, &group.heads));
     let extent = |length: u32| Extent::new(length.into());
@@ -47,6 +48,8 @@ pub(crate) fn command(
         share: 1.0 / shape.depth as f32,
         records: scratch + offset,
         counters: scratch.wrapping_sub(COUNTER_BYTES),
+        sum_blocks: plan.sum_blocks,
+        padding: 0,
         parts: Zeroable::zeroed(),
         targets: Zeroable::zeroed(),
         rotation: head_target::rotation(heads),
@@ -62,7 +65,9 @@ pub(crate) fn command(
             maps[2 * index..][..2].copy_from_slice(&row_maps::plain(op, &part.shape));
         }
     }
-    Command::launch_with_maps(kernel, plan.geometry, &args, maps).streaming(part::streamed(ops))
+    let launch = Command::launch_with_maps(kernel, plan.geometry, &args, maps);
+    commands.push(launch.streaming(part::streamed(ops)));
+    commands.extend(sum.iter().map(|(kernel, geometry)| Command::launch(kernel, *geometry, &args)));
 }
 
 fn part_args(op: &Matmul, part: &Part, has_target: bool) -> SkinnyPartArgs {

@@ -1,4 +1,5 @@
-//! Quantized matmuls of 2 to 32 tokens in one launch, which several of one input can share.
+//! Quantized matmuls of 2 to 32 tokens in one launch, which several of one input can share. A
+//! second adds up its splits where one SM would take too long over them.
 //!
 //! `kernels-cuda/device/matmul/skinny/block.h` draws how the work is divided.
 
@@ -10,7 +11,7 @@ use ggml_rs_core::{Architecture, Feature, Format, Kernel, QUANTIZED};
 
 use super::is_common;
 
-pub(crate) use self::launch::command;
+pub(crate) use self::launch::lower;
 pub use self::plan::{Layout, SkinnyPlan};
 
 /// Parameters of `matmul_skinny`. All but `stages` change the order of summation.
@@ -26,7 +27,12 @@ pub struct Skinny {
     pub stages: u32,
     /// Blocks for each SM.
     pub resident: u32,
+    /// 1 if the last of a row's splits to finish adds them up, and 2 if another launch does.
+    pub launches: u32,
 }
+
+/// Few enough to fit on an SM beside a block of the next matmul.
+const SUM_THREADS: u32 = 128;
 
 /// Whether the kernel of a tile can finish heads. The epilogue of a wider one takes several rounds,
 /// which that code slows by more than a launch costs.
@@ -85,10 +91,15 @@ fn kernel(format: Format, tokens: u32, architecture: Architecture) -> Kernel {
     siblings(format).fold(kernel, |kernel, format| kernel.with(format.decoder()))
 }
 
+fn sum_kernel() -> Kernel {
+    Kernel::new("matmul/skinny/sum_slices.h", "sum_slices", SUM_THREADS)
+}
+
 pub(crate) fn kernels(architecture: Architecture) -> Vec<Kernel> {
     let firsts = QUANTIZED.iter().filter(|&&format| sibling_index(format) == 0);
     let instances = |&format| {
         widths(format, architecture).iter().map(move |&t| kernel(format, t, architecture))
     };
-    firsts.flat_map(instances).collect()
+    let sum = architecture.has(Feature::AsyncCopy).then(sum_kernel);
+    firsts.flat_map(instances).chain(sum).collect()
 }

@@ -2,7 +2,10 @@
 
 use ggml_rs_core::{COUNTER_BYTES, Caps, Feature, Geometry, Kernel, Refusal};
 
-use super::{Skinny, are_siblings, has_short_sums, kernel, most_warps, takes_heads, widths};
+use super::{
+    SUM_THREADS, Skinny, are_siblings, has_short_sums, kernel, most_warps, sum_kernel, takes_heads,
+    widths,
+};
 use crate::common::Precision;
 use crate::common::checks::require;
 use crate::matmul::part::{self, MOST_PARTS, Member};
@@ -14,7 +17,10 @@ const HALF_CHUNK_BYTES: u32 = 576;
 /// The barriers of a warp's `RowCopies`.
 const RING_BARRIER_BYTES: u32 = 32;
 
-/// One block finishes all the tiles of a group, so a larger matmul takes several waves of groups.
+/// The bytes of a record's squares; see `record.h`.
+const SQUARES_BYTES: u32 = 128;
+
+/// Where one block finishes all the tiles of a group, a larger matmul takes several waves of groups.
 const MOST_GROUP_TILES: u32 = 32;
 
 /// In a launch with this many chunks for each warp, some SMs finish well before others, and can start
@@ -26,7 +32,9 @@ const LONG_WARP_CHUNKS: u32 = 8;
 pub struct SkinnyPlan {
     /// The kernel.
     pub kernel: Kernel,
-    /// Whether that can finish heads.
+    /// The launch that adds up its splits, if it does not.
+    pub sum: Option<(Kernel, Geometry)>,
+    /// Whether they can finish heads.
     pub takes_heads: bool,
     /// How it divides the work and its memory.
     pub layout: Layout,
@@ -43,6 +51,7 @@ pub struct Layout {
     pub(crate) chunks: u32,
     pub(crate) parts: Vec<Part>,
     pub(super) early_tiles: u16,
+    pub(super) sum_blocks: u32,
     pub(super) ring_bytes: u32,
     pub(super) token_bytes: u32,
     pub(super) record_bytes: u32,
@@ -74,6 +83,14 @@ impl Part {
     }
 }
 
+impl SkinnyPlan {
+    /// Its kernels in order, each with its launch.
+    pub fn launches(&self) -> impl Iterator<Item = (&Kernel, Geometry)> {
+        let sum = self.sum.iter().map(|(kernel, geometry)| (kernel, *geometry));
+        [(&self.kernel, self.layout.geometry)].into_iter().chain(sum)
+    }
+}
+
 impl Layout {
     /// Bytes of scratch memory that the launch needs.
     pub fn scratch_bytes(&self) -> u64 {
@@ -87,9 +104,12 @@ impl Skinny {
     pub(crate) fn plan(&self, members: &[Member<'_>], caps: &Caps) -> Result<SkinnyPlan, Refusal> {
         members.iter().try_for_each(|(op, _)| check_operands(op, caps))?;
         let layout = self.lay_out(&Vec::from_iter(members.iter().map(|member| *member.1)), caps)?;
+        let blocks = layout.geometry.blocks / layout.splits * layout.sum_blocks;
+        let sum = Geometry { blocks, threads: SUM_THREADS, shared_bytes: 0 };
         Ok(SkinnyPlan {
             kernel: kernel(members[0].1.format, self.tokens, caps.architecture),
-            takes_heads: takes_heads(self.tokens),
+            sum: (blocks > 0).then(|| (sum_kernel(), sum)),
+            takes_heads: blocks > 0 || takes_heads(self.tokens),
             layout,
         })
     }
@@ -102,12 +122,15 @@ impl Skinny {
         let token_bytes = count(u64::from(chunks | 1) * u64::from(HALF_CHUNK_BYTES))?;
         require(token_bytes <= caps.shared_bytes / tokens, "rows too long for shared memory")?;
 
-        let mut parts = deal(shapes, (caps.sms * self.resident / splits).max(1));
+        let sums_later = self.launches == 2;
+        require(!sums_later || splits > 1, "a second launch with nothing to add up")?;
+        let most_tiles = if sums_later { 8 * MOST_GROUP_TILES } else { MOST_GROUP_TILES };
+        let mut parts = deal(shapes, (caps.sms * self.resident / splits).max(1), most_tiles);
         let groups: u32 = parts.iter().map(|part| part.groups).sum();
         require(splits == 1 || 4 * u64::from(groups) <= COUNTER_BYTES, "too many rows to split")?;
 
         let tiles = parts.iter().map(Part::group_tiles).fold(0, u32::max);
-        let record_bytes = (4 * self.tokens + 64 * tokens * tiles).next_multiple_of(128);
+        let record_bytes = (SQUARES_BYTES + 64 * tokens * tiles).next_multiple_of(128);
         let kept_bytes = tokens * token_bytes + if splits == 1 { record_bytes } else { 0 };
 
         // Each warp's sums pass through its ring at the end. Without room for all the stages of the
@@ -137,6 +160,7 @@ impl Skinny {
             chunks,
             parts,
             early_tiles: if splits == 1 { long_tiles } else { u16::MAX },
+            sum_blocks: if sums_later { (4 * tokens * tiles).div_ceil(SUM_THREADS) } else { 0 },
             ring_bytes,
             token_bytes,
             record_bytes,
@@ -165,6 +189,7 @@ impl Skinny {
         require(
             (1..=most_warps(self.tokens)).contains(&(self.warps * self.resident))
                 && (1..=4).contains(&self.stages)
+                && (1..=2).contains(&self.launches)
                 && self.splits > 0,
             "parameters out of range",
         )
@@ -185,20 +210,24 @@ fn effort(shape: &Shape) -> u32 {
 }
 
 /// Gives each matmul the fewest groups that let all finish soonest, in whole waves of `wave`.
-fn deal(shapes: &[Shape], wave: u32) -> Vec<Part> {
+fn deal(shapes: &[Shape], wave: u32, most_tiles: u32) -> Vec<Part> {
     let parts = shapes.iter().map(|&shape| Part { shape, groups: 1, stages: 0, has_maps: false });
     let mut parts = Vec::from_iter(parts);
-    let needed: u32 = parts.iter().map(|part| part.tiles().div_ceil(MOST_GROUP_TILES)).sum();
+    let works = Vec::from_iter(parts.iter().map(|part| (part.tiles(), effort(&part.shape))));
+    let needed: u32 = works.iter().map(|work| work.0.div_ceil(most_tiles)).sum();
     // So many groups give none of them more than `load` for each chunk.
-    let groups = |part: &Part, load: u32| {
-        part.tiles().div_ceil((load / effort(&part.shape)).clamp(1, MOST_GROUP_TILES))
+    let groups = |&(tiles, effort): &(u32, u32), load: u32| {
+        tiles.div_ceil((load / effort).clamp(1, most_tiles))
     };
-    let fits = |&load: &u32| {
-        parts.iter().map(|part| groups(part, load)).sum::<u32>() <= needed.next_multiple_of(wave)
+    let overflows = |load: u32| {
+        works.iter().map(|work| groups(work, load)).sum::<u32>() > needed.next_multiple_of(wave)
     };
-    let least_load =
-        |part: &Part| (1..=MOST_GROUP_TILES).map(|tiles| tiles * effort(&part.shape)).find(fits);
-    let load = parts.iter().filter_map(least_load).min().expect("full groups are those needed");
-    parts.iter_mut().for_each(|part| part.groups = groups(part, load));
+    let efforts = works.iter().map(|work| work.1);
+    let (mut least, mut load) = (1, most_tiles * efforts.fold(0, u32::max));
+    while least < load {
+        let middle = least.midpoint(load);
+        (least, load) = if overflows(middle) { (middle + 1, load) } else { (least, middle) };
+    }
+    parts.iter_mut().zip(&works).for_each(|(part, work)| part.groups = groups(work, load));
     parts
 }
