@@ -87,6 +87,15 @@ fn a_large_matmul_of_over_16_tokens_converts_them_once() {
 }
 
 #[test]
+fn the_logits_of_a_few_tokens_leave_skinny_on_hopper() {
+    let name = |caps: &Caps, tokens| {
+        plan(&dense(Format::Q6_K, 4096, 128_256, tokens), caps).unwrap().choice.name()
+    };
+    assert_eq!([4, 8, 32].map(|it| name(&Caps::H100, it)), ["matvec", "stream", "stream"]);
+    assert_eq!(name(&Caps::typical(Architecture::Cuda(89)), 8), "skinny");
+}
+
+#[test]
 fn a_second_launch_adds_up_splits_only_where_they_are_many() {
     let kernels = |caps: &Caps, tokens| {
         let plan = plan(&dense(Format::Q4_K, 14336, 4096, tokens), caps).unwrap();

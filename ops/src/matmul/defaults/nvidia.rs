@@ -31,17 +31,24 @@ fn one_token(shape: &Shape, caps: &Caps) -> Option<Choice> {
     suits.then(|| stationary::choose(&[*shape], 0, caps).map(Choice::Stationary)).flatten()
 }
 
-/// wgmma repays the launch that converts for it over a matmul as long as that of the logits, and over
+/// Tiles repay the launch that converts for them over a matmul as long as that of the logits, and over
 /// any large one of more than 16 tokens.
 fn few_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
     let is_large = shape.tokens > 16 && weight_bytes(shape) > 16 << 20;
     let suits = shape.format.is_quantized() && (is_long(shape) || is_large);
-    let tile = suits.then(|| wgmma::choose(shape, caps)).flatten();
-    tile.or_else(|| skinny::choose(&[*shape], caps).map(Choice::Skinny))
+    let other = match shape.tokens {
+        _ if !suits || !caps.architecture.has(Feature::Wgmma) => None,
+        // With 5 bits or more for a weight, dot products keep up with the memory.
+        ..=4 => matvec::choose(shape, caps).filter(|_| shape.chunk_bytes() > 160),
+        5..=8 => wgmma::narrow_stream(shape, caps).filter(|_| shape.chunk_bytes() > 160),
+        _ if shape.format == Format::Q8_0 && !is_long(shape) => wgmma::choose(shape, caps),
+        _ => wgmma::narrow_stream(shape, caps).or_else(|| wgmma::choose(shape, caps)),
+    };
+    other.or_else(|| skinny::choose(&[*shape], caps).map(Choice::Skinny))
 }
 
 fn is_long(shape: &Shape) -> bool {
-    shape.tokens > 8 && weight_bytes(shape) > 128 << 20
+    shape.experts.is_none() && weight_bytes(shape) > 128 << 20
 }
 
 /// What replaces the default of a large matmul where one launch can take its norm or its neighbours too.

@@ -13,13 +13,17 @@ pub(crate) fn choose(shapes: &[Shape], caps: &Caps) -> Option<Skinny> {
     let sm_bytes = 2 * bytes.sum::<u64>() * u64::from(shapes[0].chunks()) / u64::from(caps.sms);
     let deepest = |(splits, launches)| {
         // More warps take longer to start, and pay only where a long launch has splits to add up.
-        let warps = if splits > 1 && sm_bytes >= 160 << 10 { most_warps(tokens) } else { 12 };
+        let is_long = splits > 1 && launches == 1 && sm_bytes >= 160 << 10;
+        let warps = if is_long { most_warps(tokens) } else { 12 };
         [(warps, 2), (12, 2), (8, 2), (8, 1)].into_iter().find_map(|(warps, stages)| {
             let choice = Skinny { tokens, warps, splits, stages, resident: 1, launches };
             Some((choice, choice.lay_out(shapes, caps).ok()?))
         })
     };
-    let ways = distinct_splits(shapes[0].chunks()).flat_map(|splits| [(splits, 1), (splits, 2)]);
+    // A narrow tile's sums are too few to repay a second launch.
+    let launches = 1..=if tokens > 8 { 2 } else { 1 };
+    let ways = distinct_splits(shapes[0].chunks())
+        .flat_map(|splits| launches.clone().map(move |launches| (splits, launches)));
     let plans = ways.filter_map(deepest);
     plans.min_by_key(|(choice, plan)| nanoseconds(choice, plan, caps)).map(|(choice, _)| choice)
 }
@@ -34,14 +38,15 @@ fn nanoseconds(choice: &Skinny, plan: &Layout, caps: &Caps) -> u64 {
     // A warp converts four chunks at a time.
     let converting = 18 * tokens * chunks.next_multiple_of(4);
     // For each byte of a row's chunk, which few stages hide less well.
-    let pace = 450 + 2400 / u64::from((choice.warps * choice.stages).min(24));
+    let stages = choice.warps * choice.stages;
+    // With a second launch, a stage counts by its bytes against one of Q4_K.
+    let chunk_bytes = if choice.launches == 2 { plan.parts[0].shape.chunk_bytes() } else { 144 };
+    let pace = 450 + 2400 / u64::from((stages * chunk_bytes.max(144) / 144).min(24));
     let multiplying = bytes.fold(0, u64::max) * chunks * pace / 1000;
     let waves = u64::from(plan.geometry.blocks.div_ceil(caps.sms));
     let wave = 1500 + converting + multiplying;
     if choice.launches == 2 {
-        // Fitted to whole models, where a wide tile's heads then need no launch of their own.
-        let launch = if choice.tokens > 8 { 1000 } else { 4000 };
-        return waves * wave + launch + plan.scratch_bytes() / 3000;
+        return waves * wave + 700 + 80 * splits + plan.scratch_bytes() / 3000;
     }
     // The last block's threads finish four sums in each round, and wait for the cache in each.
     let quads = 4 * tiles.fold(0, u64::max) * tokens;

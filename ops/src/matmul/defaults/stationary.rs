@@ -29,8 +29,8 @@ pub(crate) fn choose(shapes: &[Shape], matvec_warps: u32, caps: &Caps) -> Option
     let is_quick = shapes.iter().all(|shape| shape.format.alignment() == 16);
     let (crews, most_stages) = match steps {
         ..=3 if caps.uses_pdl() => (most_crews.div_ceil(2), 3),
-        7.. if is_quick => (most_crews, 4),
-        7.. if shapes.iter().all(|shape| is_common(shape.format)) => (most_crews, 3),
+        6.. if is_quick => (most_crews, 4),
+        6.. if shapes.iter().all(|shape| is_common(shape.format)) => (most_crews, 3),
         _ => (most_crews, 2),
     };
     let rings =

@@ -61,6 +61,17 @@ pub(crate) fn choose(shape: &Shape, caps: &Caps) -> Option<Choice> {
     choices.min_by_key(|choice| nanoseconds(choice, shape, caps)).map(Choice::TensorCore)
 }
 
+/// For up to 32 tokens, `stream` is up to a tenth faster if one matrix has rows for most SMs.
+pub(crate) fn narrow_stream(shape: &Shape, caps: &Caps) -> Option<Choice> {
+    let tile = Instruction::Stream.tile(64, 8);
+    let suits = Instruction::Stream.widths(shape.format, caps.architecture).contains(&tile.tokens)
+        && shape.row_classes.is_some()
+        && shape.planes == 1
+        && shape.experts.is_none()
+        && 4 * tile.row_tiles(shape, caps) >= 3 * caps.sms;
+    suits.then(|| with_stages(tile, shape, caps).map(Choice::TensorCore)).flatten()
+}
+
 /// With room for as many blocks as an SM has the registers for, up to two.
 pub(crate) fn with_stages(tile: TensorCore, shape: &Shape, caps: &Caps) -> Option<TensorCore> {
     // A wide tile's chunk takes so long that one stage of weights hides their latency, and what
