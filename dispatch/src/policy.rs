@@ -110,7 +110,7 @@ impl Policy {
         }
         for (rule, is_users) in self.all_rules().filter(|(rule, _)| rule.scope.names(family)) {
             let (mut plan, standing) = match &rule.action {
-                Action::Ours => (usual.plan, Standing::Preferred),
+                Action::Ours | Action::Default => (usual.plan, Standing::Preferred),
                 Action::Stock => (usual.plan, Standing::Fallback),
                 Action::Launch(function) => {
                     let mut plans = op.candidates(&self.caps).into_iter();
@@ -187,18 +187,24 @@ impl Policy {
         let plan = matmul::plan(op, &self.caps)?;
         let reason = Reason::of(plan.evidence, plan.standing);
         let default = Chosen { plan: (plan, reason), source: Source::BuiltIn, unmet: None };
-        let usual = self.tuned(op, &default).unwrap_or(default);
+        let tuned = self.tuned(op, &default);
         let (key, tokens) = Key::of(op);
         let mut unmet = None;
         for (rule, is_users) in self.all_rules().filter(|it| it.0.scope.contains(&key, tokens)) {
-            match self.forced(op, rule, is_users, &usual.plan.0) {
+            match self.forced(
+                op,
+                rule,
+                is_users,
+                &default.plan.0,
+                &tuned.as_ref().unwrap_or(&default).plan.0,
+            ) {
                 Some(Ok(decision)) => return Ok(Decision { unmet, ..decision }),
                 Some(Err(refusal)) if self.rules.are_strict => return Err(refusal),
                 Some(Err(_)) if is_users => unmet = unmet.or(Some(&*rule.text)),
                 _ => {}
             }
         }
-        Ok(Decision { unmet, ..usual })
+        Ok(Decision { unmet, ..tuned.unwrap_or(default) })
     }
 
     /// The kernels that can compute `op` and their parameters' values, as in
@@ -266,19 +272,23 @@ impl Policy {
         op: &Matmul,
         rule: &'a Rule,
         is_users: bool,
+        default: &MatmulPlan,
         usual: &MatmulPlan,
     ) -> Option<Result<Chosen<'a>, Refusal>> {
         let (plan, standing) = match &rule.action {
             Action::Ours => (Some(usual.clone()), Standing::Preferred),
+            Action::Default => (Some(default.clone()), Standing::Preferred),
             Action::Stock => (Some(usual.clone()), Standing::Fallback),
             Action::Choose(wish) if wish.names_kernel() || wish.apply(usual.choice).is_some() => {
-                (self.fulfil(op, wish, usual), Standing::Preferred)
+                // Only then is a shared launch bound to its parameters.
+                let evidence = if is_users { Evidence::Forced } else { Evidence::Tuned };
+                let plan = self.fulfil(op, wish, usual);
+                (plan.map(|plan| MatmulPlan { evidence, ..plan }), Standing::Preferred)
             }
             Action::Choose(_) | Action::Launch(_) => return None,
         };
-        let evidence = if is_users { Evidence::Forced } else { Evidence::Tuned };
         Some(plan.ok_or(CANNOT_OBEY).map(|plan| Decision {
-            plan: (MatmulPlan { evidence, standing, ..plan }, reason_of_rule(is_users, standing)),
+            plan: (MatmulPlan { standing, ..plan }, reason_of_rule(is_users, standing)),
             source: Source::Rule(&rule.text),
             unmet: None,
         }))

@@ -3,7 +3,7 @@
 //! ```text
 //! rules  = rule { ";" rule }
 //! rule   = [ { op | format | KxN | tokens } ":" ] action | { family | "all" } ":" action
-//! action = "ours" | "stock" | [ kernel ] { parameter "=" number }
+//! action = "ours" | "default" | "stock" | [ kernel ] { parameter "=" number }
 //! ```
 
 use std::fmt;
@@ -11,8 +11,8 @@ use std::str::FromStr;
 
 use ggml_rs_core::Format;
 use ggml_rs_core::text::{BadText, words};
-use ggml_rs_ops::family_names;
 use ggml_rs_ops::matmul::PartialChoice;
+use ggml_rs_ops::{families, family_names};
 
 use crate::{Key, MatmulOp, Matrix, Tokens};
 
@@ -53,6 +53,8 @@ pub(crate) struct Scope {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     Ours,
+    /// Ours, on the built-in kernel whatever a profile says.
+    Default,
     Stock,
     Choose(PartialChoice),
     /// For other families than matmul, whose kernels have no parameters to set.
@@ -76,9 +78,11 @@ impl Scope {
     }
 
     fn add(&mut self, word: &str) -> Result<(), BadText> {
-        let mut named = family_names().filter(|&name| word == name || word == "all").peekable();
-        if named.peek().is_some() {
-            self.families.extend(named);
+        if word == "all" {
+            // Those of fusions too, which cannot be named one by one.
+            self.families.extend(families().map(|family| family.name));
+        } else if let Some(family) = family_names().find(|&name| word == name) {
+            self.families.push(family);
         } else if !word.starts_with(|c: char| c.is_ascii_digit()) {
             match (word.parse(), word.parse()) {
                 (Ok(op), _) => self.ops.push(op),
@@ -112,6 +116,7 @@ impl Rule {
         let is_of_matmuls = scope.families.is_empty() || scope.names(MATMUL);
         let action = match action.trim().to_lowercase().as_str() {
             "ours" => Action::Ours,
+            "default" => Action::Default,
             "stock" => Action::Stock,
             choice if is_of_matmuls => Action::Choose(choice.parse()?),
             function => Action::Launch(function.into()),

@@ -107,6 +107,21 @@ fn rules_come_before_tables_and_tables_in_order() {
 }
 
 #[test]
+fn ours_keeps_the_kernel_of_an_entry_and_default_drops_it() {
+    let key = key("mul_mat", Format::Q4_K);
+    let under = |rules| {
+        let tables = vec![table(key, "1-8", Some(NARROW), Some(Standing::Fallback))];
+        decide(&Policy { tables, ..forcing(Caps::T4, rules) }, key.at(4)).unwrap()
+    };
+    let built_in = decide(&Policy::new(Caps::T4), key.at(4)).unwrap().0;
+    assert_ne!(built_in.to_string(), NARROW);
+    assert_eq!(under("ours"), (NARROW.parse().unwrap(), Standing::Preferred, Reason::Forced));
+    for rules in [" Default", "all: default"] {
+        assert_eq!(under(rules), (built_in, Standing::Preferred, Reason::Forced));
+    }
+}
+
+#[test]
 fn every_kind_of_matmul_obeys_a_rule_at_every_size() {
     for (key, tokens) in every_kind().into_iter().flat_map(|k| [1, 8, 512, 4096].map(|t| (k, t))) {
         for rule in ["tiled", "matvec", "mma", "wgmma", "mma tokens=16", "wgmma tokens=64"] {

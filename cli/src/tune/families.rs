@@ -1,6 +1,7 @@
 //! Finds the rules under which one step of a model is fastest: who runs each family, and with what.
 //!
-//! First the profile as it stands meets all of ours and all of stock's. Then each family that does
+//! First the profile as it stands meets all of ours, the same on built-in kernels, and all of stock's.
+//! Then each family that does
 //! much work changes sides or kernels, and last the changes that gained are tried together.
 
 use anyhow::{Context, Result};
@@ -12,6 +13,9 @@ use crate::statistics::median;
 
 pub const ALL_STOCK: &str = "all: stock";
 const ALL_OURS: &str = "all: ours";
+/// A kernel that is fastest alone can be slower in a model, where it shares launches and overlaps its
+/// neighbours. The built-in ones were fitted to models.
+const ALL_DEFAULT: &str = "all: default";
 
 /// What the rules may do.
 #[derive(Clone, Copy)]
@@ -46,8 +50,13 @@ pub fn search(
         Ok((winners.into_iter().map(|winner| winner.1).collect(), choices))
     };
 
-    let sides = [(ALL_OURS, freedom.trusts_kernels), (ALL_STOCK, true)];
-    let sides = sides.iter().filter(|side| freedom.delegates && side.1);
+    let Freedom { delegates, trusts_kernels } = freedom;
+    let sides = [
+        (ALL_OURS, delegates && trusts_kernels),
+        (ALL_DEFAULT, trusts_kernels),
+        (ALL_STOCK, delegates),
+    ];
+    let sides = sides.iter().filter(|side| side.1);
     let (winners, choices) = challenge("", sides.map(|side| side.0.into()).collect())?;
     let base = winners.into_iter().next().unwrap_or_default();
 
@@ -72,7 +81,8 @@ pub fn search(
 fn changes(choices: &Choices, base: &str, freedom: Freedom) -> Vec<String> {
     let mut rules = Vec::new();
     for (family, kernels) in choices {
-        let ours = (freedom.delegates && base != ALL_OURS).then_some("ours");
+        let ours =
+            (freedom.delegates && ![ALL_OURS, ALL_DEFAULT].contains(&base)).then_some("ours");
         let ours = ours.into_iter().chain(kernels.iter().map(String::as_str));
         let stock = (freedom.delegates && base != ALL_STOCK).then_some("stock");
         let actions = ours.filter(|_| freedom.trusts_kernels).chain(stock);
@@ -103,7 +113,7 @@ mod tests {
             let applies = |rule: &&str| ["all", family].contains(&family_of(rule));
             let usual = if freedom.delegates { "stock" } else { "ours" };
             let time = match rules.split("; ").find(applies).unwrap_or(usual).rsplit(' ').next() {
-                Some("ours") => ours,
+                Some("ours" | "default") => ours,
                 Some("stock") => stock,
                 _ => other,
             };
@@ -137,6 +147,18 @@ mod tests {
     }
 
     #[test]
+    fn built_in_kernels_replace_tuned_ones_that_are_slower_in_the_model() {
+        let heat = |contenders: Vec<String>| {
+            let time =
+                |rules: &String| Some(vec![if rules == ALL_DEFAULT { 9.0 } else { 10.0 }; 5]);
+            Ok(Outcome { times: contenders.iter().map(time).collect(), choices: Choices::new() })
+        };
+        for delegates in [true, false] {
+            assert_eq!(search(Freedom { delegates, ..FREE }, heat).unwrap().0, ALL_DEFAULT);
+        }
+    }
+
+    #[test]
     fn a_gain_within_the_noise_changes_nothing() {
         let even = ["attention", "matmul", "recurrent"].map(|it| (it, [99.5, 100.0, 99.9]));
         assert_eq!(found(FREE, even).0, "");
@@ -146,7 +168,7 @@ mod tests {
     fn a_family_with_wrong_results_is_named_and_stays_with_stock() {
         let (rules, wrong) = found(FREE, model([0.0, 20.0, 30.0], [10.0, 20.0, 30.0]));
         assert_eq!(rules, "matmul: ours; recurrent: ours");
-        assert_eq!(wrong, [ALL_OURS, "attention: ours"]);
+        assert_eq!(wrong, [ALL_OURS, ALL_DEFAULT, "attention: ours"]);
     }
 
     #[test]

@@ -39,6 +39,13 @@ fn one_token_takes_one_launch_and_a_batch_one_conversion() {
 }
 
 #[test]
+fn a_rule_that_names_no_kernel_leaves_a_shared_launch_as_it_is() {
+    for (rules, tokens) in [("ours", 4), ("all: ours", 16), ("all: default", 32)] {
+        assert_eq!(kernels(rules, tokens, MIX), kernels("", tokens, MIX), "{rules}");
+    }
+}
+
+#[test]
 fn a_few_tokens_are_turned_and_cached_by_the_launch_of_their_matmuls() {
     let launches = |tokens| {
         let b = Builder::new();

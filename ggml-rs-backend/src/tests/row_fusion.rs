@@ -52,6 +52,20 @@ fn a_norm_may_write_over_its_input_but_not_over_a_part_of_it() {
 }
 
 #[test]
+fn a_rule_that_makes_everything_ours_fuses_beside_stock_as_it_would_alone() {
+    let untuned = Policy::new(Caps::typical(Architecture::Cuda(89)));
+    for (rules, tokens) in [("all: ours", 1), ("all: default", 512)] {
+        let policy = &Policy { model_rules: rules.parse().unwrap(), ..untuned.clone() };
+        let b = Builder::new();
+        let outputs = attention(&b, tokens, Format::F16).outputs;
+        let [alone, beside] = [no_stock(), full_stock()]
+            .map(|it| outline(&Planner { policy, ..it }, b.graph(&outputs)));
+        assert!(alone.iter().any(|launch| launch.contains("heads")), "{alone:?}");
+        assert_eq!(beside, alone);
+    }
+}
+
+#[test]
 fn no_fusion_escapes_a_rule_or_an_untuned_card_that_gives_everything_to_stock() {
     let ruled = Policy { rules: "all: stock".parse().unwrap(), ..Policy::new(Caps::H100) };
     let untuned = Policy::new(Caps::typical(Architecture::Cuda(89)));
