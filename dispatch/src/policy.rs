@@ -188,16 +188,11 @@ impl Policy {
         let reason = Reason::of(plan.evidence, plan.standing);
         let default = Chosen { plan: (plan, reason), source: Source::BuiltIn, unmet: None };
         let tuned = self.tuned(op, &default);
+        let usual = tuned.as_ref().unwrap_or(&default);
         let (key, tokens) = Key::of(op);
         let mut unmet = None;
         for (rule, is_users) in self.all_rules().filter(|it| it.0.scope.contains(&key, tokens)) {
-            match self.forced(
-                op,
-                rule,
-                is_users,
-                &default.plan.0,
-                &tuned.as_ref().unwrap_or(&default).plan.0,
-            ) {
+            match self.forced(op, rule, is_users, &default.plan.0, &usual.plan.0) {
                 Some(Ok(decision)) => return Ok(Decision { unmet, ..decision }),
                 Some(Err(refusal)) if self.rules.are_strict => return Err(refusal),
                 Some(Err(_)) if is_users => unmet = unmet.or(Some(&*rule.text)),

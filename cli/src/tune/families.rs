@@ -1,8 +1,8 @@
 //! Finds the rules under which one step of a model is fastest: who runs each family, and with what.
 //!
 //! First the profile as it stands meets all of ours, the same on built-in kernels, and all of stock's.
-//! Then each family that does
-//! much work changes sides or kernels, and last the changes that gained are tried together.
+//! Then each family that does much work changes sides or kernels, and last the changes that gained are
+//! tried together.
 
 use anyhow::{Context, Result};
 use ggml_rs_tuning::query::Choices;

@@ -60,7 +60,7 @@ fn a_few_tokens_are_turned_and_cached_by_the_launch_of_their_matmuls() {
         let keys = b.rope(heads(), positions);
         ops(&b, &[queries, values, keys, store(keys), store(values)])
     };
-    for tokens in [1, 2, 8, 9] {
+    for tokens in [1, 2, 8, 9, 16] {
         assert_eq!(launches(tokens), ["matmuls 3"]);
     }
     for tokens in [64, 512] {

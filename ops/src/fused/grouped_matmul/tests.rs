@@ -1,6 +1,6 @@
 use ggml_rs_core::{Caps, Evidence, Format};
 
-use super::{GroupedMatmul, GroupedPlan, side_by_side, stationary};
+use super::{GroupedMatmul, side_by_side, stationary};
 use crate::matmul::tests::dense;
 use crate::matmul::{Choice, MatmulPlan, plan, plan_choice};
 
@@ -21,12 +21,12 @@ fn a_large_matmul_of_32_tokens_leaves_wgmma_to_share_a_launch_unless_it_is_force
     let launches = |evidence| {
         let plans = ops.iter().map(|op| MatmulPlan { evidence, ..plan(op, &Caps::H100).unwrap() });
         let shared = super::plan(&GroupedMatmul::of(ops.to_vec()), plans.collect(), &Caps::H100);
-        let matmuls = |it: GroupedPlan| {
-            it.launches().iter().filter(|it| it.0.function.starts_with("matmul")).count()
-        };
-        shared.map(matmuls).ok()
+        shared.map(|it| Vec::from_iter(it.launches().iter().map(|it| it.0.function))).ok()
     };
-    assert_eq!([Evidence::Measured, Evidence::Forced].map(launches), [Some(1), None]);
+    assert_eq!(
+        [Evidence::Measured, Evidence::Forced].map(launches),
+        [Some(vec!["matmul_skinny", "sum_slices"]), None]
+    );
 }
 
 #[test]

@@ -36,11 +36,13 @@ fn one_token(shape: &Shape, caps: &Caps) -> Option<Choice> {
 fn few_tokens(shape: &Shape, caps: &Caps) -> Option<Choice> {
     let is_large = shape.tokens > 16 && weight_bytes(shape) > 16 << 20;
     let suits = shape.format.is_quantized() && (is_long(shape) || is_large);
+    // With over 5 bits for a weight, these kernels' arithmetic keeps up with the memory.
+    let is_wide = shape.chunk_bytes() > 160;
     let other = match shape.tokens {
         _ if !suits || !caps.architecture.has(Feature::Wgmma) => None,
-        // With 5 bits or more for a weight, dot products keep up with the memory.
-        ..=4 => matvec::choose(shape, caps).filter(|_| shape.chunk_bytes() > 160),
-        5..=8 => wgmma::narrow_stream(shape, caps).filter(|_| shape.chunk_bytes() > 160),
+        ..=4 => matvec::choose(shape, caps).filter(|_| is_wide),
+        5..=8 => wgmma::narrow_stream(shape, caps).filter(|_| is_wide),
+        // `stream` is a little slower for it.
         _ if shape.format == Format::Q8_0 && !is_long(shape) => wgmma::choose(shape, caps),
         _ => wgmma::narrow_stream(shape, caps).or_else(|| wgmma::choose(shape, caps)),
     };

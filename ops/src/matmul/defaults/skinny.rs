@@ -14,8 +14,8 @@ pub(crate) fn choose(shapes: &[Shape], caps: &Caps) -> Option<Skinny> {
     let deepest = |(splits, launches)| {
         // More warps take longer to start, and pay only where a long launch has splits to add up.
         let is_long = splits > 1 && launches == 1 && sm_bytes >= 160 << 10;
-        let warps = if is_long { most_warps(tokens) } else { 12 };
-        [(warps, 2), (12, 2), (8, 2), (8, 1)].into_iter().find_map(|(warps, stages)| {
+        let most = is_long.then(|| (most_warps(tokens), 2));
+        most.into_iter().chain([(12, 2), (8, 2), (8, 1)]).find_map(|(warps, stages)| {
             let choice = Skinny { tokens, warps, splits, stages, resident: 1, launches };
             Some((choice, choice.lay_out(shapes, caps).ok()?))
         })
@@ -37,11 +37,11 @@ fn nanoseconds(choice: &Skinny, plan: &Layout, caps: &Caps) -> u64 {
 
     // A warp converts four chunks at a time.
     let converting = 18 * tokens * chunks.next_multiple_of(4);
-    // For each byte of a row's chunk, which few stages hide less well.
-    let stages = choice.warps * choice.stages;
-    // With a second launch, a stage counts by its bytes against one of Q4_K.
+    // With a second launch, a stage of a wider format than Q4_K counts as more than one.
     let chunk_bytes = if choice.launches == 2 { plan.parts[0].shape.chunk_bytes() } else { 144 };
-    let pace = 450 + 2400 / u64::from((stages * chunk_bytes.max(144) / 144).min(24));
+    let stages = choice.warps * choice.stages * chunk_bytes.max(144) / 144;
+    // For each byte of a row's chunk, which few stages hide less well.
+    let pace = 450 + 2400 / u64::from(stages.min(24));
     let multiplying = bytes.fold(0, u64::max) * chunks * pace / 1000;
     let waves = u64::from(plan.geometry.blocks.div_ceil(caps.sms));
     let wave = 1500 + converting + multiplying;
