@@ -27,6 +27,10 @@ DEVICE void shift_down(T (&values)[N]) {
     }
 }
 
+DEVICE u32 next_in_ring(u32 stage, u32 stages) {
+    return stage + 1 == stages ? 0 : stage + 1;
+}
+
 DEVICE bool is_finite(float value) {
     return fabsf(value) <= 0x1.fffffep127f;
 }

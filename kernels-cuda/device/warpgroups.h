@@ -21,7 +21,7 @@ struct RingPosition {
     u32 parity = 0;
 
     DEVICE void advance(u32 stages) {
-        stage = stage + 1 == stages ? 0 : stage + 1;
+        stage = next_in_ring(stage, stages);
         parity ^= stage == 0;
     }
 };

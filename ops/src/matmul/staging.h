@@ -86,7 +86,3 @@ DEVICE void await_stage(u32 stages) {
     }
     warp_barrier();
 }
-
-DEVICE u32 next_in_ring(u32 stage, u32 stages) {
-    return stage + 1 == stages ? 0 : stage + 1;
-}
