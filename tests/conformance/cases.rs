@@ -58,10 +58,10 @@ const PLANS: [(&str, &[&str]); 17] = [
 pub fn register(suite: &mut Suite) {
     for (family, cases) in ggml_rs_ops::cases() {
         let test = suite.on_device(&format!("{family}::all"), move |backend| pass(backend, &cases));
-        test.on_every_warp();
-        // Each architecture rounds the activations in its own way.
+        // Each architecture rounds in its own way, and `ggml-rs check` runs these on all.
+        test.on_every_warp().and_on_every_card();
         if family.ends_with("matmul") {
-            test.and_on_every_card().slow_on_sycl();
+            test.slow_on_sycl();
         }
         test.driven_by(move |child| {
             let log = succeed(child()?.env("GGML_RS_LOG", "debug"))?.stderr;

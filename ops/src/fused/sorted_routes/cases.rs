@@ -16,11 +16,14 @@ pub(crate) fn all() -> Vec<Case> {
             let routes = scene.given(I32, [2, tokens, 1, 1], |[slot, token, ..], _| {
                 ((slot + token % 3) % EXPERTS) as f64
             });
+            // The tolerance is that of one rounding, so the second does not read the first's result.
+            let hidden = scene.random([inner, 2, tokens, 1]);
             let up = scene.weights(Q4_K, [outer, inner, EXPERTS, 1]);
             let down = scene.weights(Q4_K, [inner, 128, EXPERTS, 1]);
-            let hidden = mul_mat(scene, up, input, Some(routes));
-            let result = mul_mat(scene, down, hidden, Some(routes));
-            scene.expect(result, BYTE);
+            for (weights, input) in [(up, input), (down, hidden)] {
+                let result = mul_mat(scene, weights, input, Some(routes));
+                scene.expect(result, BYTE);
+            }
         })
     };
     [[512, 256], [256, 512]].map(case).into()
