@@ -57,7 +57,7 @@ DEVICE void attend(const Tiles& tiles, Rows& rows, Walk walk, Step step) {
         queue[Stages - 1] = walk.next(args);
         tiles.request(queue[Stages - 1], stages + oldest * tiles.stage_bytes);
         commit_copies();
-        oldest = oldest + 1 == Stages ? 0 : oldest + 1;
+        oldest = next_in_ring(oldest, Stages);
     };
 
     rows.load_queries(args, tiles.rows.rows, [&] {
