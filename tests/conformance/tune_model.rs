@@ -82,7 +82,9 @@ fn once() -> Result<()> {
 
     for is_first in [true, false] {
         let printed = succeed(&mut run_completion(&tool)?)?;
-        ensure!(printed.stderr.contains("Steps of 65-: ") == is_first, "{printed}");
+        for steps in ["Steps of 17-32: ", "Steps of 33-64: ", "Steps of 65-: "] {
+            ensure!(printed.stderr.contains(steps) == is_first, "{printed}");
+        }
         ensure!(!printed.stderr.contains("computed nothing"), "{printed}");
         tiny::expect_text(&printed)?;
     }

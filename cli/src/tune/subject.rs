@@ -24,7 +24,7 @@ pub struct Subject {
     /// The numbers of tokens to tune for, such as 1,4-16,512
     #[arg(long, value_name = "LIST", default_value = "1-4096", value_parser = TokenList::parse)]
     tokens: TokenList,
-    /// Tune for 1, 4, 16 and 512 tokens only, and in fewer rounds
+    /// Tune for 1, 4, 16, 20, 40 and 512 tokens only, and in fewer rounds
     #[arg(long, conflicts_with_all = ["specs", "tokens"])]
     pub quick: bool,
 }

@@ -21,10 +21,13 @@ use crate::target::Target;
 use crate::{locate, model};
 
 /// The sizes of step that are timed, each with those that it speaks for.
-pub const STEPS: [(usize, Tokens); 4] = [
+pub const STEPS: [(usize, Tokens); 6] = [
     (1, Tokens { first: 1, last: 1 }),
     (4, Tokens { first: 2, last: 8 }),
-    (16, Tokens { first: 9, last: 64 }),
+    (16, Tokens { first: 9, last: 16 }),
+    // Both sides change kernels after 16 and 32 tokens, and ours are weakest with a tile half empty.
+    (20, Tokens { first: 17, last: 32 }),
+    (40, Tokens { first: 33, last: 64 }),
     (512, Tokens { first: 65, last: Tokens::NO_LIMIT }),
 ];
 const DECODED_TOKENS: usize = 32;
@@ -258,7 +261,15 @@ fn may_delegate() -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::is_better_left;
+    use super::{STEPS, is_better_left};
+
+    #[test]
+    fn one_step_speaks_for_each_number_of_tokens() {
+        for tokens in 1..=4096 {
+            assert_eq!(STEPS.iter().filter(|step| step.1.contains(tokens)).count(), 1, "{tokens}");
+        }
+        assert!(STEPS.iter().all(|(step, tokens)| tokens.contains(*step)));
+    }
 
     #[test]
     fn the_plugin_stays_only_where_it_gains() {
