@@ -25,7 +25,7 @@ pub const STEPS: [(usize, Tokens); 6] = [
     (1, Tokens { first: 1, last: 1 }),
     (4, Tokens { first: 2, last: 8 }),
     (16, Tokens { first: 9, last: 16 }),
-    // Both sides change kernels after 16 and 32 tokens, and ours are weakest with a tile half empty.
+    // Our tiles widen after 16 and 32 tokens. These steps leave the wider ones much of their padding.
     (20, Tokens { first: 17, last: 32 }),
     (40, Tokens { first: 33, last: 64 }),
     (512, Tokens { first: 65, last: Tokens::NO_LIMIT }),
